@@ -1,0 +1,30 @@
+"""Pólya trees in JAX.
+
+The public names are those in the ``__all__`` of the modules below. They load on first use, so
+that importing ptjax does not import JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ptjax.checks import *  # noqa: F403
+    from ptjax.empirical_bayes import *  # noqa: F403
+    from ptjax.storage import *  # noqa: F403
+    from ptjax.tree import *  # noqa: F403
+
+_PUBLIC_MODULES = ("checks", "storage", "tree", "empirical_bayes")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return __dir__()
+    if not name.startswith("_"):
+        for module in (import_module(f"ptjax.{each}") for each in _PUBLIC_MODULES):
+            if name in module.__all__:
+                return getattr(module, name)
+    raise AttributeError(f"module 'ptjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [name for each in _PUBLIC_MODULES for name in import_module(f"ptjax.{each}").__all__]

@@ -1,0 +1,62 @@
+"""Checks on the values that users pass in. They run on the host and import no JAX."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+__all__ = ["ConvergenceWarning", "InputError"]
+
+
+class InputError(ValueError):
+    """A value, argument or file that ptjax cannot use. The message says what to change."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A sampler stopped before its chains agreed."""
+
+
+class RowError(InputError):
+    """An `InputError` about one row, which a caller may renumber to match its own source."""
+
+    def __init__(self, name: str, row: int, value: object, rule: str) -> None:
+        super().__init__(name, row, value, rule)
+        self.name, self.row, self.value, self.rule = name, row, value, rule
+
+    def __str__(self) -> str:
+        return f"{self.name} is {self.value} in row {self.row} (counting from 0): {self.rule}"
+
+
+def require_rows(ok: ArrayLike, name: str, values: ArrayLike, rule: str) -> None:
+    """Raise a `RowError` for the first of `values` where `ok` is false."""
+    if not np.all(ok):
+        row = int(np.argmin(ok))
+        value = np.broadcast_to(values, np.shape(ok)).flat[row]
+        digits = 7 if value.dtype == np.float32 else 15
+        raise RowError(name, row, f"{value:.{digits}g}", rule)
+
+
+def as_floats(name: str, values: Any) -> NDArray[np.float64]:
+    """Copy `values` to a float64 array, with NaN for every kind of missing value."""
+    try:
+        if hasattr(values, "isna"):
+            return np.array(values.to_numpy(dtype=np.float64, na_value=np.nan))
+        return np.ma.array(values, dtype=np.float64, copy=True).filled(np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from None
+
+
+def require_count(name: str, value: object, least: int, most: int) -> None:
+    """Require a whole number from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"{name} is {value!r}: it must be a whole number")
+    if not least <= int(value) <= most:
+        raise InputError(f"{name} is {int(value):,}: it must be from {least:,} to {most:,}")
+
+
+def interval_probabilities(level: float) -> tuple[float, float]:
+    """The probabilities at the ends of an equal-tailed interval."""
+    if not 0 < level < 1:
+        raise InputError(f"level is {level}: it must lie between 0 and 1, such as 0.9 for 90%")
+    return (1 - level) / 2, (1 + level) / 2

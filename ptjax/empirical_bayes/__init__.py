@@ -1,0 +1,3 @@
+"""Empirical Bayes."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""What every sampler shares: fast variates, the chain driver and diagnostics."""

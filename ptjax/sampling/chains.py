@@ -1,0 +1,164 @@
+"""Runs Markov chains from the host, in short compiled chunks, so that Ctrl-C works.
+
+A sampler is a module-level function ``step(key, state, model) -> (state, record)`` for one chain.
+`model` is a pytree that all chains share, and `record` is what to keep from the step.
+"""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from ptjax.checks import ConvergenceWarning, require_count
+from ptjax.sampling.diagnostics import TARGET_ESS, Diagnostics, diagnose
+from ptjax.sampling.progress import Progress
+from ptjax.sampling.streams import subkey
+from ptjax.sampling.threads import num_workers, on_cpu, thread_map
+
+Step = Callable[[Array, Any, Any], tuple[Any, Any]]
+Monitor = Callable[[Any], Mapping[str, NDArray]]
+
+MAX_CHAINS = 4096
+MAX_STEPS = 10**8
+_DRAWS_PER_CHUNK = 250
+_SECONDS_PER_CHUNK = 0.25
+_CHAINS_IN_CACHE = 16
+_FIRST_DRAWS, _MOST_KEPT_DRAWS = 250, 2000
+
+
+def seed_key(seed: int) -> Array:
+    """The key for a user's seed, whatever JAX's default generator and precision."""
+    require_count("seed", seed, 0, 2**64 - 1)
+    words = np.array(divmod(int(seed), 2**32), np.uint32)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+class Chains:
+    """Chains in progress. Their draws depend on the key, not on how the run is cut into chunks.
+
+    Args:
+        states: The starting states, a pytree whose first axis runs over the chains.
+    """
+
+    def __init__(self, key: Array, states: Any, progress: Progress | None = None) -> None:
+        self.num_chains = len(jax.tree.leaves(states)[0])
+        self.num_steps = 0
+        self._key, self._progress = key, progress or Progress(False)
+        self._group_size = _group_size(self.num_chains)
+        self._firsts = range(0, self.num_chains, self._group_size)
+        self.states = states
+
+    @property
+    def states(self) -> Any:
+        """The current states, as NumPy arrays."""
+        return _join(self._groups, axis=0)
+
+    @states.setter
+    def states(self, states: Any) -> None:
+        self._groups = [
+            jax.device_put(
+                jax.tree.map(lambda x, i=i: np.asarray(x)[i : i + self._group_size], states)
+            )
+            for i in self._firsts
+        ]
+
+    def run(
+        self,
+        step: Step,
+        model: Any,
+        num_draws: int,
+        *,
+        thin: int = 1,
+        keep: bool = True,
+        label: str = "sampling",
+    ) -> Any:
+        """Take `num_draws * thin` steps, and return every `thin`-th record, (chains, draws, ...)."""
+        model, chunks, done, size = jax.device_put(model), [], 0, max(1, 10 // thin)
+
+        def advance(job: tuple[Any, int]) -> tuple[Any, Any]:
+            counters = np.array([job[1], self.num_steps, size * thin, thin], np.int32)
+            states, records = _advance(step, model, self._key, job[0], counters)
+            return states, jax.tree.map(
+                lambda x: np.asarray(x)[:, :size].copy(), records if keep else None
+            )
+
+        while done < num_draws:
+            size, started = min(size, num_draws - done, _DRAWS_PER_CHUNK), time.monotonic()
+            results = thread_map(advance, zip(self._groups, self._firsts, strict=True))
+            self._groups = [states for states, _ in results]
+            chunks.append(_join([records for _, records in results], axis=0))
+            done, self.num_steps = done + size, self.num_steps + size * thin
+            self._progress.update(label, done, num_draws)
+            size = math.ceil(size * _SECONDS_PER_CHUNK / max(time.monotonic() - started, 1e-6))
+        return _join(chunks, axis=1) if keep else None
+
+    def sample(
+        self, step: Step, model: Any, monitor: Monitor, num_samples: int | None, max_steps: int
+    ) -> tuple[Any, Diagnostics]:
+        """Keep `num_samples` draws a chain or, given None, run until the diagnostics are good.
+
+        An open-ended run stops at `max_steps` a chain, and thins to keep at most 4,000 draws a
+        chain. `monitor` maps the records to the named quantities (chains, draws) to diagnose.
+        """
+        kept, thin = num_samples or _FIRST_DRAWS, 1
+        records = self.run(step, model, kept)
+        diagnostics = diagnose(monitor(records))
+        while num_samples is None and not diagnostics.converged and kept * thin < max_steps:
+            growth = float(np.clip(1.2 * TARGET_ESS / diagnostics.min_ess, 1.4, 4))
+            steps = min(math.ceil(kept * thin * growth), max_steps)
+            while steps > 2 * _MOST_KEPT_DRAWS * thin:
+                records = jax.tree.map(lambda x: x[:, ::-2][:, ::-1], records)
+                kept, thin = -(-kept // 2), 2 * thin
+            more = max(1, -(-steps // thin) - kept)
+            label = f"R-hat {diagnostics.max_r_hat:.3f}, ESS {diagnostics.min_ess:.0f}"
+            records = _join([records, self.run(step, model, more, thin=thin, label=label)], axis=1)
+            kept += more
+            diagnostics = diagnose(monitor(records))
+        return records, diagnostics
+
+
+def warn_if_poor(diagnostics: Diagnostics) -> None:
+    """Called by a driver, so that the warning points at the user's line."""
+    if not diagnostics.converged:
+        warnings.warn(str(diagnostics), ConvergenceWarning, stacklevel=3)
+
+
+@jax.jit(static_argnums=0)
+def _advance(step: Step, model: Any, key: Array, states: Any, counters: Array) -> tuple[Any, Any]:
+    """One chunk for one group of chains. The counts are traced, so every chunk is one program."""
+    first_chain, first_step, num_steps, thin = counters
+    step = jax.jit(step)  # So that it is traced once for its shapes and its body.
+
+    def chain(index: Array, state: Any) -> tuple[Any, Any]:
+        chain_key = subkey(key, index)
+
+        def body(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            state, record = step(subkey(chain_key, first_step + i), carry[0], model)
+            return state, jax.tree.map(
+                lambda kept, new: lax.dynamic_update_index_in_dim(kept, new, i // thin, 0),
+                carry[1],
+                record,
+            )
+
+        shapes = jax.eval_shape(step, chain_key, state, model)[1]
+        empty = jax.tree.map(lambda x: jnp.zeros((_DRAWS_PER_CHUNK, *x.shape), x.dtype), shapes)
+        return lax.fori_loop(0, num_steps, body, (state, empty))
+
+    return jax.vmap(chain)(first_chain + jnp.arange(len(jax.tree.leaves(states)[0])), states)
+
+
+def _group_size(num_chains: int) -> int:
+    """Chains that run together under `vmap`. Groups are equal, so that they share a program."""
+    most = min(_CHAINS_IN_CACHE, -(-num_chains // num_workers())) if on_cpu() else num_chains
+    return max(size for size in range(1, most + 1) if num_chains % size == 0)
+
+
+def _join(parts: list[Any], axis: int) -> Any:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis), *parts)

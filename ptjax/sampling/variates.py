@@ -1,0 +1,140 @@
+"""Exact gamma, Beta and categorical variates, built to run fast in large batches.
+
+Beta variates are returned as logits, since small shapes put draws within rounding of 0 and 1.
+"""
+
+import math
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
+
+from ptjax.sampling.streams import to_normal, uniform_pair
+
+
+def try_log_gamma(key: Array, stream: ArrayLike, shape_parameter: Array) -> Array:
+    """One Marsaglia–Tsang trial for log Gamma(a) at each element: an exact draw, or NaN.
+
+    A trial fails at most 5% of the time, and 0.3% of the time at a = 10. A shape of 0 gives -inf.
+    """
+    first, second = uniform_pair(key, stream, shape_parameter.shape, shape_parameter.dtype)
+    normal, log_uniform = to_normal(first), jnp.log(second)
+    small = shape_parameter < 1
+    centre = jnp.where(small, shape_parameter + 1, shape_parameter) - 1 / 3
+    step = normal * lax.rsqrt(9 * centre)
+    log_root = jnp.log1p(step)
+    # The published bound cancels at large shapes; its series starts at the fourth power.
+    log_bound = jnp.where(
+        jnp.abs(step) < _series_limit(step),
+        -3 * centre * step**4 * (1 / 4 - step * (1 / 5 - step / 6)),
+        3 * centre * (log_root - step * (1 - step * (1 / 2 - step / 3))),
+    )
+    # Given acceptance the slack is a fresh log uniform, which takes Gamma(a + 1) to Gamma(a).
+    slack = log_uniform - log_bound
+    draw = jnp.log(centre) + 3 * log_root + jnp.where(small, slack / shape_parameter, 0)
+    return jnp.where(slack < 0, draw, jnp.nan)
+
+
+def _series_limit(like: Array) -> float:
+    return float(jnp.finfo(like.dtype).eps) ** (1 / 6)
+
+
+@jax.custom_jvp
+def log_gamma(key: Array, stream: ArrayLike, shape_parameter: Array) -> Array:
+    """Independent draws of log Gamma(a), differentiable in a.
+
+    Retries use the streams `stream + 2`, `stream + 4`, and so on.
+    """
+    usable = jnp.isfinite(shape_parameter)
+
+    def retry(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        next_stream, draws = carry
+        trial = try_log_gamma(key, next_stream, shape_parameter)
+        return next_stream + 2, jnp.where(jnp.isnan(draws), trial, draws)
+
+    return lax.while_loop(
+        lambda carry: jnp.any(jnp.isnan(carry[1]) & usable),
+        retry,
+        (jnp.asarray(stream), jnp.full_like(shape_parameter, jnp.nan)),
+    )[1]
+
+
+@log_gamma.defjvp
+def _log_gamma_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    shape_parameter = primals[2]
+    log_draw = log_gamma(*primals)
+    draw = jnp.exp(jnp.maximum(log_draw, -30))
+    # Near zero the CDF is x^a / Γ(a + 1), which gives the slope without underflow.
+    slope = jnp.where(
+        log_draw > -30,
+        lax.random_gamma_grad(shape_parameter, draw) / draw,
+        (lax.digamma(shape_parameter + 1) - log_draw) / shape_parameter,
+    )
+    return log_draw, jnp.where(jnp.isfinite(slope), slope, 0) * tangents[2]
+
+
+def beta_logits(key: Array, alpha: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
+    """Independent draws of logit(Y), with Y ~ Beta(alpha[..., 0], alpha[..., 1])."""
+    chex.assert_axis_dimension(alpha, -1, 2)
+    return log_gamma(key, 0, alpha[..., 0]) - log_gamma(key, 1, alpha[..., 1])
+
+
+def try_beta_logits(key: Array, alpha: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
+    """Like `beta_logits` with no retry: NaN where a trial fails. Uses streams 0 and 1.
+
+    Failure says nothing about the value, so failed draws may be dropped. A Markov chain may keep
+    its old value instead, provided that the old value is still part of the chain's state.
+    """
+    chex.assert_axis_dimension(alpha, -1, 2)
+    # One call on both columns would not vectorise: XLA fuses the slicing into the hash.
+    return try_log_gamma(key, 0, alpha[..., 0]) - try_log_gamma(key, 1, alpha[..., 1])
+
+
+def choose_cells(
+    key: Array,
+    stream: ArrayLike,
+    likelihood: Float[Array, "cells rows"],
+    masses: Float[Array, " cells"],
+    unit_rows: Int[Array, " units"] | None = None,
+) -> Int[Array, " units"]:
+    """For each unit, draw cell k with probability ∝ masses[k] · likelihood[k, its row].
+
+    A unit picks a block of about √cells cells from sums that its whole row shares, then a cell in
+    the block. It gets -1 if its weights are all zero or hold a NaN. Without `unit_rows` there is
+    one unit a row.
+    """
+    num_cells, num_rows = likelihood.shape
+    chex.assert_shape(masses, (num_cells,))
+    width = 2 ** round(math.log2(num_cells) / 2)
+    padding = -num_cells % width
+    masses = jnp.pad(masses, (0, padding)).reshape(-1, width)
+    likelihood = jnp.pad(likelihood, ((0, padding), (0, 0))).reshape(-1, width, num_rows)
+    # Written out because XLA vectorises this along rows, and a reduction or dot less well.
+    blocks = sum((likelihood[:, j] * masses[:, j, None] for j in range(width)), jnp.zeros(()))
+    if unit_rows is None:
+        unit_rows = jnp.arange(num_rows)
+    else:
+        blocks = _take(blocks, (slice(None), unit_rows))
+    first, second = uniform_pair(key, stream, unit_rows.shape, masses.dtype)
+    block, total = _walk(list(blocks), first)
+    within = _take(likelihood, (block, slice(None), unit_rows)) * _take(masses, block)
+    return jnp.where(total > 0, block * width + _walk(list(within.T), second)[0], -1)
+
+
+def _take(array: Array, index: object) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _walk(weights: list[Array], uniform: Array) -> tuple[Array, Array]:
+    """The index at which the running sum passes `uniform` times the total, and the total."""
+    running = [weights[0]]
+    for weight in weights[1:]:
+        running.append(running[-1] + weight)
+    target = uniform * running[-1]
+    index = jnp.zeros(uniform.shape, jnp.int32)
+    for partial_sum in running[:-1]:
+        index += partial_sum < target
+    return index, running[-1]

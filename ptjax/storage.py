@@ -1,0 +1,70 @@
+"""Saved results: a zip of NumPy arrays with a JSON header, written atomically, with no pickle."""
+
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ptjax.checks import InputError
+
+__all__ = ["load"]
+
+FORMAT_VERSION = 1
+
+# Each module has restore(header, arrays, **code). A file names only its kind, never a module.
+_RESTORERS = {
+    "shrink": "ptjax.empirical_bayes.saving",
+    "density": "ptjax.density.saving",
+}
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: the folder {target.parent} does not exist")
+    scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            scratch.chmod(target.stat().st_mode)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def save(
+    path: str | os.PathLike[str], kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]
+) -> None:
+    """Write a result of the given `kind`, for `load` to read."""
+    text = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **header})
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, allow_pickle=False, header=text, **arrays)
+
+
+def load(path: str | os.PathLike[str], **code: Any) -> Any:
+    """Read a fit written by its ``save`` method.
+
+    A file holds data only. If the fit used code of your own, pass it again by keyword, such as
+    ``log_likelihood=`` or ``base=``. Methods that need it say so otherwise.
+    """
+    try:
+        with Path(path).open("rb") as file:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        header = json.loads(str(arrays.pop("header")))
+        version, kind = header["format_version"], header["kind"]
+    except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
+        raise InputError(f"{path} is not a fit saved by ptjax, or is damaged: {error}") from None
+    if version > FORMAT_VERSION or kind not in _RESTORERS:
+        raise InputError(f"{path} was saved by a newer ptjax (format {version}): upgrade ptjax")
+    return import_module(_RESTORERS[kind]).restore(header, arrays, **code)

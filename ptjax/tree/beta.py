@@ -1,0 +1,89 @@
+"""Beta functions in forms that do not cancel, so that float32 holds at a million counts."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+_SHIFT = 8
+# B_2k / (2k (2k - 1)), the coefficients of Stirling's series.
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+
+
+def branch_sum(branches: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
+    """Left plus right. Unlike a reduction, XLA fuses it with its neighbours."""
+    return branches[..., 0] + branches[..., 1]
+
+
+def shares(branches: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
+    """Each branch's part of its split's total; one half each where the total is 0."""
+    total = branch_sum(branches)[..., None]
+    return jnp.where(total == 0, 0.5, branches / jnp.where(total == 0, 1, total))
+
+
+def stirling_remainder(x: Array) -> Array:
+    """log Γ(x) - (x - ½) log x + x - ½ log 2π, for x > 0."""
+    small = x < _SHIFT
+    low = jnp.where(small, x, 1)
+    inverse = 1 / jnp.where(small, x + _SHIFT, x)
+    series = jnp.zeros_like(x)
+    for coefficient in reversed(_STIRLING):
+        series = series * inverse**2 + coefficient
+    rising = math.prod((low + step for step in range(2, _SHIFT)), start=low + 1)
+    shift = (low + _SHIFT - 0.5) * jnp.log(low + _SHIFT) - (low + 0.5) * jnp.log(low)
+    return series * inverse + jnp.where(small, shift - jnp.log(rising) - _SHIFT, 0)
+
+
+def deviance(x: Array, mean: Array) -> Array:
+    """x log(x / mean) + mean - x, for positive arguments, accurate when they are close."""
+    gap = (x - mean) / (x + mean)
+    series = jnp.zeros_like(gap)
+    for odd in range(15, 1, -2):
+        series = (series + 1 / odd) * gap**2
+    near = gap * (x - mean + 2 * x * series)
+    return jnp.where(jnp.abs(gap) < 0.1, near, x * (jnp.log(x) - jnp.log(mean)) + mean - x)
+
+
+@jax.jit
+def log_beta_excess(left: Array, right: Array) -> Array:
+    """log B(a, b) - a log(a / s) - b log(b / s) with s = a + b, which stays small."""
+    total = left + right
+    remainders = stirling_remainder(left) + stirling_remainder(right) - stirling_remainder(total)
+    return 0.5 * (jnp.log(total / left) - jnp.log(right / (2 * math.pi))) + remainders
+
+
+def split_log_evidence(
+    alpha: Float[Array, "*batch 2"],
+    counts: Float[Array, "*batch 2"],
+    reference: Float[Array, "*batch 2"] | float = 0.5,
+) -> Float[Array, "*batch"]:
+    """log E[(Y / g₀)^n₀ ((1 - Y) / g₁)^n₁] for Y ~ Beta(alpha), counts n and shares g.
+
+    With the base's shares as the reference this is a split's log Bayes factor against the base.
+    A count on a branch whose alpha is 0 gives -inf.
+    """
+    alpha, counts = jnp.broadcast_arrays(alpha, counts.astype(alpha.dtype))
+    mean = shares(alpha)
+    counted, open_branch = counts != 0, alpha != 0
+    needed = counted & open_branch
+    top, bottom = jnp.where(needed, mean, 1), jnp.where(needed, reference, 1)
+    log_ratio = jnp.where(
+        2 * top > bottom,
+        jnp.log1p(jnp.maximum((top - bottom) / bottom, -0.5)),
+        jnp.log(top / bottom),
+    )
+    at_mean = branch_sum(jnp.where(counted & ~open_branch, -jnp.inf, counts * log_ratio))
+    # Zero, but for rounding in the shares, which large counts would otherwise magnify.
+    at_mean -= branch_sum(counts) * branch_sum(mean - reference)
+
+    random = open_branch[..., 0] & open_branch[..., 1]
+    prior = jnp.where(random[..., None], alpha, 1)
+    posterior = prior + counts
+    spread = (
+        branch_sum(deviance(posterior, branch_sum(posterior)[..., None] * shares(prior)))
+        + log_beta_excess(posterior[..., 0], posterior[..., 1])
+        - log_beta_excess(prior[..., 0], prior[..., 1])
+    )
+    return at_mean + jnp.where(random, spread, 0)
