@@ -79,7 +79,7 @@ class Chains:
         keep: bool = True,
         label: str = "sampling",
     ) -> Any:
-        """Take `num_draws * thin` steps, and return every `thin`-th record, (chains, draws, ...)."""
+        """Take `num_draws * thin` steps; return every `thin`-th record, (chains, draws, ...)."""
         model, chunks, done, size = jax.device_put(model), [], 0, max(1, 10 // thin)
 
         def advance(job: tuple[Any, int]) -> tuple[Any, Any]:

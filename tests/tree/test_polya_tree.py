@@ -127,7 +127,7 @@ def test_split_evidence_does_not_cancel(alpha, counts, precision):
     assert abs(found - exact) < tolerance
 
 
-def test_trees_work_under_jit_vmap_and_grad():
+def test_trees_work_under_jit_vmap_and_grad(x64):
     x = jnp.array([0.1, 0.15, 0.2, 0.9])
 
     @jax.jit
@@ -139,8 +139,8 @@ def test_trees_work_under_jit_vmap_and_grad():
 
     slopes(jnp.array([1.0, 1.0]))
     for c, slope in zip((0.5, 2.0), slopes(jnp.array([0.5, 2.0])), strict=True):
-        above, below = (uniform_tree(concentration=c + h).log_evidence(x) for h in (0.02, -0.02))
-        np.testing.assert_allclose(slope, (above - below) / 0.04, atol=5e-4)
+        above, below = (uniform_tree(concentration=c + h).log_evidence(x) for h in (1e-5, -1e-5))
+        np.testing.assert_allclose(slope, (above - below) / 2e-5, rtol=1e-6)
 
     batch = jax.vmap(uniform_tree().update)(jnp.array([[0.1], [0.9]]))
     np.testing.assert_allclose(jax.vmap(lambda t: t.cdf(0.5))(batch), [2 / 3, 1 / 3], rtol=1e-6)

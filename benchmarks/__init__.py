@@ -1,0 +1,1 @@
+"""Benchmarks and long studies. Run one with `python -m benchmarks.NAME`."""
