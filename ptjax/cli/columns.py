@@ -81,6 +81,8 @@ class Column:
         if pa.types.is_integer(self.cells.type) and self.cells.null_count:
             # As floats, long identifiers would lose digits.
             return self.cells.to_pandas(types_mapper=pd.ArrowDtype)
+        if self.is_text:
+            return pc.if_else(pc.equal(self.cells, ""), None, self.cells).to_pandas()
         return self.cells.to_pandas()
 
     @cached_property
@@ -88,7 +90,8 @@ class Column:
         """The decimal mark, if the cells themselves show it."""
         if not self.is_text or not (self.has_commas or self._contains(".")):
             return None
-        if not self.has_commas and matches(self._text[:100], r"^-?0\.[0-9]+$").any():
+        head = self._text[:100]
+        if not self.has_commas and _parse(head, ",")[1].size > _parse(head, ".")[1].size:
             return "."  # Spares most files a second reading.
         point, comma = (self._read(mark)[1].size for mark in ".,")
         return None if point == comma else "." if point < comma else ","
@@ -151,7 +154,9 @@ def _parse(text: pa.ChunkedArray, mark: str) -> tuple[NDArray[np.float64], NDArr
     numeric = matches(text, _NUMERALS[mark])
     others = np.flatnonzero(~numeric)
     missing = pc.is_in(pc.utf8_lower(text.take(others)).fill_null(""), pa.array(MISSING))
-    plain = pc.replace_substring_regex(text.filter(numeric), f"[{_GROUPERS[mark]}]", "")
+    plain, groupers = text.filter(numeric), f"[{_GROUPERS[mark]}]"
+    if matches(plain, groupers).any():  # Looking costs far less than replacing.
+        plain = pc.replace_substring_regex(plain, groupers, "")
     plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
     values = np.full(len(text), np.nan)
     values[numeric] = plain.cast(pa.float64()).to_numpy()

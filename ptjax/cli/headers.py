@@ -34,12 +34,22 @@ def find_header(head: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     filled = [sum(map(bool, row)) for row in rows] + [0]
     usual = max(Counter(filter(None, reversed(filled))).most_common(1), default=(0, 0))[0]
     data = (i for i, row in enumerate(rows) if filled[i] >= usual and any(map(is_number, row)))
+    last = next(data, len(rows) - 1)
+    # A row with numbers is the header only if no row above could name its last cell.
+    if any(map(is_number, rows[last])) and any(
+        _extent(row) >= _extent(rows[last]) for row in rows[:last]
+    ):
+        last -= 1
     # In a file of one column, only the blank row below a title tells it from the header.
     position = max(
-        range(next(data, len(rows) - 1) + 1),
+        range(last + 1),
         key=lambda i: (sum(map(is_word, rows[i])), filled[i] > 0, filled[i + 1] > 0),
     )
     return Header(0, position, rows[position])
+
+
+def _extent(row: Sequence[str]) -> int:
+    return max((index + 1 for index, cell in enumerate(row) if cell), default=0)
 
 
 def find_separator(text: str, wanted: Sequence[str]) -> tuple[str, Header]:

@@ -33,7 +33,7 @@ class Table:
     columns: list["Column"]
     rows: NDArray[np.int64]  # Each data row's number in the file, as a spreadsheet shows it.
     decimal: str | None = None  # The decimal mark that the user stated.
-    usual_decimal: str | None = "."  # The mark that this kind of file has, if one can tell.
+    usual_decimal: str = "."  # The mark that this kind of file tends to have.
     _used: dict[int, NDArray] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -68,7 +68,7 @@ class Table:
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
-        """Restate a `RowError` about these rows with the file's name and its own row number."""
+        """Restate a `RowError` about a whole column with the file's name and row number."""
         try:
             yield
         except RowError as error:
@@ -92,12 +92,16 @@ class Table:
         column = self.columns[index]
         mark = self.decimal or column.decimal
         if mark is None and column.ambiguous.size:
-            shown = {other.decimal for other in self.columns if other.is_numeric} - {None}
-            if len(shown) == 1:
-                mark = shown.pop()
-            elif not shown and not column.has_commas:
-                mark = self.usual_decimal
+            mark = self._implied_decimal("," if column.has_commas else ".")
         return column.numbers(self.names[index], mark)
+
+    def _implied_decimal(self, written: str) -> str | None:
+        """The decimal mark of a column whose cells, like 1,234, leave the `written` mark open."""
+        shown = {other.decimal for other in self.columns if other.is_numeric} - {None}
+        # A mark is taken to group thousands only if the kind of file and its columns agree.
+        if shown in ({written}, {self.usual_decimal}):
+            return shown.pop()
+        return "." if not shown and written == self.usual_decimal == "." else None
 
     def _series(self, index: int) -> "pd.Series":
         import pandas as pd
@@ -141,7 +145,7 @@ def read_table(path: FilePath, decimal: str | None = None, columns: Iterable[str
     if not path.exists():
         raise InputError(f"cannot read {path}: there is no such file")
     sheet = reading.read_sheet(path, list(columns))
-    usual_decimal = None if sheet.separator == ";" else "."
+    usual_decimal = "," if sheet.separator == ";" else "."
     return Table(path, sheet.names, sheet.columns, sheet.rows, decimal, usual_decimal)
 
 
