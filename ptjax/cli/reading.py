@@ -16,10 +16,10 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
-from ptjax.cli.columns import Column, is_number
+from ptjax.cli.columns import Column, is_number, is_word
 from ptjax.cli.headers import HEAD_ROWS, Header, find_header, find_separator
 
-_HEAD_BYTES = 1 << 17  # The csv module's limit on one cell.
+_HEAD_LENGTH = 1 << 17  # The csv module's limit on one cell.
 _BATCH_ROWS = 50_000
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
@@ -28,7 +28,7 @@ class Sheet(NamedTuple):
     names: list[str]
     columns: list[Column]
     rows: NDArray[np.int64]
-    separator: str | None = None
+    usual_decimal: str | None = None
 
 
 def read_sheet(path: Path, wanted: Sequence[str]) -> Sheet:
@@ -93,20 +93,27 @@ def _spell(cell: object) -> str:
 def _read_text(path: Path, wanted: Sequence[str]) -> Sheet:
     data = path.read_bytes()
     try:
-        head = data.decode("utf-8-sig")[:_HEAD_BYTES]
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(
             f"{path} is not UTF-8 text (see line {line}): save it as CSV UTF-8, xlsx or Parquet"
         ) from None
-    separator, header = find_separator(head, wanted)
+    separator, header = find_separator(text[:_HEAD_LENGTH], wanted)
     if not any(header.cells):
         raise InputError(f"{path} is empty")
     if len(header.cells) == 1:
         # This is how writers tell a lone missing cell from a blank row.
         data = re.sub(rb'(?<=[\r\n])""(?=[\r\n]|\Z)', b"NA", data) if b'""' in data else data
     cells = _split_regular(data, separator, header) or _split_any(path, data, separator, header)
-    return _tidy(path, header, cells)._replace(separator=separator)
+    sheet = _tidy(path, header, cells)._replace(usual_decimal="," if separator == ";" else ".")
+    last_line = re.split(r"[\r\n]", text[-_HEAD_LENGTH:].rstrip(" \r\n"))[-1]
+    if len(sheet.names) > 1 and is_word(last_line.strip()) and not {separator, '"'} & {*last_line}:
+        raise InputError(
+            f"{path}, row {sheet.rows[-1]}: {last_line[:60]!r} looks like a footnote. "
+            "Delete it, or give it its other cells if it is data"
+        )
+    return sheet
 
 
 def _split_regular(data: bytes, separator: str, header: Header) -> list[pa.ChunkedArray] | None:
@@ -175,7 +182,8 @@ def _tidy(
 
     last_named = max(index for index, name in enumerate(header.cells) if name)
     names, columns = [], []
-    for index, (name, cells) in enumerate(zip_longest(header.cells, text, fillvalue="")):
+    for index, cells in enumerate(text):
+        name = header.cells[index] if index <= last_named else ""
         if not name and not filled[index].any():
             continue
         if index > last_named:

@@ -33,7 +33,7 @@ class Table:
     columns: list["Column"]
     rows: NDArray[np.int64]  # Each data row's number in the file, as a spreadsheet shows it.
     decimal: str | None = None  # The decimal mark that the user stated.
-    usual_decimal: str = "."  # The mark that this kind of file tends to have.
+    usual_decimal: str | None = "."  # The mark that this kind of file tends to have, if any.
     _used: dict[int, NDArray] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -145,8 +145,7 @@ def read_table(path: FilePath, decimal: str | None = None, columns: Iterable[str
     if not path.exists():
         raise InputError(f"cannot read {path}: there is no such file")
     sheet = reading.read_sheet(path, list(columns))
-    usual_decimal = "," if sheet.separator == ";" else "."
-    return Table(path, sheet.names, sheet.columns, sheet.rows, decimal, usual_decimal)
+    return Table(path, sheet.names, sheet.columns, sheet.rows, decimal, sheet.usual_decimal)
 
 
 def check_output(

@@ -88,6 +88,8 @@ def _write_text(table: pa.Table, path: Path, separator: str) -> None:
 
 def _delimited(table: pa.Table, separator: str) -> Iterator[bytes]:
     header = pa.table([[name] for name in table.column_names], table.column_names)
+    if table.num_columns == 1 and table[0].null_count:  # An empty line would be no row at all.
+        table = pa.table([table[0].cast(pa.string()).fill_null("NA")], table.column_names)
     for part in (header, table):
         columns = [_defuse(c) if c.type == pa.string() else c for c in part.columns]
         # Arrow quotes all strings or none.

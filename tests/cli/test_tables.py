@@ -132,6 +132,7 @@ def test_every_row_is_kept_in_place(read, text, expected, columns):
         ('x,id\n1,"a\n2,b\n3,c\n', "row 2: a quote"),
         ('x,id\n1,"a\n2,"b\n3,c\n', "row 2: a quote"),
         ("id,x\na,1\nb,2\nTotal,3\n", "row 4: 'Total' looks like a row of totals"),
+        ("id,x\na,1\nSource: survey\n", "row 3: 'Source: survey' looks like a footnote"),
         ("1\n2\n3\n", "row 1 holds only numbers"),
         ("5,13\n2,5\n", "row 1 holds only numbers"),
         ("a,b\n1,2\n", "no column named 'x'. Its columns are 'a', 'b'"),
@@ -201,6 +202,12 @@ def test_a_workbook_with_notes_a_title_and_numbers_typed_as_text(tmp_path):
     assert table.rows.tolist() == [4, 5, 6]
 
 
+def test_ambiguous_text_in_a_workbook_is_refused(tmp_path):
+    table = read_table(save_workbook(tmp_path / "in.xlsx", [["x"], [45], ["1.200"]]))
+    with pytest.raises(InputError, match=r"row 3: x is '1\.200'.*--decimal"):
+        table.numbers("x")
+
+
 def test_parquet_types_are_kept(tmp_path):
     frame = pd.DataFrame(
         {
@@ -235,6 +242,11 @@ def test_labels_and_floats_survive_exactly(tmp_path_factory, suffix, rows):
     table = read_table(path)
     assert table.labels("label").tolist() == frame["label"].tolist()
     assert_array_equal(table.numbers("x"), frame["x"])
+
+
+def test_a_lone_missing_cell_is_written_as_a_row(tmp_path):
+    write_table(pd.DataFrame({"x": [-0.1, np.nan, 2]}), tmp_path / "out.csv")
+    assert_array_equal(read_table(tmp_path / "out.csv").numbers("x"), [-0.1, np.nan, 2])
 
 
 def test_formulas_stay_text(tmp_path, capsys):
