@@ -1,0 +1,201 @@
+"""Prior moments by Monte Carlo, from any prior that the user can draw distributions from."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from numpy.typing import NDArray
+from numpyro.distributions import Distribution, constraints
+
+from ptjax.checks import InputError, require_count
+from ptjax.linear_bayes.hankel import polynomials_from_moments
+from ptjax.linear_bayes.least_squares import Problem, bordered
+from ptjax.linear_bayes.levels import in_float64, widened
+from ptjax.linear_bayes.orders import orders_up_to
+from ptjax.linear_bayes.symmetric import gram_matrix
+from ptjax.sampling.chains import seed_key
+from ptjax.tree import PolyaTree, RandomMeasure, bases
+from ptjax.tree.partition import Partition
+
+NUM_GROUPS = 40
+MAX_SAMPLES = 10**7
+MAX_STORED = 2**28
+_BATCH, _WORKING_SIZE = 512, 2**21
+_INTEGER_WINDOW = 512
+
+
+@dataclass(frozen=True)
+class SimulatedPrior:
+    """A prior that is known by drawing from it. Rules then carry Monte Carlo standard errors.
+
+    Args:
+        draw: A JAX function from a key to one distribution F, or a `PolyaTree`. F is a NumPyro
+            distribution, or a pair (points, weights) of atoms or quadrature nodes.
+        num_samples: The number of distributions to draw.
+        seed: Fixes the draws.
+
+    >>> import jax, numpyro.distributions as dist, ptjax
+    >>> prior = ptjax.SimulatedPrior(lambda key: dist.Bernoulli(jax.random.uniform(key)))
+    >>> rule = ptjax.bayes_polynomial(prior, degree=1)
+    >>> print(f"{rule(1):.2f}")  # Laplace's rule of succession
+    0.67
+    """
+
+    draw: Callable[[Array], Any] | PolyaTree
+    _: KW_ONLY
+    num_samples: int = 100_000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not (callable(self.draw) or isinstance(self.draw, PolyaTree)) or isinstance(
+            self.draw, Distribution
+        ):
+            raise InputError(
+                f"draw is {self.draw!r}: it must be a function from a key to a distribution"
+            )
+        require_count("num_samples", self.num_samples, 5 * NUM_GROUPS, MAX_SAMPLES)
+
+    def rows(self, summarise: Partial, cost: int = 1, count: int | None = None) -> NDArray:
+        """`summarise(F, key)` for each draw, in float64. It makes about `cost` numbers."""
+        count = self.num_samples if count is None else count
+        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):  # NumPyro relies on it.
+            key = seed_key(self.seed)
+            draw = self._draw
+            cost += sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(draw, key)))
+            size = min(max(_WORKING_SIZE // cost, 1), _BATCH)
+            batches = [np.asarray(_batch(draw, summarise, key, 0, size))]
+            if count * batches[0].shape[1] > MAX_STORED:
+                raise InputError(
+                    f"{count:,} draws need {count * batches[0].shape[1]:,} numbers, and the limit "
+                    f"is {MAX_STORED:,}: lower num_samples"
+                )
+            for start in range(size, count, size):
+                batches.append(np.asarray(_batch(draw, summarise, key, start, size)))
+        return np.concatenate(batches)[:count]
+
+    def shape_of(self, summarise: Partial) -> tuple[int, ...]:
+        """The shape of `summarise(F, key)`."""
+        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
+            key = seed_key(self.seed)
+            return jax.eval_shape(lambda draw: summarise(draw(key), key), self._draw).shape
+
+    @cached_property
+    def _draw(self) -> Partial:
+        if isinstance(self.draw, PolyaTree):
+            return Partial(PolyaTree.sample_measures, in_float64(self.draw))
+        return Partial(self.draw)
+
+    def problem(self, moment: int, degree: int, sample_size: int) -> Problem:
+        """The least-squares problem for a polynomial estimate of μ_moment(F)."""
+        order = max(2 * degree, moment)
+
+        def moments_about(centre: float, count: int | None = None) -> NDArray:
+            summarise = Partial(_power_moments, np.float64(centre), np.arange(order + 1))
+            moments = self.rows(summarise, _INTEGER_WINDOW * order, count)
+            if not np.isfinite(moments).all():
+                raise InputError(
+                    f"draw {np.argmin(np.isfinite(moments).all(axis=1)):,} has no moment of order "
+                    f"{order} that can be computed: check its parameters and its tails, or return "
+                    "it as (points, weights) with weights of at least 0"
+                )
+            return moments
+
+        centre = float(moments_about(0, 5 * NUM_GROUPS)[:, 1].mean())
+        moments = moments_about(centre)
+        average = np.array([math.fsum(column) for column in moments.T]) / len(moments)
+        rounding = 8 * np.finfo(float).eps * np.abs(moments).mean(axis=0)
+        polynomials = polynomials_from_moments(
+            *(
+                np.array([Decimal(v) for v in each[: 2 * degree + 1]])
+                for each in (average, rounding)
+            ),
+            centre,
+        )
+        values = polynomials.in_powers(centre) @ moments[:, : 2 * degree + 1].T
+        expansion = np.array(
+            [math.comb(moment, k) * centre ** (moment - k) for k in range(moment + 1)]
+        )
+        target = (moments - average)[:, : moment + 1] @ expansion
+
+        basis, table = orders_up_to(degree, sample_size), orders_up_to(2 * degree, sample_size)
+        sums = np.zeros((NUM_GROUPS, len(table) + len(basis) + 1))
+        for total, group in zip(
+            sums, np.array_split(np.arange(len(target)), NUM_GROUPS), strict=True
+        ):
+            for part in np.array_split(group, len(group) * len(table) // _WORKING_SIZE + 1):
+                products, g = table.products(values[:, part]), target[part]
+                total += np.r_[products.sum(axis=1), products[: len(basis)] @ g, g @ g]
+        sums = np.vstack([sums.sum(axis=0), sums.sum(axis=0) - sums])
+        means = sums / sums[:, :1]
+        gram = gram_matrix(means[:, : len(table)], polynomials.products, degree, sample_size)
+        matrices = bordered(gram, means[:, len(table) : -1], means[:, -1])
+        return Problem(polynomials, float(average[: moment + 1] @ expansion), matrices, 1e-6)
+
+
+def atoms(measure: Any) -> tuple[Array, Array]:
+    """The points and weights of a pair, with weights that sum to 1, or NaN if any is negative."""
+    if not isinstance(measure, tuple) or len(measure) != 2:
+        raise InputError(
+            f"draw returned a {type(measure).__name__}: it must return a NumPyro distribution, "
+            "or a pair (points, weights)"
+        )
+    points, weights = (jnp.asarray(each, float) for each in measure)
+    if points.ndim != 1 or points.shape != weights.shape:
+        raise InputError(
+            f"draw returned points of shape {points.shape} and weights of shape {weights.shape}: "
+            "they must be vectors of one length"
+        )
+    return points, jnp.where(weights >= 0, weights / weights.sum(), jnp.nan)
+
+
+@jax.jit(static_argnums=4)
+def _batch(draw: Partial, summarise: Partial, key: Array, start: int, size: int) -> Array:
+    def one(index: Array) -> Array:
+        for_measure, for_summary = jax.random.split(jax.random.fold_in(key, index))
+        return summarise(draw(for_measure), for_summary)
+
+    return jax.vmap(one)(start + jnp.arange(size))
+
+
+def _power_moments(centre: Array, orders: Array, measure: Any, _: Array) -> Array:
+    """∫ (x - centre)ᵏ dF for each order; not finite where one cannot be computed."""
+
+    def powers(x: Array) -> Array:
+        return jnp.stack([(x - centre) ** k for k in range(len(orders))])
+
+    if isinstance(measure, Distribution) and measure.shape() != ():
+        raise InputError(f"draw returned a distribution of shape {measure.shape()}: it must be ()")
+    if isinstance(measure, RandomMeasure):
+        measure = widened(measure)
+        partition, masses = measure.partition, measure.masses
+    elif isinstance(measure, Distribution) and not measure.is_discrete:
+        bases.require_usable(measure)
+        # Two cells, since the commonest kink in a density is at its median.
+        partition, masses = Partition.at_quantiles(widened(measure), 2), jnp.ones(2)
+    else:
+        points, weights = atoms(
+            _integers(measure) if isinstance(measure, Distribution) else measure
+        )
+        return powers(points) @ weights
+    return jnp.where(masses > 0, partition.cell_means(powers), 0) @ masses / masses.sum()
+
+
+def _integers(measure: Distribution) -> tuple[Array, Array]:
+    """A discrete distribution as atoms; the weights are NaN if they leave out any that matter."""
+    lower, upper = bases.support(measure)
+    if measure.support is constraints.boolean:
+        return jnp.arange(2.0), jnp.exp(measure.log_prob(jnp.arange(2)))
+    middle = jnp.floor(jnp.nan_to_num(measure.mean))
+    points = jnp.maximum(lower, middle - _INTEGER_WINDOW // 2) + jnp.arange(_INTEGER_WINDOW)
+    weights = jnp.exp(measure.log_prob(jnp.minimum(points, upper).astype(int))) * (points <= upper)
+    cut_off = weights[0] * (points[0] > lower) + weights[-1] * (points[-1] < upper)
+    complete = (cut_off < 1e-20) & (jnp.abs(weights.sum() - 1) < 1e-3)
+    return points, jnp.where(complete, weights, jnp.nan)
