@@ -1,0 +1,137 @@
+"""What the drivers return."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ptjax.checks import as_floats, require_rows
+
+Value = TypeVar("Value", float, NDArray)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate(Generic[Value]):
+    """A range over a class of priors. After an update it is the range given the cell counts.
+
+    Attributes:
+        lower, upper: The bounds, which may be infinite.
+        lower_se, upper_se: Their Monte Carlo standard errors; 0 for a bound that is exact.
+        log_shape_probability: The log of the probability that the tree's masses allow the shape.
+        log_shape_probability_se: Its standard error.
+        shape, mode, method: As asked for.
+        sampler: "rejection", "importance", or "exact" where nothing had to be drawn.
+        num_samples: The number of draws made, rejected ones included.
+        effective_samples: The number of equally weighted draws that they are worth.
+    """
+
+    lower: Value
+    upper: Value
+    lower_se: Value
+    upper_se: Value
+    log_shape_probability: float
+    log_shape_probability_se: float
+    shape: str
+    mode: float | None
+    method: str
+    sampler: str
+    num_samples: int
+    effective_samples: float
+
+    @property
+    def shape_probability(self) -> float:
+        return math.exp(self.log_shape_probability)
+
+    @property
+    def shape_probability_se(self) -> float:
+        return self.shape_probability * self.log_shape_probability_se
+
+    def notes(self) -> str:
+        """What the bounds range over, and how they were found."""
+        start = f"{self.method.capitalize()} bounds given the cell counts, over all "
+        if self.sampler == "exact":
+            return f"{start}densities. They are exact."
+        mode = "" if self.mode is None else f" with mode {self.mode:g}"
+        chance = with_error(self.shape_probability, self.shape_probability_se)
+        if self.shape_probability < 1e-3:
+            chance = f"exp({with_error(self.log_shape_probability, self.log_shape_probability_se)})"
+        return (
+            f"{start}{self.shape} densities{mode}.\nThe shape has probability {chance}. "
+            f"{self.sampler.capitalize()} sampling made {self.num_samples:,} draws, "
+            f"worth {self.effective_samples:,.0f}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds(Estimate[float]):
+    """The range of one expectation. `quantity` names it; see `Estimate` for the rest."""
+
+    quantity: str
+
+    def __str__(self) -> str:
+        lower, upper = with_error(self.lower, self.lower_se), with_error(self.upper, self.upper_se)
+        return f"{self.quantity} is from {lower} to {upper}.\n{self.notes()}"
+
+
+class QuantileBounds(NamedTuple):
+    """The range of predictive quantiles, and the Monte Carlo standard errors of its ends."""
+
+    lower: NDArray
+    upper: NDArray
+    lower_se: NDArray
+    upper_se: NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope(Estimate[NDArray]):
+    """The range of the predictive CDF at each point of `grid`; see `Estimate` for the rest.
+
+    Each point's range is sharp on its own. No one prior need follow a whole curve.
+    """
+
+    grid: NDArray
+    support: tuple[float, float]
+
+    def quantile(self, probabilities: ArrayLike) -> QuantileBounds:
+        """The range of the predictive quantiles: the curves, joined by lines and inverted.
+
+        Where a curve does not cross the probability within the grid, the bound is the nearest
+        point that is sure to hold: an end of the grid, or of the support.
+        """
+        levels = as_floats("probabilities", probabilities)
+        require_rows((levels > 0) & (levels < 1), "probabilities", levels, "it must be in (0, 1)")
+        bounds, errors = [], []
+        for curve, error, outside in (
+            (self.upper, self.upper_se, (self.support[0], self.grid[-1])),
+            (self.lower, self.lower_se, (self.grid[0], self.support[1])),
+        ):
+            early, middle, late = (
+                np.interp(levels, np.maximum.accumulate(curve + way * error), self.grid, *outside)
+                for way in (1, 0, -1)
+            )
+            bounds.append(middle)
+            with np.errstate(invalid="ignore"):
+                errors.append(np.where(late == early, 0, late - early) / 2)
+        return QuantileBounds(*bounds, *errors)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the envelope, and return the axes."""
+        from ptjax.robust.plots import plot_envelope
+
+        return plot_envelope(self, ax)
+
+    def __str__(self) -> str:
+        return f"The predictive CDF's range at {len(self.grid)} points.\n{self.notes()}"
+
+
+def with_error(value: float, error: float) -> str:
+    """A value to the second digit of its standard error."""
+    if not 1e-7 * abs(value) < error < math.inf:
+        return f"{value:.7g}"
+    place = math.floor(math.log10(error)) - 1
+    if -9 < place < 6:
+        return f"{value:.{max(-place, 0)}f} ± {error:.{max(-place, 0)}f}"
+    digits = max(math.floor(math.log10(abs(value) or error)) - place, 0)
+    return f"{value:.{digits}e} ± {error:.1e}"
