@@ -1,0 +1,266 @@
+"""`fit_density`, and the fit that it returns."""
+
+import os
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from numpyro.distributions import Distribution
+
+from ptjax.checks import InputError, as_floats, interval_probabilities, require_count
+from ptjax.density.distributions import Distributions
+from ptjax.density.model import Model, Prior, read_model
+from ptjax.density.observations import CensoredData, Observations, observe, read_support
+from ptjax.density.posterior import NUM_CHAINS, Posterior, draw_exactly, infer
+from ptjax.sampling.chains import warn_if_poor
+from ptjax.sampling.diagnostics import Diagnostics
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+CURVES = ("pdf", "cdf", "survival", "hazard", "quantile")
+NUM_DRAWS, MAX_DRAWN_MASSES = 1000, 2**27
+_HIDDEN_MASS = 0.01
+_SUMMARY_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+def fit_density(
+    x: ArrayLike | CensoredData,
+    *,
+    weights: ArrayLike | None = None,
+    support: tuple[float | None, float | None] | None = None,
+    rounding: float | None = None,
+    prior: Prior | None = None,
+    base: Distribution | None = None,
+    depth: int | None = None,
+    shift: bool | None = None,
+    num_samples: int | None = None,
+    seed: int = 0,
+) -> "DensityFit":
+    """Estimate a density, with its uncertainty, from exact, rounded or censored values.
+
+    The default is the average of 2,048 adaptive Pólya trees, one for each shift of a fine grid,
+    centred on a simple distribution fitted to the data. It is exact, with no sampling, unless some
+    values are censored.
+
+    Args:
+        x: The values, (n,), or `CensoredData`.
+        weights: How many times each row occurred. An uncensored row's may be fractional.
+        support: The lowest and highest possible value, such as ``(0, None)``.
+        rounding: The unit that the values were rounded to, or 0 if ties are exact. By default it
+            is read from the ties.
+        prior: `AdaptiveTree` (the default), `OptionalTree`, `PlainTree`, or a `PolyaTree`.
+        base: A NumPyro distribution to centre on. Its quantiles become the cells.
+        depth: The number of levels, at most 13. The default is 11, or 8 for censored data.
+        shift: Whether to average over shifted partitions, as by default. False gives one tree.
+        num_samples: For censored data, the draws to keep from each of 4 chains. By default the
+            chains run until they converge.
+        seed: Fixes the posterior draws, and so the bands.
+
+    >>> import numpy as np, ptjax
+    >>> fit = ptjax.fit_density(np.random.default_rng(0).normal(size=2000))
+    >>> print(f"{fit.pdf(0.0):.1f} {fit.cdf(0.0):.1f}")
+    0.4 0.5
+    """
+    require_count("seed", seed, 0, 2**64 - 1)
+    censored = isinstance(x, CensoredData) and bool((x.lower < x.upper).any())
+    model = read_model(prior, base, depth, shift, censored)
+    if model.cells is not None:
+        if support is not None:
+            raise InputError("the base sets the support: leave support out, or truncate the base")
+        support = model.cells.edges[0], model.cells.edges[-1]
+    if num_samples is not None:
+        if not isinstance(x, CensoredData):
+            raise InputError("num_samples is for censored data: use fit.draws(number) instead")
+        require_count("num_samples", num_samples, 4, MAX_DRAWN_MASSES // NUM_CHAINS >> model.depth)
+    batch = observe(x, weights, read_support(support), rounding)
+    fit = _fit(model, batch, _log_density_in_cells(model, batch), num_samples, seed)
+    if fit.diagnostics is not None:
+        warn_if_poor(fit.diagnostics)
+    return fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DensityFit(Distributions):
+    """The posterior of a density. Its curves are those of the posterior mean, E[P].
+
+    Attributes:
+        log_evidence: The log marginal density of the data, given the cells and the base. It is
+            None if any value is censored.
+        diagnostics: How well the chains agree; None for an exact fit.
+        root_states: The posterior probability of each state of the root's split.
+    """
+
+    model: Model
+    data: Observations
+    posterior: Posterior
+    log_density_in_cells: float
+    num_samples: int | None
+    seed: int
+    _draws: list[Distributions] = field(default_factory=list, init=False)
+
+    @property
+    def log_evidence(self) -> float | None:
+        of_cells = self.posterior.log_evidence
+        return None if of_cells is None else of_cells + self.log_density_in_cells
+
+    @property
+    def diagnostics(self) -> Diagnostics | None:
+        return self.posterior.diagnostics
+
+    @property
+    def root_states(self) -> NDArray | None:
+        return self.posterior.root_states
+
+    @property
+    def observed_range(self) -> tuple[float, float]:
+        """The support, cut short where censoring hides over 1% of the mass in a default tail.
+
+        Past the last censoring time the data say how much mass there is, but not where. The curves
+        there are extrapolations, and intervals that reach there run to the end of the support.
+        """
+        edges, (low, high) = self.cells.edges, self.data.support
+        if self.model.cells is None:
+            if (self.data.lower == low).any() and self.masses[0] > _HIDDEN_MASS:
+                low = edges[1]
+            if (self.data.upper == high).any() and self.masses[-1] > _HIDDEN_MASS:
+                high = edges[-2]
+        return low, high
+
+    def update(self, x: ArrayLike | CensoredData, weights: ArrayLike | None = None) -> "DensityFit":
+        """The fit to this fit's data and one more batch. Batches may come in any order."""
+        batch = observe(x, weights, self.data.support, self.data.rounding)
+        in_cells = self.log_density_in_cells + _log_density_in_cells(self.model, batch)
+        fit = _fit(self.model, self.data.merged(batch), in_cells, self.num_samples, self.seed)
+        if fit.diagnostics is not None:
+            warn_if_poor(fit.diagnostics)
+        return fit
+
+    def draws(self, num_draws: int | None = None) -> Distributions:
+        """Posterior draws of the whole distribution, from which any functional can be computed.
+
+        By default there are 1,000, or all that the chains kept. ``fit.draws().quantile(0.9)`` has
+        shape (draws,), and ``fit.draws().pdf(grid)`` has shape (draws, len(grid)).
+        """
+        chains = self.posterior.chains
+        if chains is not None:
+            masses = chains.reshape(-1, self.cells.size)
+            number = len(masses) if num_draws is None else num_draws
+            require_count("num_draws", number, 1, len(masses))
+            return Distributions(self.cells, masses[np.arange(number) * len(masses) // number])
+        if num_draws is None:
+            if not self._draws:
+                self._draws.append(self.draws(NUM_DRAWS))
+            return self._draws[0]
+        require_count("num_draws", num_draws, 1, MAX_DRAWN_MASSES >> self.model.depth)
+        masses = draw_exactly(self.model, self.posterior, num_draws, self.seed)
+        return Distributions(self.cells, masses)
+
+    def band(self, curve: str, at: ArrayLike | None = None, level: float = 0.9) -> "pd.DataFrame":
+        """A curve with its pointwise, equal-tailed band: columns at, estimate, lower and upper.
+
+        Args:
+            curve: "pdf", "cdf", "survival", "hazard" or "quantile".
+            at: The points, or for "quantile" the probabilities. By default they span the data.
+        """
+        import pandas as pd
+
+        if curve not in CURVES:
+            raise InputError(f"curve is {curve!r}: it must be one of {', '.join(CURVES)}")
+        ends = interval_probabilities(level)
+        if at is None:
+            at = np.arange(1, 100) / 100 if curve == "quantile" else self.grid()
+        points = as_floats("at", at).ravel()
+        lower, upper = np.quantile(getattr(self.draws(), curve)(points), ends, 0, method="nearest")
+        if curve == "quantile":
+            lower, upper = self._opened(lower, upper)
+        estimate = getattr(self, curve)(points)
+        return pd.DataFrame({"at": points, "estimate": estimate, "lower": lower, "upper": upper})
+
+    def grid(self, size: int = 400) -> NDArray:
+        """Evenly spaced points across the data, without its far outliers."""
+        require_count("size", size, 2, 10**6)
+        points = np.r_[self.data.landmarks(), self.data.lower, self.data.upper]
+        points = points[np.isfinite(points)]
+        low, high = self.quantile([0.025, 0.975])
+        reach = high - low
+        if points.size and np.ptp(points) > 0:
+            low, high = np.clip([low - reach, high + reach], points.min(), points.max())
+        start, stop = np.clip(np.array([-0.08, 1.08]) * (high - low) + low, *self.observed_range)
+        # Midpoints, since a density may be infinite at the very end of its support.
+        return start + (stop - start) * (np.arange(size) + 0.5) / size
+
+    def summary(self, level: float = 0.9) -> "pd.DataFrame":
+        """The distribution's mean, sd and five quantiles, each with mean, sd, lower and upper."""
+        import pandas as pd
+
+        ends, draws = interval_probabilities(level), self.draws()
+        values = np.column_stack([draws.mean(), draws.sd(), draws.quantile(_SUMMARY_QUANTILES)])
+        names = ["mean", "sd", *(f"{q:.0%} quantile" for q in _SUMMARY_QUANTILES)]
+        with np.errstate(invalid="ignore"):
+            lower, upper = np.quantile(values, ends, axis=0, method="nearest")
+            columns = {"mean": values.mean(0), "sd": values.std(0), "lower": lower, "upper": upper}
+        lower[2:], upper[2:] = self._opened(lower[2:], upper[2:])
+        hidden = np.not_equal(self.observed_range, self.data.support)
+        lower[0], upper[0] = np.where(hidden, self.data.support, [lower[0], upper[0]])
+        upper[1] = np.ptp(self.data.support) / 2 if hidden.any() else upper[1]
+        return pd.DataFrame(columns, index=pd.Index(names, name="quantity"))
+
+    def plot(
+        self, curve: str = "pdf", level: float = 0.9, ax: "Axes | None" = None, label: str = "x"
+    ) -> "Axes":
+        """Draw a curve with its band; a density goes over the histogram. `label` names the data."""
+        from ptjax.density.plots import plot_fit
+
+        return plot_fit(self, curve, level, ax, label)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, for `ptjax.load` to read."""
+        from ptjax.density.saving import save_fit
+
+        save_fit(self, path)
+
+    def _opened(self, lower: NDArray, upper: NDArray) -> tuple[NDArray, NDArray]:
+        """Intervals for quantiles, widened where they pass the end of `observed_range`."""
+        (low, high), support = self.observed_range, self.data.support
+        return (
+            np.where(lower < low, support[0], np.minimum(lower, high)),
+            np.where(upper > high, support[1], np.maximum(upper, low)),
+        )
+
+    def __repr__(self) -> str:
+        data, model = self.data, self.model
+        notes = [f"{data.lower.size:,} censored"] * bool(data.lower.size)
+        notes += ["rounded"] * (data.intervals is not None)
+        quartiles = ", ".join(f"{each:.6g}" for each in self.quantile([0.25, 0.5, 0.75]))
+        lines: list[Any] = [
+            ", ".join([f"Density of {data.total:,.10g} values", *notes]),
+            f"Prior: {model.name}" + f", over {model.num_shifts:,} shifts" * model.shift,
+            f"Quartiles: {quartiles}",
+            self.diagnostics or f"Log evidence: {self.log_evidence:.2f}",
+        ]
+        if self.observed_range != data.support:
+            lines.append("Extrapolated outside {:.6g} to {:.6g}".format(*self.observed_range))
+        return "\n".join(map(str, lines))
+
+
+def _fit(
+    model: Model, data: Observations, in_cells: float, num_samples: int | None, seed: int
+) -> DensityFit:
+    posterior = infer(model, data, num_samples, seed)
+    cells = posterior.cells
+    if model.cells is None:  # The default cells that hold data are flat inside.
+        in_cells = -float(posterior.counts @ np.log(cells.scales))  # type: ignore[attr-defined]
+    data = data.compressed(cells.edges)
+    return DensityFit(cells, posterior.masses, model, data, posterior, in_cells, num_samples, seed)
+
+
+def _log_density_in_cells(model: Model, batch: Observations) -> float:
+    """The log density of the values given their cells, if the cells are fixed in advance."""
+    if model.cells is None:
+        return 0.0
+    return float(
+        np.diff(batch.cumulative) @ model.cells.log_density(*model.cells.locate(batch.values))
+    )

@@ -1,0 +1,112 @@
+"""A density model: the user's choices, checked, and the cells and base that follow from them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from numpyro.distributions import Distribution
+
+from ptjax.checks import InputError, require_count
+from ptjax.density.cells import BaseCells, Cells, GridCells, in_float64
+from ptjax.density.censoring import Intervals, expected_counts
+from ptjax.density.families import fit_base
+from ptjax.density.grid import choose_edges
+from ptjax.density.observations import Observations
+from ptjax.density.priors import AdaptiveTree, OptionalTree, PlainTree, States
+from ptjax.tree import PolyaTree, bases
+from ptjax.tree.layout import Balanced
+
+DEPTH, CENSORED_DEPTH, MAX_DEPTH = 11, 8, 13
+_LEAST_GRID_DEPTH = 4
+
+Prior = AdaptiveTree | OptionalTree | PlainTree | PolyaTree
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A prior on the masses of 2^depth cells, of which `cells` are the first and the rest empty.
+
+    Attributes:
+        name: The prior, in words.
+        shift: Whether to average over all shifts of the partition.
+        cells, base_masses: The cells and their prior mean masses; None until they see the data.
+    """
+
+    name: str
+    states: States
+    shift: bool
+    cells: Cells | None = None
+    base_masses: NDArray | None = None
+
+    @property
+    def depth(self) -> int:
+        return len(self.states.transition)
+
+    @property
+    def num_shifts(self) -> int:
+        return 2**self.depth if self.shift else 1
+
+    def padded(self, by_cell: NDArray) -> NDArray:
+        """A value for every cell of the circle."""
+        return np.pad(by_cell, (0, 2**self.depth - by_cell.size))
+
+    def cells_for(self, data: Observations) -> tuple[Cells, NDArray]:
+        """The cells and their base masses: the user's, or else chosen to suit the data."""
+        if self.cells is not None and self.base_masses is not None:
+            return self.cells, self.base_masses
+        edges = choose_edges(data, _num_cells(self.depth, self.shift))
+        counts = data.count(edges)
+        if data.lower.size:
+            even = np.full(counts.size, 1 / counts.size)
+            intervals = Intervals.within(GridCells.under(edges, even), data.lower, data.upper)
+            counts = expected_counts(counts, intervals, even)
+        base_masses = fit_base(edges, counts)
+        return GridCells.under(edges, base_masses), base_masses
+
+
+def read_model(
+    prior: Any, base: Distribution | None, depth: int | None, shift: bool | None, censored: bool
+) -> Model:
+    """Check the arguments of `fit_density` that describe the prior."""
+    if isinstance(prior, PolyaTree):
+        if base is not None or depth is not None or shift:
+            raise InputError("a PolyaTree fixes its base, depth and partition: leave those out")
+        return _from_tree(prior)
+    prior = AdaptiveTree() if prior is None else prior
+    if not isinstance(prior, Prior):
+        raise InputError(
+            f"prior is {prior!r}: it must be ptjax.AdaptiveTree(), OptionalTree(), PlainTree() "
+            "or a PolyaTree"
+        )
+    depth = (CENSORED_DEPTH if censored else DEPTH) if depth is None else depth
+    shift = True if shift is None else bool(shift)
+    require_count("depth", depth, _LEAST_GRID_DEPTH if base is None or shift else 1, MAX_DEPTH)
+    if base is None:
+        return Model(repr(prior), prior.states(depth), shift)
+    bases.require_usable(base)
+    cells = BaseCells.at_quantiles(in_float64(base), _num_cells(depth, shift))
+    if np.isnan(cells.edges).any():
+        raise InputError("the base's CDF is NaN: check its parameters")
+    return Model(repr(prior), prior.states(depth), shift, cells, cells.masses)
+
+
+def _num_cells(depth: int, shift: bool) -> int:
+    """An eighth of the circle stays empty, so that small nodes never join the two ends."""
+    return 2**depth * 7 // 8 if shift else 2**depth
+
+
+def _from_tree(tree: PolyaTree) -> Model:
+    layout = tree.layout
+    if not isinstance(layout, Balanced) or layout.depth > MAX_DEPTH:
+        raise InputError(
+            f"prior is {tree!r}: it must be a balanced tree of depth at most {MAX_DEPTH}. "
+            "Use its own update method otherwise"
+        )
+    levels = layout.by_level(np.asarray(tree.proper_alpha, np.float64))
+    masses = np.ones(1)
+    for alpha in levels:
+        masses = (masses[:, None] * alpha / alpha.sum(axis=1, keepdims=True)).ravel()
+    totals = [np.repeat(alpha.sum(axis=1), masses.size // len(alpha)) for alpha in levels]
+    states = States(np.stack(totals)[:, None], np.ones((layout.depth, 1, 1)))
+    return Model(repr(tree), states, False, BaseCells(*in_float64((tree.edges, tree.base))), masses)
