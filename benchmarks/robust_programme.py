@@ -54,3 +54,24 @@ def bounds_over_modes(edges, masses, antiderivative, breaks=(), modes_per_cell=8
         search = minimize_scalar(at, bounds=around, options={"xatol": 1e-4, "maxiter": 12})
         found.append(sign * min(at(modes[best], 600), at(search.x, 600)))
     return tuple(found)
+
+
+def random_masses(generator, edges, mode):
+    """The cell masses of a random mixture of uniforms from the mode."""
+    matrix = programme(edges, np.zeros_like, mode, 1)[1]
+    return matrix @ generator.dirichlet(np.full(matrix.shape[1], 0.7))
+
+
+def random_function(generator):
+    """A wave plus a jump and a corner on [0, 4]: the function, its antiderivative, its breaks."""
+    speed, phase = generator.uniform(0.5, 6, 2)
+    (jump, corner), sizes = generator.uniform(0, 4, 2), generator.normal(size=2)
+
+    def function(x):
+        return np.sin(speed * x + phase) + sizes[0] * (x > jump) + sizes[1] * np.abs(x - corner)
+
+    def antiderivative(x):
+        rough = sizes[0] * np.maximum(x, jump) + sizes[1] * (x - corner) * np.abs(x - corner) / 2
+        return rough - np.cos(speed * x + phase) / speed
+
+    return function, antiderivative, (jump, corner)

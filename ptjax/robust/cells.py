@@ -77,6 +77,14 @@ class Cells:
         """Whether some bounded cell is so wide that it needs finer tables, and float64."""
         return bool(self.widths[np.isfinite(self.widths)].max(initial=0) > WIDE * self.usual_width)
 
+    @cached_property
+    def members(self) -> NDArray:
+        """Which cells lie under each node, (nodes, cells)."""
+        members = np.eye(2 * len(self) - 1, len(self), dtype=bool)
+        for split in reversed(range(len(self) - 1)):
+            members[len(self) + split] = members[self.children[split]].any(axis=0)
+        return members
+
     def around(self, mode: float) -> tuple[int, float, float]:
         """The cell of a mode, and its length on each side; 0 on a side with no further cell."""
         cell = int(np.searchsorted(self.edges[1:-1], mode, "right"))

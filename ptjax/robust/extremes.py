@@ -175,8 +175,13 @@ def _mixture(problem: Problem, masses: NDArray, index: int) -> tuple[NDArray, ND
     solution = linprog(np.clip(cost, -1e9, 1e9), A_eq=matrix, b_eq=np.maximum(drops, 0))
     if not solution.success:
         raise FloatingPointError(f"no extreme distribution was found: {solution.message}")
-    used = solution.x > 1e-12
-    return ends[used], solution.x[used]
+    used = np.flatnonzero(solution.x > 1e-12)
+    # A step that belongs between two grid points comes out shared between them: join it up.
+    joins = (np.diff(used) == 1) & (np.diff(cell_of[used]) == 0) & (used[1:] != index)
+    step = np.cumsum(np.append(0, ~joins | problem.pieces.is_step))
+    weights = np.bincount(step, solution.x[used])
+    drop = solution.x[used] / distance[used]
+    return np.bincount(step, drop * ends[used]) / np.bincount(step, drop), weights
 
 
 def _or_infinity(points: NDArray, cells: Cells) -> NDArray:

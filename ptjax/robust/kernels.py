@@ -28,10 +28,7 @@ class Lookup(NamedTuple):
     fraction: Float[Array, "*rows points"]
 
     def read(self, table: Float[Array, "grid draws"]) -> Float[Array, "points draws"]:
-        below, above = (
-            table.at[self.index + step].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for step in (0, 1)
-        )
+        below, above = _take(table, self.index), _take(table, self.index + 1)
         return below + self.fraction[:, None] * (above - below)
 
 
@@ -130,17 +127,22 @@ class Relaxed(NamedTuple):
         chex.assert_shape(masses, (len(self.means), None))
         masses, num_shares = masses[self.order], self.inner.shape[1]
         densities, loose = _densities(masses, self.inverse_widths)
-        following = jnp.pad(densities[1:], ((0, 1), (0, 0)))
-        drop = jnp.maximum(densities - following, 0)
-        inward, outward = jnp.pad(drop[:-1], ((1, 0), (0, 0))), drop + loose
-        share = outward / (inward + outward + jnp.finfo(masses.dtype).tiny)
-        column = jnp.minimum((share * num_shares).astype(jnp.int32), num_shares - 1)
-        inner, outer = (
-            jnp.take_along_axis(table, column, 1, "promise_in_bounds", wrap_negative_indices=False)
-            for table in (self.inner, self.outer)
-        )
-        terms = masses * self.means[:, None] - inward * inner - outward * outer
-        return self.offset + jnp.where(_at_least(densities, following), terms, jnp.nan).sum(axis=0)
+
+        def add_cell(carry: tuple[Array, Array], cell: Array) -> tuple[tuple[Array, Array], None]:
+            total, inward = carry
+            following = densities.at[cell + 1].get(mode="fill", fill_value=0)
+            drop = jnp.maximum(densities[cell] - following, 0)
+            outward = drop + loose[cell]
+            share = outward / (inward + outward + jnp.finfo(masses.dtype).tiny)
+            column = jnp.minimum((share * num_shares).astype(jnp.int32), num_shares - 1)
+            cost = inward * _take(self.inner[cell], column) + outward * _take(
+                self.outer[cell], column
+            )
+            total += masses[cell] * self.means[cell] - cost
+            return (jnp.where(_at_least(densities[cell], following), total, jnp.nan), drop), None
+
+        start = jnp.zeros_like(masses[0])
+        return lax.scan(add_cell, (start + self.offset, start), jnp.arange(len(masses)))[0][0]
 
 
 class Unshaped(NamedTuple):
@@ -193,6 +195,10 @@ def _densities(masses: Array, inverse_widths: Array) -> tuple[Array, Array]:
     """Each cell's average density, and the mass of a cell that is unbounded and so has none."""
     inverse_widths = inverse_widths[:, None]
     return masses * inverse_widths, jnp.where(inverse_widths == 0, masses, 0)
+
+
+def _take(table: Array, rows: Array) -> Array:
+    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _expect(values: Array, masses: Array) -> Array:

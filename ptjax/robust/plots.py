@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ptjax.robust.extremes import Extremes
     from ptjax.robust.results import Envelope
 
-_DRAWS, _MOST_SPLITS, _MOST_TICKS = 1000, 6, 6
+_DRAWS, _MOST_SPLITS, _MOST_TICKS, _FLAT = 1000, 6, 6, 1e-3
 
 
 def plot_partial_tree(
@@ -107,9 +107,15 @@ def plot_envelope(envelope: "Envelope", ax: Any = None) -> Any:
     from ptjax.plotting import BLUE, ORANGE, axes_or_new
 
     ax = axes_or_new(ax)
-    ax.fill_between(envelope.grid, envelope.lower, envelope.upper, color=BLUE, alpha=0.12, lw=0)
-    ax.plot(envelope.grid, envelope.upper, color=ORANGE, label="upper bound")
-    ax.plot(envelope.grid, envelope.lower, color=BLUE, label="lower bound")
+    # An unbounded cell's long flat tail would squeeze the rest into a corner.
+    total, (low, high) = envelope.lower + envelope.upper, envelope.support
+    shown = np.isfinite(low) | (total >= total[0] + _FLAT)
+    shown &= np.isfinite(high) | (total <= total[-1] - _FLAT)
+    shown |= np.count_nonzero(shown) < 10
+    x, lower, upper = envelope.grid[shown], envelope.lower[shown], envelope.upper[shown]
+    ax.fill_between(x, lower, upper, color=BLUE, alpha=0.12, linewidth=0)
+    ax.plot(x, upper, color=ORANGE, label="upper bound")
+    ax.plot(x, lower, color=BLUE, label="lower bound")
     ax.set(title="Predictive CDF, given the cell counts", xlabel="x", ylabel="probability below x")
     ax.legend(frameon=False, loc="lower right")
     return ax
@@ -135,7 +141,7 @@ def plot_extremes(extremes: "Extremes", ax: Any = None) -> Any:
             for atom, mass in zip(extreme.atoms[finite], extreme.atom_masses[finite], strict=True):
                 offset = {"xytext": (6, -3), "textcoords": "offset points", "fontsize": "small"}
                 ax.annotate(f"atom {mass:.2g}", (atom, tip), color=colour, **offset)
-    title = f"Extremes of {literal(extremes.quantity)} for one draw"
+    title = f"Extremes of {literal(extremes.quantity)} for one set of cell masses"
     ax.set(title=title, xlabel="x", ylabel="density", ylim=(0, 1.4 * top))
     ax.legend(frameon=False, loc="upper right", fontsize="small")
     return ax

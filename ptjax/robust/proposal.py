@@ -94,13 +94,10 @@ class Fitter:
     """Fits proposals for one tree."""
 
     def __init__(self, cells: Cells) -> None:
-        num_cells = len(cells)
         self._log_widths, self._start = log_widths(cells), cells.log_means - log_widths(cells)
-        self._members = np.eye(2 * num_cells - 1, num_cells, dtype=bool)
-        for split in reversed(range(num_cells - 1)):
-            self._members[num_cells + split] = self._members[cells.children[split]].any(axis=0)
+        self._members = cells.members
         # The density is a product of powers of the nodes' masses.
-        self._powers = np.append(np.zeros(num_cells), -cells.alpha.sum(axis=1))
+        self._powers = np.append(np.zeros(len(cells)), -cells.alpha.sum(axis=1))
         self._powers[cells.children.ravel()] += cells.alpha.ravel()
 
     def fit(self, chart: Chart) -> Proposal:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jax import Array
+from jaxtyping import Float, Int
 from numpy.typing import DTypeLike, NDArray
 
 from ptjax.robust.cells import Cells
@@ -52,12 +52,12 @@ class Order(NamedTuple):
             log_lengths = np.log(np.array(lengths) / cells.span).astype(dtype)
         return cls(log_widths, np.int32(cell), log_lengths)  # type: ignore[arg-type]
 
-    def allows(self, log_masses: Float[Array, "cells draws"]) -> Bool[Array, " draws"]:
-        """Whether some density with these cell masses has the shape."""
+    def breaches(self, log_masses: Float[Array, "cells draws"]) -> Float[Array, " draws"]:
+        """How many conditions fail. With none, some density with these masses has the shape."""
         heights = log_masses - self.log_widths[:, None]
         rises, falls = heights[1:] > heights[:-1], heights[1:] < heights[:-1]
         if self.cell is None or self.log_lengths is None:
-            return ~jnp.any(falls[:-1] & rises[1:], axis=0)
+            return jnp.sum(falls[:-1] & rises[1:], axis=0, dtype=heights.dtype)
         step = jnp.arange(len(rises))[:, None]
         wrong_way = (falls & (step < self.cell - 1)) | (rises & (step > self.cell))
         # The mode's cell must be able to match each neighbour's height, up to the mode.
@@ -66,7 +66,9 @@ class Order(NamedTuple):
             for way, length in zip((-1, 1), self.log_lengths, strict=True)
         )
         own = log_masses[self.cell]
-        return ~jnp.any(wrong_way, axis=0) & (jnp.exp(left - own) + jnp.exp(right - own) <= 1)
+        return jnp.sum(wrong_way, axis=0, dtype=own.dtype) + (
+            jnp.exp(left - own) + jnp.exp(right - own) > 1
+        )
 
 
 class Rejection:
@@ -76,8 +78,9 @@ class Rejection:
     cost = 1
 
     def __init__(self, cells: Cells, dtype: DTypeLike) -> None:
-        self._splits = cells.alpha.astype(dtype), cells.children
-        self._order = None if cells.shape == "none" else Order.of(cells, dtype)
+        turns = cells.members[cells.children].transpose(1, 2, 0)
+        self._alpha, self._turns = cells.alpha.astype(dtype), turns.astype(dtype)
+        self._order = Order.of(cells, dtype)
         self._size = _NUMBERS_PER_BLOCK >> (len(cells) - 1).bit_length()
         self.job_size = 63 * self._size // 8  # Eight blocks, less a few failed variates.
         # A gamma's first trial fails about 1 / (30 alpha) of the time. Dropping beats retrying.
@@ -86,44 +89,36 @@ class Rejection:
     def draw(self, key: Array, count: int) -> Draws:
         kept, missing = [], count
         while missing:
-            masses, valid, allowed = jax.device_get(
-                _draw(key, len(kept), *self._splits, self._order, self._size, self._retry)
-            )
+            logits = _draw_logits(key, len(kept), self._alpha, self._size, self._retry)
+            masses, breaches = map(np.asarray, _to_masses(logits, self._turns, self._order))
+            valid = breaches >= 0
             num_valid = np.count_nonzero(valid)
             stop = np.flatnonzero(valid)[missing] if num_valid > missing else None
-            kept.append(masses.compress(allowed[:stop], axis=1))
+            kept.append(masses.take(np.flatnonzero(breaches[:stop] == 0), axis=1, mode="clip"))
             missing -= min(num_valid, missing)
         masses = np.concatenate(kept, axis=1)
         return Draws(masses, np.zeros(masses.shape[1]), count)
 
 
-@jax.jit(static_argnums=(5, 6))
-def _draw(
-    key: Array,
-    block: int,
-    alpha: Float[Array, "splits 2"],
-    children: Int[Array, "splits 2"],
-    order: Order | None,
-    size: int,
-    retry: bool,
-) -> tuple[Float[Array, "cells draws"], Bool[Array, " draws"], Bool[Array, " draws"]]:
-    """Masses, whether every variate succeeded, and whether they also can have the shape."""
-    key, num_cells = subkey(key, block), len(alpha) + 1
-    left, right = (
-        (log_gamma if retry else try_log_gamma)(
-            key, side, jnp.broadcast_to(alpha[:, side, None], (len(alpha), size))
-        )
-        for side in (0, 1)
+# Two programs, since in one XLA recomputes the variates for each of their uses.
+@jax.jit(static_argnums=(3, 4))
+def _draw_logits(
+    key: Array, block: int, alpha: Float[Array, "splits 2"], size: int, retry: bool
+) -> Float[Array, "splits draws"]:
+    """The splits' logits; without `retry`, NaN where a trial fails."""
+    key, draw = subkey(key, block), log_gamma if retry else try_log_gamma
+    left, right = (jnp.broadcast_to(side[:, None], (len(alpha), size)) for side in alpha.T)
+    return draw(key, 0, left) - draw(key, 1, right)
+
+
+@jax.jit
+def _to_masses(
+    logits: Float[Array, "splits draws"], turns: Float[Array, "2 cells splits"], order: Order
+) -> tuple[Float[Array, "cells draws"], Float[Array, " draws"]]:
+    """The masses, and how many of the shape's conditions they break; NaN for a failed draw."""
+    larger = -jnp.log(1 + jnp.exp(-jnp.abs(logits)))
+    log_masses = jnp.matmul(turns[0], larger + jnp.minimum(logits, 0), precision="highest")
+    log_masses += jnp.matmul(turns[1], larger - jnp.maximum(logits, 0), precision="highest")
+    return jnp.exp(log_masses), jnp.where(
+        jnp.isnan(log_masses[0]), jnp.nan, order.breaches(log_masses)
     )
-
-    def divide(nodes: Array, split: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        parent, pair, logit = split
-        larger = nodes[parent] - jnp.log(1 + jnp.exp(-jnp.abs(logit)))
-        halves = jnp.stack([larger + jnp.minimum(logit, 0), larger - jnp.maximum(logit, 0)])
-        return nodes.at[pair].set(halves), None
-
-    splits = num_cells + jnp.arange(len(alpha)), children, left - right
-    nodes = jnp.zeros((2 * num_cells - 1, size), alpha.dtype)
-    log_masses = lax.scan(divide, nodes, splits)[0][:num_cells]
-    valid = ~jnp.isnan(log_masses.sum(axis=0))
-    return jnp.exp(log_masses), valid, valid if order is None else valid & order.allows(log_masses)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ptjax.checks import as_floats, require_rows
 
 Value = TypeVar("Value", float, NDArray)
+_ROUNDING = 2e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,19 +103,25 @@ class Envelope(Estimate[NDArray]):
         """
         levels = as_floats("probabilities", probabilities)
         require_rows((levels > 0) & (levels < 1), "probabilities", levels, "it must be in (0, 1)")
-        bounds, errors = [], []
-        for curve, error, outside in (
-            (self.upper, self.upper_se, (self.support[0], self.grid[-1])),
-            (self.lower, self.lower_se, (self.grid[0], self.support[1])),
-        ):
-            early, middle, late = (
-                np.interp(levels, np.maximum.accumulate(curve + way * error), self.grid, *outside)
-                for way in (1, 0, -1)
-            )
-            bounds.append(middle)
-            with np.errstate(invalid="ignore"):
-                errors.append(np.where(late == early, 0, late - early) / 2)
-        return QuantileBounds(*bounds, *errors)
+        # A curve can be flat at a stated probability. Densities are positive, so the inner end of
+        # the flat stretch is the bound, whichever way rounding falls.
+        inward = _ROUNDING * np.minimum(levels, 1 - levels)
+        beyond = (self.support[0], self.grid[-1]), (self.grid[0], self.support[1])
+        lower, lower_se = self._invert(self.upper, self.upper_se, levels + inward, beyond[0])
+        upper, upper_se = self._invert(self.lower, self.lower_se, levels - inward, beyond[1])
+        return QuantileBounds(
+            np.minimum(lower, upper), np.maximum(lower, upper), lower_se, upper_se
+        )
+
+    def _invert(
+        self, curve: NDArray, error: NDArray, levels: NDArray, beyond: tuple[float, float]
+    ) -> tuple[NDArray, NDArray]:
+        early, middle, late = (
+            np.interp(levels, np.maximum.accumulate(curve + way * error), self.grid, *beyond)
+            for way in (1, 0, -1)
+        )
+        with np.errstate(invalid="ignore"):
+            return middle, np.where(late == early, 0, late - early) / 2
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the envelope, and return the axes."""

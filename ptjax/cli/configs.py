@@ -1,0 +1,32 @@
+"""Reads a TOML config into a typed `Section`."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ptjax.checks import InputError
+
+
+class Section(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    """A table of a config. Its annotations are its schema, and any other key is an error."""
+
+
+Schema = TypeVar("Schema", bound=Section)
+
+
+def read_config(path: Path, schema: type[Schema]) -> Schema:
+    """The config at `path`. A fault raises `InputError`, naming the file and the key or line."""
+    try:
+        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), schema)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except msgspec.ValidationError as error:
+        # msgspec speaks of objects and fields, and starts each path with "$.".
+        message = re.sub(r" - at `\$\.?", " at `", str(error)).replace(" | null", "")
+        message = re.sub(r"^Object (contains )?(.*?)field", r"\2key", message)
+        raise InputError(f"{path}: {message}") from None
