@@ -1,7 +1,8 @@
 """The index of mixed moments and symmetric polynomials: tuples of orders, such as (2, 1, 1).
 
-The tuple λ names the product F(q₂) F(q₁) F(q₁) of integrals under one distribution F. Its *weight*
-is its sum. A *form* is a vector of coefficients on q₀ = 1, q₁, q₂, ...
+For a family of polynomials p₀ = 1, p₁, p₂, ..., that *term* names the product F(p₂) F(p₁) F(p₁) of
+integrals under one distribution F. Its *weight* is its sum. A *form* is a vector of coefficients on
+the family.
 """
 
 import math
@@ -78,6 +79,10 @@ class Orders:
             form = forms[term[0], : term[0] + 1]
             partial[term] = self.times(partial[term[1:]], form, self.weight - sum(term))
         return np.stack([partial[term][..., 0] for term in self.terms], axis=-1)
+
+    def expansion(self, forms: NDArray) -> NDArray:
+        """`substitute` as a matrix: row λ writes the new family's term λ on the old one's terms."""
+        return self.substitute(np.eye(len(self)), forms).T
 
     @cached_property
     def _by_length(self) -> list[NDArray]:

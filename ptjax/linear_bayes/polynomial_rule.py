@@ -140,9 +140,8 @@ class PolynomialRule:
         if not np.isfinite(origin := as_floats("centre", centre)).all() or origin.shape != ():
             raise InputError(f"centre is {centre!r}: it must be one finite number")
         orders, forms = self._basis.orders, self._basis.polynomials.in_powers(origin)
-        expansion = orders.substitute(np.eye(len(orders)), forms)
         counts = [math.perm(self.sample_size, len(t)) / symmetries(t) for t in orders.terms]
-        return self._coefficients @ expansion.T / counts
+        return self._coefficients @ orders.expansion(forms) / counts
 
     def _read(self, x: Any) -> Any:
         if visible(x):

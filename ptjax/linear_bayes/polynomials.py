@@ -1,4 +1,9 @@
-"""Polynomials that are orthonormal under the distribution of one observation."""
+"""Polynomials q that are orthonormal under the distribution of one observation.
+
+Their products qⱼ qₖ are written on a second family: c₀ = 1, and cₖ is q_⌊k/2⌋ q_⌈k/2⌉ less its mean.
+A *form* is a vector of coefficients on the c. The q themselves will not do: up to degree 2h they
+need moments up to 4h, and under a lognormal the coefficients of q₅² reach 1e20 and cancel.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,8 +18,8 @@ from numpy.typing import NDArray
 class Polynomials:
     """q₀ = 1 and y qₖ = bₖ qₖ₊₁ + aₖ qₖ + bₖ₋₁ qₖ₋₁, where y = (x - centre) / scale.
 
-    Moments up to order 2h fix the first h steps. Later steps repeat the last of those, which needs
-    no higher moment and still gives every polynomial up to q₂ₕ a mean of 0.
+    Moments up to order 2h fix the first h steps. Later steps repeat the last of those, which keeps
+    the family a basis.
 
     Attributes:
         a, b: The recurrence, one entry for each step up to the highest degree.
@@ -56,44 +61,71 @@ class Polynomials:
     def degree(self) -> int:
         return len(self.a)
 
-    def at(self, x: Any, degree: int) -> Iterator[Any]:
+    def at(self, x: Any, degree: int) -> list[Any]:
         """q₀(x) to q_degree(x), in the library and precision of `x`."""
         y = (x - self.centre) / self.scale
-        return self._recur(0 * y + 1, lambda q: y * q, degree)
+        return list(self._recur(0 * y + 1, lambda q: y * q, degree))
 
-    def in_powers(self, origin: Any = 0.0, number: type = float) -> NDArray:
+    def paired_at(self, x: NDArray, degree: int) -> Iterator[NDArray]:
+        """c₀(x) to c_degree(x)."""
+        q = self.at(x, (degree + 1) // 2)
+        return (q[k // 2] * q[(k + 1) // 2] - self._removed[k] for k in range(degree + 1))
+
+    def in_powers(self, origin: Any, number: type = float) -> NDArray:
         """Row k holds qₖ's coefficients on the powers of x - origin, in the arithmetic `number`."""
         shift, scale = number(origin) - number(self.centre), number(self.scale)
         one = np.array([number(1)] + [number(0)] * self.degree)
         rows = self._recur(one, lambda q: (np.roll(q, 1) + shift * q) / scale, self.degree, number)
         return np.array(list(rows))
 
+    def paired_in_powers(self, origin: Any, number: type = float) -> NDArray:
+        """The same for cₖ."""
+        q = self.in_powers(origin, number)
+        rows = np.array([np.convolve(q[k // 2], q[(k + 1) // 2]) for k in range(len(q))])
+        rows[:, 0] -= [number(mean) for mean in self._removed]
+        return rows[:, : len(q)]
+
     @cached_property
     def powers(self) -> NDArray:
         """Row k holds xᵏ as a form."""
-        x = self.centre * np.eye(self.degree + 1) + self.scale * self._jacobi
-        rows = [np.eye(self.degree + 1)[0]]
-        for _ in range(self.degree):
-            rows.append(x @ rows[-1])
-        return np.array(rows)
+        size = self.degree + 1
+        times_y = np.diag(np.append(self.a, 0)) + np.diag(self.b, -1) + np.diag(self._back[1:], 1)
+        times_x, on_q = self.centre * np.eye(size) + self.scale * times_y, [np.eye(size)[0]]
+        for _ in range(size // 2):
+            on_q.append(times_x @ on_q[-1])
+        return np.array([on_q[k // 2] @ (on_q[(k + 1) // 2] @ self.products) for k in range(size)])
 
     @cached_property
     def products(self) -> NDArray:
         """Entry [j, k] holds qⱼ qₖ as a form, wherever j + k is at most the degree."""
-        one = np.eye(self.degree + 1)
-        table = np.array(list(self._recur(one, lambda q: q @ self._jacobi, self.degree)))
-        # The recurrence is the more accurate, the fewer steps it takes.
-        j, k = np.indices(one.shape)
-        return table[np.minimum(j, k), np.maximum(j, k)]
+        size, a, b, back = self.degree + 1, self.a, self.b, self._back
+        table = np.zeros((size, size, size))
+        for total in range(size):
+            for j in reversed(range(total // 2 + 1)):
+                k = total - j - 1
+                if k <= j:
+                    form = np.eye(size)[total] + np.eye(size)[0] * self._removed[total]
+                else:
+                    # (y qⱼ) qₖ = qⱼ (y qₖ), solved for qⱼ qₖ₊₁.
+                    form = b[j] * table[j + 1, k] + (a[j] - a[k]) * table[j, k]
+                    form = (form + back[j] * table[j - 1, k] - back[k] * table[j, k - 1]) / b[k]
+                table[j, k + 1] = table[k + 1, j] = form
+        return table
 
     @cached_property
-    def _jacobi(self) -> NDArray:
-        """Multiplication by y, as a matrix on forms."""
-        return np.diag(np.append(self.a, 0)) + np.diag(self.b, 1) + np.diag(self.b, -1)
+    def _back(self) -> NDArray:
+        """The coefficient of qₖ₋₁ in y qₖ. It is 0 once qₖ vanishes, so that later ones do too."""
+        return np.append(0, self.b) * (np.arange(self.degree + 1) < self.num_points)
+
+    @cached_property
+    def _removed(self) -> list[float]:
+        """The mean that was subtracted to make each cₖ."""
+        return [float(k % 2 == 0 and 0 < k < 2 * self.num_points) for k in range(self.degree + 1)]
 
     def _recur(self, one: Any, times_y: Any, degree: int, number: type = float) -> Iterator[Any]:
-        carried, current = 0 * one, one
+        before, current = one, one
         yield current
-        for a, b in zip(map(number, self.a[:degree]), map(number, self.b[:degree]), strict=True):
-            carried, current = b * current, (times_y(current) - a * current - carried) / b
+        for k in range(degree):
+            a, b, back = number(self.a[k]), number(self.b[k]), number(self._back[k])
+            before, current = current, (times_y(current) - a * current - back * before) / b
             yield current

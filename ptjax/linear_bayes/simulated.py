@@ -17,10 +17,10 @@ from numpyro.distributions import Distribution, constraints
 
 from ptjax.checks import InputError, require_count
 from ptjax.linear_bayes.hankel import polynomials_from_moments
-from ptjax.linear_bayes.least_squares import Problem, bordered
+from ptjax.linear_bayes.least_squares import Problem
 from ptjax.linear_bayes.levels import in_float64, widened
 from ptjax.linear_bayes.orders import orders_up_to
-from ptjax.linear_bayes.symmetric import gram_matrix
+from ptjax.linear_bayes.symmetric import second_moments
 from ptjax.sampling.chains import seed_key
 from ptjax.tree import PolyaTree, RandomMeasure, bases
 from ptjax.tree.partition import Partition
@@ -119,7 +119,7 @@ class SimulatedPrior:
             ),
             centre,
         )
-        values = polynomials.in_powers(centre) @ moments[:, : 2 * degree + 1].T
+        values = polynomials.paired_in_powers(centre) @ moments[:, : 2 * degree + 1].T
         expansion = np.array(
             [math.comb(moment, k) * centre ** (moment - k) for k in range(moment + 1)]
         )
@@ -135,8 +135,8 @@ class SimulatedPrior:
                 total += np.r_[products.sum(axis=1), products[: len(basis)] @ g, g @ g]
         sums = np.vstack([sums.sum(axis=0), sums.sum(axis=0) - sums])
         means = sums / sums[:, :1]
-        gram = gram_matrix(means[:, : len(table)], polynomials.products, degree, sample_size)
-        matrices = bordered(gram, means[:, len(table) : -1], means[:, -1])
+        mixed, cross, square = means[:, : len(table)], means[:, len(table) : -1], means[:, -1]
+        matrices = second_moments(mixed, cross, square, polynomials.products, degree, sample_size)
         return Problem(polynomials, float(average[: moment + 1] @ expansion), matrices, 1e-6)
 
 

@@ -15,13 +15,12 @@ from ptjax.linear_bayes.hankel import EXTENDED, polynomials_from_moments, requir
 from ptjax.linear_bayes.least_squares import (
     RESOLUTION,
     Problem,
-    bordered,
     diagonal_scale,
     require_semidefinite,
 )
-from ptjax.linear_bayes.orders import Term, merged, orders_up_to
+from ptjax.linear_bayes.orders import Orders, Term, merged, orders_up_to
 from ptjax.linear_bayes.polynomials import Polynomials
-from ptjax.linear_bayes.symmetric import gram_matrix
+from ptjax.linear_bayes.symmetric import second_moments
 
 # A stated float is taken to be within this many units in the last place of the truth.
 ROUNDING_STEPS = 4
@@ -101,7 +100,7 @@ class StatedMoments:
             square = with_target(lambda term: with_target(known.__getitem__, term), ())
             plain = np.array([known[(k,) if k else ()] for k in range(2 * degree + 1)]).T
             polynomials = polynomials_from_moments(plain[0], plain[1], self.centre)
-            forms = polynomials.in_powers(origin, Decimal)
+            forms = polynomials.paired_in_powers(origin, Decimal)
             mixed, cross = (
                 np.array([orders.substitute(v, forms), orders.substitute(r, abs(forms))], float)
                 for orders, (v, r) in ((table, mixed), (basis, cross))
@@ -142,7 +141,7 @@ def _checked_matrix(
     """The bordered matrix and its resolution, if the moments are possible and precise enough."""
     basis, table = orders_up_to(degree, sample_size), orders_up_to(2 * degree, sample_size)
     matrix, rounding = (
-        bordered(gram_matrix(mixed[k], products, degree, sample_size), cross[k], square[k])
+        second_moments(mixed[k], cross[k], square[k], products, degree, sample_size)
         for k, products in enumerate([polynomials.products, np.abs(polynomials.products)])
     )
     size = diagonal_scale(matrix)
@@ -150,12 +149,9 @@ def _checked_matrix(
     reach = abs(polynomials.centre) + polynomials.scale
     size[-1] = max(np.sqrt(abs(square[0])), polynomials.scale * reach ** (moment - 1))
 
-    for orders, (values, noise) in ((table, mixed), (basis, cross / size[-1])):
-        if np.any((np.abs(values) > noise + 1e-9)[orders.highest >= polynomials.num_points]):
-            raise InputError(
-                f"no prior has the stated moments: the first {2 * polynomials.num_points} confine "
-                f"x to {polynomials.num_points} values, and the rest disagree. Check the numbers"
-            )
+    if polynomials.num_points < np.inf:
+        _require_vanishing(polynomials, table, *mixed)
+        _require_vanishing(polynomials, basis, *(cross / size[-1]))
     live = np.append(basis.highest < polynomials.num_points, True)
     block = np.ix_(live, live)
     relative = rounding[block] / np.outer(size[live], size[live])
@@ -167,8 +163,22 @@ def _checked_matrix(
     short = np.flatnonzero(live[:-1] & (2 * basis.lengths <= sample_size))
     pairs = [[table.index[merged(basis.terms[i], basis.terms[j])] for j in short] for i in short]
     fault = "they give some polynomial in the moments of F a negative variance"
-    require_semidefinite(mixed[0][pairs], mixed[1][pairs], size[short], fault)
+    limit, doubt = mixed[:, pairs]
+    require_semidefinite(limit, doubt, np.maximum(diagonal_scale(limit), 1), fault)
     return matrix, max(RESOLUTION, np.sqrt(relative[:-1, :-1].max()))
+
+
+def _require_vanishing(
+    polynomials: Polynomials, orders: Orders, moments: NDArray, rounding: NDArray
+) -> None:
+    """A polynomial that is 0 on the support must have the integral 0 under every F."""
+    forms, count = polynomials.products[0], polynomials.num_points
+    allowed = orders.substitute(rounding, np.abs(forms)) + 1e-9
+    if np.any((np.abs(orders.substitute(moments, forms)) > allowed)[orders.highest >= count]):
+        raise InputError(
+            f"no prior has the stated moments: the first {2 * count} confine x to {count} "
+            "values, and the rest disagree. Check the numbers"
+        )
 
 
 def _read_term(key: Any) -> Term:

@@ -12,20 +12,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ptjax.linear_bayes.least_squares import bordered
 from ptjax.linear_bayes.orders import Term, merged, orders_up_to
 from ptjax.linear_bayes.polynomials import Polynomials
 
 
-def gram_matrix(mixed: NDArray, products: NDArray, degree: int, sample_size: int) -> NDArray:
-    """E[U_λ U_μ], which is (3.23) summed over the ways in which λ and μ share observations.
+def second_moments(
+    mixed: NDArray, cross: NDArray, square: Any, products: NDArray, degree: int, sample_size: int
+) -> NDArray:
+    """The bordered matrix of the U_λ and a target g, from moments of the F(cₖ), on any leading axes.
+
+    E[U_λ U_μ] is (3.23), summed over the ways in which λ and μ can share observations.
 
     Args:
-        mixed: The mixed moments of `orders_up_to(2 * degree, sample_size)`, (..., terms).
+        mixed: E term, for each of `orders_up_to(2 * degree, sample_size)`.
+        cross: E[g · term], for each of `orders_up_to(degree, sample_size)`.
+        square: E g².
         products: `Polynomials.products`.
     """
     basis, table = orders_up_to(degree, sample_size), orders_up_to(2 * degree, sample_size)
+    expansion = basis.expansion(products[0])
     wholes, shared, rests, ways = basis.pairs
     cuts = [np.flatnonzero(shared == each) for each in range(len(basis))]
+    # For each shared part: the basis terms that hold it, and their unshared parts in terms of the c.
+    holders, remainders = [wholes[cut] for cut in cuts], [rests[cut] for cut in cuts]
+    expanded = [ways[cut, None] * expansion[np.ix_(rests[cut], rests[cut])] for cut in cuts]
     # A product too long for the table needs more observations than there are: its chance is 0.
     unshared = np.array(
         [[table.index.get(merged(one, other), 0) for other in basis.terms] for one in basis.terms]
@@ -47,27 +58,21 @@ def gram_matrix(mixed: NDArray, products: NDArray, degree: int, sample_size: int
                     )
                     for order in set(beta)
                 )
-            rows, columns = cuts[one][:, None], cuts[other][None]
-            weights = chance[basis.lengths[wholes[rows]], basis.lengths[wholes[columns]]]
-            moments = paired[alpha, beta][..., unshared[rests[rows], rests[columns]]]
-            gram[..., wholes[rows], wholes[columns]] += (
-                weights * ways[rows] * ways[columns] * moments
-            )
-    return gram
+            moments = paired[alpha, beta][
+                ..., unshared[remainders[one][:, None], remainders[other]]
+            ]
+            rows, columns = holders[one][:, None], holders[other]
+            weights = chance[basis.lengths[rows], basis.lengths[columns]]
+            gram[..., rows, columns] += weights * (expanded[one] @ moments @ expanded[other].T)
+    return bordered(gram, cross @ expansion.T, square)
 
 
 class SymmetricBasis:
-    """Evaluates every U_λ from the sample's averages of q₀ to q_degree, by Newton's identities."""
+    """Evaluates every U_λ from averages over single observations, by Newton's identities."""
 
     def __init__(self, polynomials: Polynomials, degree: int, sample_size: int) -> None:
         self.polynomials, self.orders = polynomials, orders_up_to(degree, sample_size)
         terms, lengths = self.orders.terms, self.orders.lengths
-        # Row λ holds q_λ₁(x) q_λ₂(x) ···, all at one point, as a form.
-        self._at_one_point = np.eye(len(terms), degree + 1)
-        for row, term in enumerate(terms[1:], start=1):
-            multiply = polynomials.products[term[0], : degree + 1, : degree + 1]
-            self._at_one_point[row] = self._at_one_point[self.orders.index[term[1:]]] @ multiply
-
         wholes, together, rests, ways = self.orders.pairs
         self._steps = []
         for length in range(1, self.orders.length + 1):
@@ -80,13 +85,15 @@ class SymmetricBasis:
             ]
             sums = np.zeros((len(cuts), len(terms)))
             sums[np.arange(len(cuts)), wholes[cuts]] = ways[cuts] * factors
-            self._steps.append((together[cuts], rests[cuts], sums))
+            # JAX remembers an index array's conversion, so int64 would not serve both precisions.
+            self._steps.append((*np.array([together[cuts], rests[cuts]], np.int32), sums))
 
     def __call__(self, x: Any) -> Any:
         """Samples (..., n) give (..., terms), in the library and precision of `x`."""
         xp = x.__array_namespace__()
-        means = [q.mean(axis=-1) for q in self.polynomials.at(x, self.orders.weight)]
-        averages = xp.stack(means, axis=-1) @ self._at_one_point.T.astype(x.dtype)
+        q = self.polynomials.at(x, self.orders.weight)
+        at_one_point = (math.prod((q[k] for k in term), start=q[0]) for term in self.orders.terms)
+        averages = xp.stack([each.mean(axis=-1) for each in at_one_point], axis=-1)
         values = xp.broadcast_to(np.eye(len(self.orders), dtype=x.dtype)[0], averages.shape)
         for together, rests, sums in self._steps:
             values = values + (averages[..., together] * values[..., rests]) @ sums.astype(x.dtype)

@@ -1,7 +1,7 @@
 """A Pólya tree's mixed moments, exactly, by a recursion from the cells to the root.
 
-Write Z for the vector of F(qₖ) - E F(qₖ), with F restricted to a node. In a cell Z is 0. At a split
-with share Y, whose children's expected F(q) differ by δ,
+Write Z for the vector of F(cₖ) - E F(cₖ), with F restricted to a node. In a cell Z is 0. At a split
+with share Y, whose children's expected F(c) differ by δ,
 
     Z = Y Z_left + (1 - Y) Z_right + (Y - E Y) δ,
 
@@ -17,12 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, require_count
-from ptjax.linear_bayes.least_squares import Problem, bordered
+from ptjax.linear_bayes.least_squares import Problem
 from ptjax.linear_bayes.levels import Levels, in_float64
 from ptjax.linear_bayes.orders import Orders, Term, merged, orders_up_to
 from ptjax.linear_bayes.polynomials import Polynomials
 from ptjax.linear_bayes.quadrature import cell_atoms
-from ptjax.linear_bayes.symmetric import gram_matrix
+from ptjax.linear_bayes.symmetric import second_moments
 from ptjax.tree import PolyaTree
 from ptjax.tree.arguments import visible
 
@@ -48,7 +48,7 @@ def mixed_moments(tree: PolyaTree, order: int, *, central: bool = False) -> dict
     """
     require_count("order", order, 1, MAX_ORDER)
     table = orders_up_to(order, order)
-    moments = TreeMoments(tree, table, order // 2, order)
+    moments = TreeMoments(tree, table, order)
     forms = moments.polynomials.powers.copy()
     forms[:, 0] = 0 if central else forms @ moments.expected
     values = table.substitute(moments.central, forms)
@@ -56,18 +56,18 @@ def mixed_moments(tree: PolyaTree, order: int, *, central: bool = False) -> dict
 
 
 class TreeMoments:
-    """The central mixed moments in `table`, of polynomials that are orthonormal up to `degree`.
+    """The central mixed moments in `table`, of the polynomials c of the predictive distribution.
 
     The base must have the moments up to `order`, and no higher ones enter.
 
     Attributes:
         alpha: The left and right alphas, (2, splits).
-        cells: The mean of each qₖ in each cell, (table.weight + 1, cells).
-        expected: E F(qₖ).
+        cells: The mean of each cₖ in each cell, (table.weight + 1, cells).
+        expected: E F(cₖ).
         central: E ∏ Z for each term of the table.
     """
 
-    def __init__(self, tree: PolyaTree, table: Orders, degree: int, order: int) -> None:
+    def __init__(self, tree: PolyaTree, table: Orders, order: int) -> None:
         _require_tree(tree, table)
         self.table, self.levels = table, Levels(tree.layout)
         with jax.enable_x64(True):
@@ -78,14 +78,14 @@ class TreeMoments:
             masses = nodes[self.levels.num_splits :]
             points, weights, cell = cell_atoms(tree.partition, masses, order)
         self.polynomials = Polynomials.of_atoms(
-            points, weights * masses[cell, None], degree, table.weight
+            points, weights * masses[cell, None], order // 2, table.weight
         )
         self.cells = np.zeros((table.weight + 1, len(masses)))
-        for row, q in zip(self.cells, self.polynomials.at(points, order), strict=False):
-            row[:] = np.bincount(cell, np.einsum("pn,pn->p", weights, q), len(masses))
+        for row, c in zip(self.cells, self.polynomials.paired_at(points, order), strict=False):
+            row[:] = np.bincount(cell, np.einsum("pn,pn->p", weights, c), len(masses))
         self.expected = self.cells @ masses
 
-        # A node's state is its expected F(q), and then its central moments.
+        # A node's state is its expected F(c), and then its central moments.
         size, join = len(self.cells), _join_for(table)
 
         def join_states(splits: slice, left: NDArray, right: NDArray) -> NDArray:
@@ -101,7 +101,7 @@ class TreeMoments:
     def for_rule(cls, tree: PolyaTree, moment: int, degree: int, sample_size: int) -> "TreeMoments":
         """All that `problem` needs."""
         table = orders_up_to(2 * max(degree, moment), sample_size + 1)
-        return cls(tree, table, degree, max(2 * degree, moment))
+        return cls(tree, table, max(2 * degree, moment))
 
     def problem(self, moment: int, degree: int, sample_size: int) -> Problem:
         """The least-squares problem for a polynomial estimate of μ_moment(F)."""
@@ -111,10 +111,10 @@ class TreeMoments:
             return sum(target[k] * self._at(merged(term, (k,))) for k in orders)
 
         mixed = np.array([self._at(each) for each in orders_up_to(2 * degree, sample_size).terms])
-        matrix = bordered(
-            gram_matrix(mixed, self.polynomials.products, degree, sample_size),
-            np.array([with_target(term) for term in orders_up_to(degree, sample_size).terms]),
-            sum(target[k] * with_target((k,)) for k in orders),
+        cross = np.array([with_target(term) for term in orders_up_to(degree, sample_size).terms])
+        square = sum(target[k] * with_target((k,)) for k in orders)
+        matrix = second_moments(
+            mixed, cross, square, self.polynomials.products, degree, sample_size
         )
         return Problem(self.polynomials, float(target @ self.expected), matrix[None])
 
