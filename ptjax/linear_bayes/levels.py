@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
+from numpyro.distributions import Distribution
 
 from ptjax.tree import PolyaTree, bases
 from ptjax.tree.layout import Layout, Unbalanced
@@ -25,6 +26,12 @@ def widened(pytree: Any) -> Any:
     return jax.tree.map(widen, pytree)
 
 
+def quantiles(base: Distribution, num_cells: int) -> NDArray:
+    """The edges of 2ᵏ cells of equal mass. All the usual depths share one compiled search."""
+    finest = max(num_cells, 256)
+    return np.asarray(Partition.at_quantiles(base, finest).edges)[:: finest // num_cells]
+
+
 def in_float64(tree: PolyaTree) -> PolyaTree:
     """The tree, with what it derived from its base worked out again. Call it under x64.
 
@@ -33,7 +40,7 @@ def in_float64(tree: PolyaTree) -> PolyaTree:
     base, num_cells = widened(tree.base), tree.layout.num_cells
     masses = np.asarray(tree.partition.base_masses)
     if not isinstance(tree.layout, Unbalanced) and np.all(masses == 1 / num_cells):
-        partition = Partition.at_quantiles(base, num_cells)
+        partition = Partition(jnp.asarray(quantiles(base, num_cells)), base, widened(masses))
     else:
         lower, upper = np.asarray(bases.support(base))
         cuts = np.clip(np.asarray(tree.edges, float)[1:-1], lower, upper)

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, as_floats, require_count, require_rows
 from ptjax.linear_bayes import least_squares
-from ptjax.linear_bayes.simulated import NUM_GROUPS, SimulatedPrior, atoms
+from ptjax.linear_bayes.draw_moments import atoms
+from ptjax.linear_bayes.simulated import NUM_GROUPS, SimulatedPrior
 from ptjax.linear_bayes.stated import ROUNDING_STEPS
 from ptjax.tree import PolyaTree
 from ptjax.tree.arguments import visible

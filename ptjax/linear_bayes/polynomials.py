@@ -1,6 +1,6 @@
 """Polynomials q that are orthonormal under the distribution of one observation.
 
-Their products qⱼ qₖ are written on a second family: c₀ = 1, and cₖ is q_⌊k/2⌋ q_⌈k/2⌉ less its mean.
+Their products qⱼ qₖ are written on a family c: c₀ = 1, and cₖ is q_⌊k/2⌋ q_⌈k/2⌉ less its mean.
 A *form* is a vector of coefficients on the c. The q themselves will not do: up to degree 2h they
 need moments up to 4h, and under a lognormal the coefficients of q₅² reach 1e20 and cancel.
 """

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
+from ptjax.linear_bayes.levels import quantiles
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree import bases
 from ptjax.tree.partition import Partition
@@ -39,7 +40,7 @@ class Atoms(NamedTuple):
 def cell_atoms(partition: Partition, masses: NDArray, order: int) -> Atoms:
     """A rule for the base in each cell that has mass, for polynomials up to `order`. Needs x64."""
     edges = np.asarray(partition.edges)
-    low, median, high = np.asarray(Partition.at_quantiles(partition.base, 256).edges)[64:193:64]
+    low, median, high = quantiles(partition.base, 4)[1:-1]
     spread = high - low
     reach = spread * 2.0 ** np.arange(_LOG2_LARGEST_POWER // order + 1)
     ends = np.unique(np.clip(np.r_[edges, median - reach, median + reach], edges[0], edges[-1]))

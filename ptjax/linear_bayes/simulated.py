@@ -13,23 +13,24 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import NDArray
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError, require_count
+from ptjax.linear_bayes.draw_moments import INTEGER_WINDOW, power_moments
 from ptjax.linear_bayes.hankel import polynomials_from_moments
 from ptjax.linear_bayes.least_squares import Problem
-from ptjax.linear_bayes.levels import in_float64, widened
+from ptjax.linear_bayes.levels import in_float64
 from ptjax.linear_bayes.orders import orders_up_to
 from ptjax.linear_bayes.symmetric import second_moments
 from ptjax.sampling.chains import seed_key
-from ptjax.tree import PolyaTree, RandomMeasure, bases
-from ptjax.tree.partition import Partition
+from ptjax.tree import PolyaTree
 
 NUM_GROUPS = 40
+# Averages of many draws carry more rounding than one recursion does.
+_RESOLUTION = 1e-6
 MAX_SAMPLES = 10**7
 MAX_STORED = 2**28
 _BATCH, _WORKING_SIZE = 512, 2**21
-_INTEGER_WINDOW = 512
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ class SimulatedPrior:
         order = max(2 * degree, moment)
 
         def moments_about(centre: float, count: int | None = None) -> NDArray:
-            summarise = Partial(_power_moments, np.float64(centre), np.arange(order + 1))
-            moments = self.rows(summarise, _INTEGER_WINDOW * order, count)
+            summarise = Partial(power_moments, np.float64(centre), np.arange(order + 1))
+            moments = self.rows(summarise, INTEGER_WINDOW * order, count)
             if not np.isfinite(moments).all():
                 raise InputError(
                     f"draw {np.argmin(np.isfinite(moments).all(axis=1)):,} has no moment of order "
@@ -137,23 +138,7 @@ class SimulatedPrior:
         means = sums / sums[:, :1]
         mixed, cross, square = means[:, : len(table)], means[:, len(table) : -1], means[:, -1]
         matrices = second_moments(mixed, cross, square, polynomials.products, degree, sample_size)
-        return Problem(polynomials, float(average[: moment + 1] @ expansion), matrices, 1e-6)
-
-
-def atoms(measure: Any) -> tuple[Array, Array]:
-    """The points and weights of a pair, with weights that sum to 1, or NaN if any is negative."""
-    if not isinstance(measure, tuple) or len(measure) != 2:
-        raise InputError(
-            f"draw returned a {type(measure).__name__}: it must return a NumPyro distribution, "
-            "or a pair (points, weights)"
-        )
-    points, weights = (jnp.asarray(each, float) for each in measure)
-    if points.ndim != 1 or points.shape != weights.shape:
-        raise InputError(
-            f"draw returned points of shape {points.shape} and weights of shape {weights.shape}: "
-            "they must be vectors of one length"
-        )
-    return points, jnp.where(weights >= 0, weights / weights.sum(), jnp.nan)
+        return Problem(polynomials, float(average[: moment + 1] @ expansion), matrices, _RESOLUTION)
 
 
 @jax.jit(static_argnums=4)
@@ -163,39 +148,3 @@ def _batch(draw: Partial, summarise: Partial, key: Array, start: int, size: int)
         return summarise(draw(for_measure), for_summary)
 
     return jax.vmap(one)(start + jnp.arange(size))
-
-
-def _power_moments(centre: Array, orders: Array, measure: Any, _: Array) -> Array:
-    """∫ (x - centre)ᵏ dF for each order; not finite where one cannot be computed."""
-
-    def powers(x: Array) -> Array:
-        return jnp.stack([(x - centre) ** k for k in range(len(orders))])
-
-    if isinstance(measure, Distribution) and measure.shape() != ():
-        raise InputError(f"draw returned a distribution of shape {measure.shape()}: it must be ()")
-    if isinstance(measure, RandomMeasure):
-        measure = widened(measure)
-        partition, masses = measure.partition, measure.masses
-    elif isinstance(measure, Distribution) and not measure.is_discrete:
-        bases.require_usable(measure)
-        # Two cells, since the commonest kink in a density is at its median.
-        partition, masses = Partition.at_quantiles(widened(measure), 2), jnp.ones(2)
-    else:
-        points, weights = atoms(
-            _integers(measure) if isinstance(measure, Distribution) else measure
-        )
-        return powers(points) @ weights
-    return jnp.where(masses > 0, partition.cell_means(powers), 0) @ masses / masses.sum()
-
-
-def _integers(measure: Distribution) -> tuple[Array, Array]:
-    """A discrete distribution as atoms; the weights are NaN if they leave out any that matter."""
-    lower, upper = bases.support(measure)
-    if measure.support is constraints.boolean:
-        return jnp.arange(2.0), jnp.exp(measure.log_prob(jnp.arange(2)))
-    middle = jnp.floor(jnp.nan_to_num(measure.mean))
-    points = jnp.maximum(lower, middle - _INTEGER_WINDOW // 2) + jnp.arange(_INTEGER_WINDOW)
-    weights = jnp.exp(measure.log_prob(jnp.minimum(points, upper).astype(int))) * (points <= upper)
-    cut_off = weights[0] * (points[0] > lower) + weights[-1] * (points[-1] < upper)
-    complete = (cut_off < 1e-20) & (jnp.abs(weights.sum() - 1) < 1e-3)
-    return points, jnp.where(complete, weights, jnp.nan)

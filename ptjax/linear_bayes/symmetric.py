@@ -20,7 +20,7 @@ from ptjax.linear_bayes.polynomials import Polynomials
 def second_moments(
     mixed: NDArray, cross: NDArray, square: Any, products: NDArray, degree: int, sample_size: int
 ) -> NDArray:
-    """The bordered matrix of the U_λ and a target g, from moments of the F(cₖ), on any leading axes.
+    """The bordered matrix of the U_λ and a target g, from moments (..., terms) of the F(cₖ).
 
     E[U_λ U_μ] is (3.23), summed over the ways in which λ and μ can share observations.
 
@@ -34,7 +34,7 @@ def second_moments(
     expansion = basis.expansion(products[0])
     wholes, shared, rests, ways = basis.pairs
     cuts = [np.flatnonzero(shared == each) for each in range(len(basis))]
-    # For each shared part: the basis terms that hold it, and their unshared parts in terms of the c.
+    # For each shared part: the basis terms that hold it, and what is left of them, on the c.
     holders, remainders = [wholes[cut] for cut in cuts], [rests[cut] for cut in cuts]
     expanded = [ways[cut, None] * expansion[np.ix_(rests[cut], rests[cut])] for cut in cuts]
     # A product too long for the table needs more observations than there are: its chance is 0.

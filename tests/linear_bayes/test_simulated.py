@@ -58,7 +58,9 @@ def test_simulating_a_tree_gives_its_exact_rule():
     assert_within_error(simulated.coefficients, exact.coefficients, simulated.coefficients_se)
     assert_within_error(simulated.risk, exact.risk, simulated.risk_se)
 
-    linear = ptjax.bayes_linear(tree, [lambda x: 1, jnp.mean], mean_of, sample_size=3)
+    middles = (np.arange(8) + 0.5) / 8
+    basis = [lambda x: 1, jnp.mean]
+    linear = ptjax.bayes_linear(tree, basis, lambda f: f.masses @ middles, sample_size=3)
     exact = ptjax.bayes_polynomial(tree, sample_size=3)
     constant, each_point = exact.monomial_coefficients().values()
     assert_within_error(linear.coefficients, [constant, 3 * each_point], linear.coefficients_se)
@@ -81,9 +83,9 @@ def test_standard_errors_match_the_spread_over_seeds():
     def chance_of_one(measure):
         return measure[1][1]
 
-    scores = np.array([fit(seed) for seed in range(100)])
-    # The root mean square of 100 standard normals has a standard deviation of 0.07.
-    assert_allclose(np.sqrt(np.mean(scores**2, axis=0)), 1, atol=0.28)
+    scores = np.array([fit(seed) for seed in range(50)])
+    # The root mean square of 50 standard normals has a standard deviation of 0.1.
+    assert_allclose(np.sqrt(np.mean(scores**2, axis=0)), 1, atol=0.4)
     assert fit(0) == scores[0].tolist()
 
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy.special import beta
 
 import ptjax
 from ptjax.linear_bayes import full_bayes
@@ -70,11 +70,12 @@ def test_degree_ten_far_from_zero_matches_high_precision(precision, oracle_at_10
 
 
 @pytest.mark.parametrize("seen", [0, 10**6])
-def test_lognormal_base_matches_high_precision(seen):
-    tree = ptjax.PolyaTree(dist.LogNormal(), 2).update_cells(seen * np.array([4, 1, 2, 3]))
+def test_lognormal_base_matches_high_precision(x64, seen):
+    tree = ptjax.PolyaTree(dist.LogNormal(), cut_points=[0.5, 1, 2])
+    tree = tree.update_cells(seen * np.array([4, 1, 2, 3]))
     cells = oracles.cell_moments(
         lambda k, x: mpmath.exp(mpmath.mpf(k * k) / 2) * mpmath.ncdf(mpmath.log(x) - k),
-        [mpmath.exp(z) for z in oracles.normal_quantiles(0, 2)],
+        [0, 0.5, 1, 2, np.inf],
         14,
     )
     expected, risk = oracles.power_sum_rule(oracles.tree_moments(tree.alpha, cells), 2, 7, 20)
@@ -94,24 +95,23 @@ def test_unbalanced_posterior_gives_the_papers_full_monomial_rule(precision):
     assert rule.risk == pytest.approx(risk, rel=1e-10)
 
 
+def gompertz_moment(k):
+    return float(mpmath.quad(lambda x: x**k * mpmath.exp(x - mpmath.expm1(x) / 2) / 2, range(8)))
+
+
 @pytest.mark.parametrize(
-    ("base", "reference"),
+    ("base", "second", "sixth"),
     [
-        (dist.Laplace(0.3, 1.0), stats.laplace(0.3)),
-        (dist.Beta(0.25, 0.125), stats.beta(0.25, 0.125)),
-        (dist.StudentT(6.5), stats.t(6.5)),
-        (dist.Gompertz(0.5, 1.0), stats.gompertz(0.5)),
+        (dist.Laplace(0.3, 1.0), 2.09, 720 + 360 * 0.3**2 + 30 * 0.3**4 + 0.3**6),
+        (dist.Kumaraswamy(0.5, 0.25), beta(5, 0.25) / 4, beta(13, 0.25) / 4),
+        (dist.StudentT(6.5), 6.5 / 4.5, 15 * 6.5**3 / (4.5 * 2.5 * 0.5)),
+        (dist.Gompertz(0.5, 1.0), gompertz_moment(2), gompertz_moment(6)),
     ],
     ids=["kink", "poles", "heavy tails", "no survival function"],
 )
-def test_awkward_bases_are_integrated_accurately(base, reference):
-    with jax.enable_x64(True):
-        tree = ptjax.PolyaTree(base, cut_points=[0.5])
-    found = [ptjax.mixed_moments(tree, 6)[k,] for k in (2, 6)]
-    expected = [reference.moment(k) for k in (2, 6)]
-    if isinstance(base, dist.Gompertz):  # SciPy has no closed form, and a loose tolerance.
-        expected = [integrate.quad(lambda x, k=k: x**k * reference.pdf(x), 0, 8)[0] for k in (2, 6)]
-    assert_allclose(found, expected, rtol=1e-10)
+def test_awkward_bases_are_integrated_accurately(x64, base, second, sixth):
+    moments = ptjax.mixed_moments(ptjax.PolyaTree(base, cut_points=[0.5]), 6)
+    assert_allclose([moments[2,], moments[6,]], [second, sixth], rtol=1e-10)
 
 
 def test_a_base_needs_only_the_moments_that_the_rule_uses():
