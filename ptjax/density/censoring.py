@@ -85,7 +85,7 @@ def gibbs_step(key: Array, masses: Array, model: CensoredModel) -> tuple[Array, 
     counts = _with_descendants(placed.at[layout.num_cells :].add(jnp.roll(model.counts, -shift)))
 
     splits = tree_splits(model.states, jnp.roll(model.base_masses, -shift), counts)
-    masses = jnp.roll(draw_masses(draw_key, splits, jnp.arange(layout.num_splits)), shift)
+    masses = jnp.roll(draw_masses(draw_key, model.states.transition, splits), shift)
     return masses, masses
 
 

@@ -17,6 +17,7 @@ class Shape:
     below: Curve
     above: Curve
     quantile: Curve
+    log_kernel: Curve  # The log density, but for a constant.
 
     def masses(self, edges: NDArray) -> NDArray:
         """The mass between neighbours on the last axis, taken from the nearer tail."""
@@ -39,24 +40,33 @@ def masses_between(below: NDArray, above: NDArray) -> NDArray:
     return np.maximum(np.where(below[..., :-1] < 0.5, np.diff(below), -np.diff(above)), 0)
 
 
-def _symmetric(below: Curve, quantile: Curve) -> Shape:
-    return Shape(below, lambda z: below(-z), quantile)
+def _symmetric(below: Curve, quantile: Curve, log_kernel: Curve) -> Shape:
+    return Shape(below, lambda z: below(-z), quantile, log_kernel)
 
 
-NORMAL = _symmetric(special.ndtr, special.ndtri)
-LOGISTIC = _symmetric(special.expit, special.logit)
-CAUCHY = _symmetric(lambda z: np.arctan2(1, -z) / np.pi, lambda p: np.tan(np.pi * (p - 0.5)))
+NORMAL = _symmetric(special.ndtr, special.ndtri, lambda z: -(z**2) / 2)
+LOGISTIC = _symmetric(special.expit, special.logit, lambda z: -2 * np.logaddexp(z / 2, -z / 2))
+CAUCHY = _symmetric(
+    lambda z: np.arctan2(1, -z) / np.pi,
+    lambda p: np.tan(np.pi * (p - 0.5)),
+    lambda z: -np.log1p(z**2),
+)
 # The logarithms of an exponential variable and of a half-normal one.
 LOG_EXPONENTIAL = Shape(
-    lambda z: -np.expm1(-np.exp(z)), lambda z: np.exp(-np.exp(z)), lambda p: np.log(-np.log1p(-p))
+    lambda z: -np.expm1(-np.exp(z)),
+    lambda z: np.exp(-np.exp(z)),
+    lambda p: np.log(-np.log1p(-p)),
+    lambda z: z - np.exp(z),
 )
 LOG_HALF_NORMAL = Shape(
     lambda z: special.erf(np.exp(z)),
     lambda z: special.erfc(np.exp(z)),
     lambda p: np.log(special.erfinv(p)),
+    lambda z: z - np.exp(2 * z),
 )
 
 _LEVELS = 99
+_TAIL_REACH = 0.05  # The mean distance into a tail, as a share of the bounded cells' range.
 
 
 def fit_base(edges: NDArray, counts: NDArray) -> NDArray:
@@ -77,7 +87,17 @@ def fit_base(edges: NDArray, counts: NDArray) -> NDArray:
         score = counts @ np.log(masses) - num_parameters * np.log1p(total) / 2
         if score > best_score:
             best, best_score = masses, score
-    return best
+    return _with_short_tails(best, edges, counts)
+
+
+def _with_short_tails(masses: NDArray, edges: NDArray, counts: NDArray) -> NDArray:
+    """Trim an empty infinite cell, so that a heavy-tailed base does not inflate the moments."""
+    widths = np.diff(edges)
+    reach = _TAIL_REACH * widths[np.isfinite(widths)].sum()
+    for end, neighbour in ((0, 1), (-1, -2)):
+        if np.isinf(widths[end]) and counts[end] == 0:
+            masses[end] = min(masses[end], reach * masses[neighbour] / widths[neighbour])
+    return masses / masses.sum()
 
 
 def _candidates(

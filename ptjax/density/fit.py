@@ -15,6 +15,7 @@ from ptjax.density.observations import CensoredData, Observations, observe, read
 from ptjax.density.posterior import NUM_CHAINS, Posterior, draw_exactly, infer
 from ptjax.sampling.chains import warn_if_poor
 from ptjax.sampling.diagnostics import Diagnostics
+from ptjax.tree import PolyaTree
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +51,7 @@ def fit_density(
         weights: How many times each row occurred. An uncensored row's may be fractional.
         support: The lowest and highest possible value, such as ``(0, None)``.
         rounding: The unit that the values were rounded to, or 0 if ties are exact. By default it
-            is read from the ties.
+            is read from the ties, unless the prior is a `PolyaTree`.
         prior: `AdaptiveTree` (the default), `OptionalTree`, `PlainTree`, or a `PolyaTree`.
         base: A NumPyro distribution to centre on. Its quantiles become the cells.
         depth: The number of levels, at most 13. The default is 11, or 8 for censored data.
@@ -75,6 +76,7 @@ def fit_density(
         if not isinstance(x, CensoredData):
             raise InputError("num_samples is for censored data: use fit.draws(number) instead")
         require_count("num_samples", num_samples, 4, MAX_DRAWN_MASSES // NUM_CHAINS >> model.depth)
+    rounding = 0 if rounding is None and isinstance(prior, PolyaTree) else rounding
     batch = observe(x, weights, read_support(support), rounding)
     fit = _fit(model, batch, _log_density_in_cells(model, batch), num_samples, seed)
     if fit.diagnostics is not None:
@@ -121,13 +123,10 @@ class DensityFit(Distributions):
         Past the last censoring time the data say how much mass there is, but not where. The curves
         there are extrapolations, and intervals that reach there run to the end of the support.
         """
-        edges, (low, high) = self.cells.edges, self.data.support
-        if self.model.cells is None:
-            if (self.data.lower == low).any() and self.masses[0] > _HIDDEN_MASS:
-                low = edges[1]
-            if (self.data.upper == high).any() and self.masses[-1] > _HIDDEN_MASS:
-                high = edges[-2]
-        return low, high
+        hidden = (self.masses[[0, -1]] > _HIDDEN_MASS) & self.data.open_ended
+        ends = self.cells.edges[[1, -2]]
+        low, high = np.where(hidden & (self.model.cells is None), ends, self.data.support)
+        return float(low), float(high)
 
     def update(self, x: ArrayLike | CensoredData, weights: ArrayLike | None = None) -> "DensityFit":
         """The fit to this fit's data and one more batch. Batches may come in any order."""

@@ -19,6 +19,10 @@ def choose_edges(data: Observations, num_cells: int) -> NDArray:
     tight clusters lie far apart, are divided further.
     """
     low, high = data.support
+    if data.uncensored_total == 0 and ((data.lower == low).all() or (data.upper == high).all()):
+        raise InputError(
+            "every value is censored on the same side, which gives a density no scale: give base="
+        )
     ends = np.r_[data.lower, data.upper]
     ends = np.sort(ends[(ends > low) & (ends < high)])
     points = np.union1d(data.landmarks(), ends)
@@ -32,8 +36,7 @@ def choose_edges(data: Observations, num_cells: int) -> NDArray:
 
     first, last = np.arcsinh((points[[0, -1]] - centre) / scale)
     # Past the last censoring time the data say nothing of shape, so one cell is enough there.
-    open_ended = (data.lower == low).any(), (data.upper == high).any()
-    before, after = (last - first) * np.where(open_ended, 1e-6, _MARGIN)
+    before, after = (last - first) * np.where(data.open_ended, 1e-6, _MARGIN)
     limits = np.arcsinh((np.array([low, high]) - centre) / scale)
     axis = np.linspace(*np.clip([first - before, last + after], *limits), num_cells - 1)
     edges = centre + scale * np.sinh(axis)

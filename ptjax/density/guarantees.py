@@ -33,7 +33,7 @@ def concentrated_tree(
 
     >>> import numpyro.distributions as dist, ptjax
     >>> print(f"{ptjax.concentrated_tree(dist.Normal(), k=0.5, eta=0.9).concentration:.1f}")
-    32.1
+    29.8
     """
     if not 0 < k < math.inf:
         raise InputError(f"k is {k}: it must be a positive number, such as log(2)")

@@ -80,6 +80,11 @@ class Observations:
     def total(self) -> float:
         return self.uncensored_total + self.lower.size
 
+    @property
+    def open_ended(self) -> tuple[bool, bool]:
+        """Whether some value is censored all the way to -inf, and whether some is to inf."""
+        return bool(np.isinf(self.lower).any()), bool(np.isinf(self.upper).any())
+
     @cached_property
     def intervals(self) -> tuple[NDArray, NDArray] | None:
         """What each of `values` stands for, if they are rounded."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ptjax.density.comparison import PLOTTED_LEVELS, Comparison
 from ptjax.density.fit import DensityFit
+from ptjax.density.rounding import between_intervals
 from ptjax.plotting import BLUE, GREY, ORANGE, axes_or_new, draw_band, literal, new_panels
 
 _AXIS_NAMES = {"pdf": "density", "cdf": "cumulative probability"}
@@ -32,17 +33,8 @@ def _histogram_edges(fit: DensityFit) -> NDArray:
     grid = fit.grid()
     bins = int(np.clip(4 * fit.data.total ** (1 / 3), 8, 120))
     edges = np.linspace(1.5 * grid[0] - grid[1] / 2, 1.5 * grid[-1] - grid[-2] / 2, bins + 1)
-    if fit.data.intervals is None:
-        return edges
     # A bar holds whole rounding intervals, so that it shows the data and not their smoothing.
-    ends = np.unique(fit.data.intervals)
-    ends = np.r_[ends[0], ends, ends[-1]]
-    after = np.searchsorted(ends[1:-1], edges)
-    return np.unique(
-        np.where(ends[after + 1] - edges < edges[1] - edges[0], ends[after + 1], edges).clip(
-            ends[0], ends[-1]
-        )
-    )
+    return np.unique(between_intervals(edges, fit.data.intervals))
 
 
 def plot_comparison(result: Comparison, label: str) -> Any:
@@ -58,7 +50,7 @@ def plot_comparison(result: Comparison, label: str) -> Any:
             [height] * 2,
             color=GREY,
             lw=4,
-            label="_" if row else "strongest splits, with log factor",
+            label="_" if row else "strongest splits",
         )
         where.plot(split.cut, height, "|", color="black", markersize=9)
         text = f"{split.log_bayes_factor:.1f}"

@@ -96,20 +96,21 @@ def draw_exactly(model: Model, posterior: Posterior, num_draws: int, seed: int) 
     with jax.enable_x64(True):
         arrays = model.padded(posterior.base_masses), model.padded(posterior.counts)
         splits = recursion.shifted_splits(model.states, *arrays)
-        draw = partial(_draw, Balanced(model.depth), splits, model.num_shifts, seed_key(seed))
+        draw = partial(_draw, model.states.transition, splits, model.num_shifts, seed_key(seed))
         return map_chunks(draw, np.arange(num_draws), _DRAWS_PER_CALL)[:, : posterior.cells.size]
 
 
 @jax.jit
 @partial(jax.vmap, in_axes=(None, None, None, None, 0))
 def _draw(
-    layout: Balanced, splits: recursion.Splits, num_shifts: int, key: Array, index: Array
+    transition: Array, splits: recursion.Splits, num_shifts: int, key: Array, index: Array
 ) -> Array:
-    key = subkey(key, index)
-    shift = (uniform_pair(subkey(key, 0), 0, (), splits.counts.dtype)[0] * num_shifts).astype(int)
+    key, layout = subkey(key, index), Balanced(len(transition))
+    shift = (uniform_pair(subkey(key, 0), 0, (), transition.dtype)[0] * num_shifts).astype(int)
     level, first_cell = recursion.node_positions(layout)
     nodes = level * layout.num_cells + (first_cell + shift) % layout.num_cells
-    return jnp.roll(recursion.draw_masses(subkey(key, 1), splits, nodes), shift)
+    tree = jax.tree.map(lambda each: each[..., nodes], splits)
+    return jnp.roll(recursion.draw_masses(subkey(key, 1), transition, tree), shift)
 
 
 def _refuse(start: float, stop: float) -> None:

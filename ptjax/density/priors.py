@@ -26,7 +26,7 @@ class States(NamedTuple):
         concentration: ν for each level and state. The last axis is 1 or, where ν varies along a
             level, runs over the first cell of each node.
         transition: P(state | parent's state), with the parent on the middle axis. The root's
-            parent is taken to be in state 0.
+            parent is taken to be in state 0. A state that can be left should reach all others.
     """
 
     concentration: Float[NDArray, "levels states #cells"]

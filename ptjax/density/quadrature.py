@@ -10,7 +10,8 @@ from scipy.special import logsumexp
 
 from ptjax.checks import InputError
 
-_STEPS = np.linspace(-3.3, 3.3, 23)  # Nodes lie at their sinh, out to 13 standard deviations.
+NODES_PER_AXIS = 23
+_STEPS = np.linspace(-3.3, 3.3, NODES_PER_AXIS)  # Their sinh reaches 13 standard deviations.
 _MOST_ROUNDS = 60
 
 
@@ -27,6 +28,8 @@ def integrate(log_function: Callable[[NDArray], NDArray], mean: NDArray, root: N
 
     `log_function` maps points (nodes, parameters) to values (nodes,).
     """
+    if mean.size == 0:
+        return Integral(float(log_function(mean[None])[0]), mean, root)
     steps = np.array(list(product(_STEPS, repeat=mean.size)))
     spacing = _STEPS[1] - _STEPS[0]
     nodes, log_weights = np.sinh(steps), np.log(np.cosh(steps) * spacing).sum(axis=1)

@@ -10,30 +10,31 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from ptjax.density.factors import Pair, log_split_factor
 from ptjax.density.priors import States
 from ptjax.sampling.streams import uniform_pair
 from ptjax.sampling.variates import beta_logits
-from ptjax.tree.beta import branch_sum, shares, split_log_evidence
 from ptjax.tree.layout import Balanced
 
 
 class Splits(NamedTuple):
-    """What the posterior knows about each of a set of nodes.
+    """What the data say about each of a set of nodes. A pair is the left and the right child.
 
     Attributes:
-        given_parent: P(state | parent's state, data), with the parent on the first axis.
+        likelihood: Φ for each state, over its largest value at that node.
         concentration: ν in each state.
         base_shares: G(child | node).
         counts: The number of points in each child.
     """
 
-    given_parent: Float[Array, "states states nodes"]
+    likelihood: Float[Array, "states nodes"]
     concentration: Float[Array, "states nodes"]
-    base_shares: Float[Array, "nodes 2"]
-    counts: Float[Array, "nodes 2"]
+    base_shares: Pair
+    counts: Pair
 
 
 class ShiftedPosterior(NamedTuple):
@@ -70,33 +71,29 @@ def shifted_posterior(
     [0.75 0.25]
     """
     chex.assert_equal_shape([base_masses, counts, shift_weights])
+    states = jax.tree.map(lambda each: each.astype(counts.dtype), states)
     log_bayes_factors, levels = _pass_up(states, base_masses, counts)
 
-    def descend(mass: Array, level: tuple[Splits, Array]) -> tuple[Array, None]:
-        splits, child_width = level
-        mass = sum(
-            each[None] * given for each, given in zip(mass, splits.given_parent, strict=True)
-        )
-        alpha, stopped = _alpha(splits.concentration, splits.base_shares[None])
-        mean = jnp.where(stopped[..., None], shares(alpha), shares(alpha + splits.counts[None]))
-        return mass * mean[..., 0] + jnp.roll(mass * mean[..., 1], child_width, axis=-1), None
+    def descend(mass: Array, level: tuple[Splits, Array, Array]) -> tuple[Array, None]:
+        splits, transition, child_width = level
+        mass = _by_own_state(mass, transition, splits.likelihood)
+        (left, right), _ = _posterior_alpha(splits)
+        mass = mass / (left + right)
+        return mass * left + jnp.roll(mass * right, child_width, axis=-1), None
 
-    above_root = jnp.zeros_like(levels.concentration[0]).at[0].set(shift_weights)
-    masses, _ = lax.scan(descend, above_root, (levels, _child_widths(counts.size)))
-    root_states = levels.given_parent[0, 0] @ shift_weights
-    return ShiftedPosterior(masses.sum(axis=0), log_bayes_factors, root_states)
+    above_root = jnp.zeros_like(levels.likelihood[0]).at[0].set(shift_weights)
+    masses, _ = lax.scan(
+        descend, above_root, (levels, states.transition, _child_widths(counts.size))
+    )
+    root_states = _by_own_state(above_root, states.transition[0], levels.likelihood[0])
+    return ShiftedPosterior(masses.sum(axis=0), log_bayes_factors, root_states.sum(axis=1))
 
 
 @jax.jit
 def shifted_splits(states: States, base_masses: Array, counts: Array) -> Splits:
     """The nodes of every shift: number level · N + i, at levels from 0, starts at cell i."""
     levels = _pass_up(states, base_masses, counts)[1]
-    return Splits(
-        lax.collapse(jnp.moveaxis(levels.given_parent, 0, -2), -2),
-        lax.collapse(jnp.moveaxis(levels.concentration, 0, -2), -2),
-        lax.collapse(levels.base_shares, 0, 2),
-        lax.collapse(levels.counts, 0, 2),
-    )
+    return jax.tree.map(lambda each: lax.collapse(jnp.moveaxis(each, 0, -2), -2), levels)
 
 
 def tree_splits(
@@ -106,91 +103,107 @@ def tree_splits(
     layout = Balanced(len(states.transition))
     level, first_cell = node_positions(layout)
     concentration = states.concentration[level, :, first_cell % states.concentration.shape[-1]].T
-    base_shares = shares(layout.branch_totals(base_masses))
-    log_factors = _log_factors(concentration, base_shares, counts)
-    below, given_parent = jnp.zeros((len(log_factors), 1), log_factors.dtype), []
+    pairs = _shares(*layout.branch_totals(base_masses).T), (counts[:, 0], counts[:, 1])
+    log_factors = _log_factors(concentration, *pairs)
+    below, levels = jnp.zeros((len(log_factors), 1), log_factors.dtype), []
     for m in reversed(range(layout.depth)):
         own = log_factors[:, 2**m - 1 : 2 ** (m + 1) - 1]
-        message, given = _sum_out_state(states.transition[m], own + below)
+        message, likelihood = _sum_out_state(states.transition[m], own + below)
         below = message[:, 0::2] + message[:, 1::2]
-        given_parent.insert(0, given)
-    return Splits(jnp.concatenate(given_parent, axis=-1), concentration, base_shares, counts)
+        levels.append(likelihood)
+    return Splits(jnp.concatenate(levels[::-1], axis=-1), concentration, *pairs)
 
 
-def draw_masses(key: Array, splits: Splits, nodes: Int[Array, " splits"]) -> Float[Array, " cells"]:
-    """Draw states and then shares for the tree made of `nodes`, which run level by level."""
-    layout = Balanced(nodes.size.bit_length())
+def draw_masses(key: Array, transition: Array, splits: Splits) -> Float[Array, " cells"]:
+    """Draw the states and then the shares of one tree, whose nodes run level by level."""
+    layout = Balanced(len(transition))
     # Streams 0, 1, 2, ... go to the Betas and their retries.
-    uniform = uniform_pair(key, 2**30, nodes.shape, splits.counts.dtype)[0]
+    uniform = uniform_pair(key, 2**30, (layout.num_splits,), transition.dtype)[0]
     parent, drawn = jnp.zeros(1, jnp.int32), []
-    for m in range(layout.depth):
+    for m, step in enumerate(transition):
         level = slice(2**m - 1, 2 ** (m + 1) - 1)
-        given = splits.given_parent[parent, :, nodes[level]]
-        running = given @ jnp.triu(jnp.ones(2 * given.shape[1:], given.dtype))
-        drawn.append(jnp.sum(running < uniform[level, None] * running[:, -1:], 1, jnp.int32))
+        running = jnp.tril(jnp.ones_like(step)) @ (step[parent].T * splits.likelihood[:, level])
+        moved = jnp.sum(running < uniform[None, level] * running[-1:], 0, jnp.int32)
+        drawn.append(jnp.where(_is_absorbing(step)[parent], parent, moved))
         parent = jnp.repeat(drawn[-1], 2)
-    base_shares = splits.base_shares[nodes]
-    alpha, stopped = _alpha(splits.concentration[jnp.concatenate(drawn), nodes], base_shares)
-    logits = beta_logits(key, alpha + splits.counts[nodes])
-    at_base = jnp.log(base_shares[:, 0]) - jnp.log(base_shares[:, 1])
-    return layout.masses(jnp.where(stopped | jnp.isnan(logits), at_base, logits))
+    concentration = jnp.take_along_axis(splits.concentration, jnp.concatenate(drawn)[None], 0)
+    (left, right), stopped = _posterior_alpha(splits._replace(concentration=concentration))
+    logits = beta_logits(key, jnp.stack([left, right], axis=-1))
+    return layout.masses(jnp.where(stopped, jnp.log(left) - jnp.log(right), logits)[0])
 
 
-def node_positions(layout: Balanced) -> tuple[Array, Array]:
+def node_positions(layout: Balanced) -> tuple[Int[Array, " splits"], Int[Array, " splits"]]:
     """The level, from 0, and the first cell of each node of an unshifted tree."""
-    level = jnp.asarray(layout.levels - 1)
-    return level, (jnp.arange(1, layout.num_cells) - 2**level) << (layout.depth - level)
+    level = layout.levels - 1
+    first_cell = (np.arange(1, layout.num_cells) - 2**level) << (layout.depth - level)
+    return jnp.asarray(level), jnp.asarray(first_cell)
 
 
-def children(values: Float[Array, "*batch cells"], width: Array) -> Float[Array, "*batch cells 2"]:
+def children(values: Float[Array, "*batch cells"], width: Array) -> Pair:
     """For the node that starts at each cell, the values of its two children of this width."""
-    return jnp.stack([values, jnp.roll(values, -width, axis=-1)], axis=-1)
+    return values, jnp.roll(values, -width, axis=-1)
 
 
 def _pass_up(states: States, base_masses: Array, counts: Array) -> tuple[Array, Splits]:
     """Each shift's log Bayes factor, and the nodes, with a first axis of levels."""
     depth, num_states, _ = states.transition.shape
     chex.assert_shape(counts, (2**depth,))
-    shape = (num_states, counts.size)
 
-    def ascend(carry: tuple, level: tuple[States, Array]) -> tuple[tuple, Splits]:
-        masses, counts, messages = (children(each, level[1]) for each in carry)
-        concentration = jnp.broadcast_to(level[0].concentration, shape)
-        log_factors = _log_factors(concentration, shares(masses), counts)
-        message, given = _sum_out_state(level[0].transition, log_factors + branch_sum(messages))
-        splits = Splits(given, concentration, shares(masses), counts)
-        return (branch_sum(masses), branch_sum(counts), message), splits
+    def ascend(carry: tuple, level: tuple[States, Array]) -> tuple[tuple, tuple]:
+        (concentration, transition), child_width = level
+        masses, counts, messages = (children(each, child_width) for each in carry)
+        base_shares = _shares(*masses)
+        log_factors = _log_factors(concentration, base_shares, counts)
+        message, likelihood = _sum_out_state(transition, log_factors + jnp.add(*messages))
+        splits = Splits(likelihood, concentration, base_shares, counts)
+        return (jnp.add(*masses), jnp.add(*counts), message), splits
 
-    states = jax.tree.map(lambda each: each.astype(counts.dtype), states)
-    leaves = (base_masses, counts, jnp.zeros(shape, counts.dtype))
+    leaves = (base_masses, counts, jnp.zeros((num_states, counts.size), counts.dtype))
     root, levels = lax.scan(ascend, leaves, (states, _child_widths(counts.size)), reverse=True)
-    return root[2][0], levels
+    concentration = jnp.broadcast_to(levels.concentration, levels.likelihood.shape)
+    return root[2][0], levels._replace(concentration=concentration)
 
 
 def _child_widths(num_cells: int) -> Array:
     return num_cells >> jnp.arange(1, num_cells.bit_length())
 
 
-def _alpha(concentration: Array, base_shares: Array) -> tuple[Array, Array]:
-    """The alphas, with finite stand-ins where a split has stopped, and where it has."""
-    stopped = jnp.isinf(concentration)
-    return jnp.where(stopped, 1, concentration)[..., None] * base_shares, stopped
+def _shares(left: Array, right: Array) -> Pair:
+    total = left + right
+    return jnp.where(total > 0, left / total, 0.5), jnp.where(total > 0, right / total, 0.5)
 
 
-def _log_factors(concentration: Array, base_shares: Array, counts: Array) -> Array:
+def _posterior_alpha(splits: Splits) -> tuple[list[Array], Array]:
+    """The alphas in each state, and whether it has stopped; if so, they are the base's shares."""
+    stopped = jnp.isinf(splits.concentration)
+    pairs = zip(splits.base_shares, splits.counts, strict=True)
+    return [
+        jnp.where(stopped, g[None], splits.concentration * g[None] + n[None]) for g, n in pairs
+    ], stopped
+
+
+def _log_factors(concentration: Array, base_shares: Pair, counts: Pair) -> Array:
     """log M for each state and node."""
-    alpha, stopped = _alpha(concentration, base_shares[None])
-    return jnp.where(stopped, 0, split_log_evidence(alpha, counts[None], base_shares[None]))
+    stopped = jnp.isinf(concentration)
+    pairs = jax.tree.map(lambda each: each[None], (base_shares, counts))
+    return jnp.where(stopped, 0, log_split_factor(jnp.where(stopped, 1, concentration), *pairs))
+
+
+def _is_absorbing(transition: Array) -> Array:
+    """States that are never left. They bypass the scaled Φ, in which they could underflow."""
+    return jnp.diagonal(transition) == 1
 
 
 def _sum_out_state(transition: Array, log_evidence: Array) -> tuple[Array, Array]:
-    """For each state of the parent: the subtree's log evidence, and its own state's posterior."""
-    terms = [
-        jnp.log(column)[:, None] + own[None]
-        for column, own in zip(transition.T, log_evidence, strict=True)
-    ]
-    # Written out, since XLA vectorises this along the nodes and a reduction less well.
-    largest = jax.tree.reduce(jnp.maximum, terms)
-    weights = jnp.exp(jnp.stack(terms, axis=1) - largest[:, None])
-    total = weights.sum(axis=1)
-    return largest + jnp.log(total), weights / total[:, None]
+    """A subtree's log evidence for each state of its parent, and its scaled Φ."""
+    largest = log_evidence.max(axis=0, keepdims=True)
+    likelihood = jnp.exp(log_evidence - largest)
+    moved = largest + jnp.log(transition @ likelihood)
+    return jnp.where(_is_absorbing(transition)[:, None], log_evidence, moved), likelihood
+
+
+def _by_own_state(mass: Array, transition: Array, likelihood: Array) -> Array:
+    """Share out each node's mass by its own state, given its mass by its parent's state."""
+    absorbing = _is_absorbing(transition)[:, None]
+    moving = jnp.where(absorbing | (mass == 0), 0, mass / (transition @ likelihood))
+    return jnp.where(absorbing, mass, 0) + likelihood * (transition.T @ moving)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ptjax.checks import InputError
 
 MAX_DISTINCT = 2**16  # Beyond this many values, the gaps are far narrower than any cell.
-_LEAST_TIED_SHARE = 0.05
+_LEAST_TIED_SHARE, _LEAST_REPEATS = 0.05, 3
 
 
 def rounding_intervals(
@@ -17,13 +17,14 @@ def rounding_intervals(
 ) -> tuple[NDArray, NDArray] | None:
     """The ends of the interval around each distinct, sorted value; None if they are exact.
 
-    With `rounding=None` the values count as rounded if over 5% of the `total` are repeats. Each
-    then reaches halfway to its neighbours, but not across a gap far wider than those near it.
+    With `rounding=None` the values count as rounded if 5% of the `total`, and 3 or more, are
+    repeats. Each then reaches halfway to its neighbours, except across an unusually wide gap.
     """
     if rounding == 0 or values.size == 0:
         return None
     if rounding is None:
-        if not 1 < values.size <= min(MAX_DISTINCT, (1 - _LEAST_TIED_SHARE) * total):
+        tied = total - values.size >= max(_LEAST_REPEATS, _LEAST_TIED_SHARE * total)
+        if not (tied and 1 < values.size <= MAX_DISTINCT):
             return None
         gaps = np.diff(values)
         nearby = np.median(sliding_window_view(np.pad(gaps, 2, "reflect"), 5), axis=1)
@@ -50,8 +51,22 @@ def spread(starts: NDArray, stops: NDArray, cumulative: NDArray) -> Callable[[ND
 
     `cumulative` is the count before each interval, then the total. Every interval keeps its count.
     """
-    from scipy.interpolate import PchipInterpolator
+    from scipy.interpolate import CubicHermiteSpline, CubicSpline
 
     knots, first = np.unique(np.r_[starts, stops], return_index=True)
-    curve = PchipInterpolator(knots, np.r_[cumulative[:-1], cumulative[1:]][first])
+    below = np.r_[cumulative[:-1], cumulative[1:]][first]
+    # A spline's slopes, limited so that the curve never falls (Hyman 1983).
+    rates = np.pad(np.diff(below) / np.diff(knots), 1, "edge")
+    slopes = CubicSpline(knots, below)(knots, 1).clip(0, 3 * np.minimum(rates[:-1], rates[1:]))
+    curve = CubicHermiteSpline(knots, below, slopes)
     return lambda x: curve(np.clip(x, knots[0], knots[-1]))
+
+
+def between_intervals(cuts: NDArray, intervals: tuple[NDArray, NDArray] | None) -> NDArray:
+    """Move each cut that falls inside a rounded value's interval to that interval's nearer end."""
+    if intervals is None:
+        return cuts
+    index = np.maximum(np.searchsorted(intervals[0], cuts) - 1, 0)
+    start, stop = (ends[index] for ends in intervals)
+    nearer = np.where(cuts - start < stop - cuts, start, stop)
+    return np.where((start < cuts) & (cuts < stop), nearer, cuts)

@@ -12,10 +12,10 @@ from scipy.special import logsumexp
 
 from ptjax.checks import require_count
 from ptjax.density.comparison import PLOTTED_LEVELS, Comparison, concentrations_around
+from ptjax.density.factors import log_split_factor
 from ptjax.density.model import MAX_DEPTH
 from ptjax.density.observations import Observations, observe_exact
 from ptjax.density.recursion import children
-from ptjax.tree.beta import branch_sum, shares, split_log_evidence
 
 
 def two_sample(
@@ -31,7 +31,8 @@ def two_sample(
     """The Bayes factor for two independent Pólya trees against one that both samples share.
 
     The trees have alpha = c · m² and split at the quantiles of the pooled values, so the test
-    depends on ranks alone. Tied values always stay in one cell, and add no evidence by being tied.
+    depends on ranks alone, and is conditional on the pooled counts. Tied values always stay in one
+    cell, and add no evidence by being tied.
 
     Args:
         x, y: The two samples.
@@ -72,24 +73,40 @@ def two_sample_factors(
 ) -> tuple[Float[Array, " cells"], Float[Array, "levels cells"]]:
     """The log Bayes factor of each shifted tree, and of the split that starts at each cell.
 
-    A split with counts a and b from the two samples has the factor M(a) M(b) / M(a + b), where
-    M(n) = B(alpha + n) / B(alpha). Its alphas sum to 2 c m², and divide as the pooled counts do.
+    A split's alphas sum to 2 c m² and divide as the pooled counts do. Let M(n) be its Bayes factor
+    against those shares for counts n. With a fixed partition, samples with counts a and b would
+    give M(a) M(b) / M(a + b). Here the pooled counts chose the partition, so they are conditioned
+    on, and the divisor is the mean of M(a) M(b) over all relabellings of the node's values.
     """
     depth = counts.shape[-1].bit_length() - 1
     chex.assert_shape(counts, (2, 2**depth))
 
     def ascend(carry: tuple[Array, Array], level: Array) -> tuple[tuple[Array, Array], Array]:
         counts, below = (children(each, 2**depth >> level) for each in carry)
-        pooled = shares(counts[2:])
-        first, second, both = split_log_evidence(
-            2 * concentration * level**2 * pooled, counts, pooled
-        )
-        factor = first + second - both
-        return (branch_sum(counts), factor + branch_sum(below)), factor
+        total = jnp.add(*counts)
+        pooled = jax.tree.map(lambda n: jnp.where(total[2:] > 0, n[2:] / total[2:], 0.5), counts)
+        nu = jnp.asarray(2 * concentration * level**2, total.dtype)
+        first, second, both = log_split_factor(nu, pooled, counts)
+        factor = first + second - both * _pooled_power(nu, total[0], total[1])
+        return (total, factor + jnp.add(*below)), factor
 
     leaves = jnp.concatenate([counts, counts[:1] + counts[1:]]), jnp.zeros_like(counts[0])
     root, factors = lax.scan(ascend, leaves, jnp.arange(1, depth + 1), reverse=True)
     return root[1], factors
+
+
+def _pooled_power(nu: Array, a: Array, b: Array) -> Array:
+    """The power of M(a + b) that approximates the mean of M(a) M(b), for samples of sizes a, b.
+
+    That mean is the chance of the pooled count under two trees over its chance under none, so it
+    falls with the log of the pooled count's overdispersion, as M(a + b) does under one tree. The
+    power is exact if a or b is 0, and as ν or both samples grow.
+    """
+    within = a * jnp.maximum(a - 1, 0) + b * jnp.maximum(b - 1, 0)
+    apart, shared = (
+        jnp.log1p(pairs / ((a + b) * (nu + 1))) for pairs in (within, within + 2 * a * b)
+    )
+    return jnp.where(a * b > 0, apart / shared, 1)
 
 
 def _pooled_edges(pooled: Observations, num_cells: int) -> NDArray:

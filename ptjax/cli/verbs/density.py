@@ -1,0 +1,130 @@
+"""Estimate the density of one column, with bands.
+
+    ptjax density faithful.csv waiting --plot waiting.png --out curves.csv
+    ptjax density trial.csv days --event died --at-least 0 --curve survival --plot trial.png
+    ptjax density visits.csv left --upper right --at-least 0
+
+It prints the distribution's mean, sd and quantiles, each with an interval. With --upper, an empty
+cell is an end that was not seen.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ptjax
+from ptjax.checks import InputError, RowError, interval_probabilities
+from ptjax.cli import tables
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+_CURVES = ("pdf", "cdf", "survival", "hazard")
+_PRIORS = {"adaptive": "AdaptiveTree", "optional": "OptionalTree", "plain": "PlainTree"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    tables.add_table_arguments(parser)
+    add = parser.add_argument
+    add("column", metavar="COLUMN", nargs="?", help="the values, if the file has several columns")
+    censoring = parser.add_mutually_exclusive_group().add_argument
+    censoring("--event", metavar="COLUMN", help="1 where the value was seen, 0 if right-censored")
+    censoring("--upper", metavar="COLUMN", help="upper ends, with the values as lower ends")
+    add("--weights", metavar="COLUMN", help="how many times each row occurred")
+    add("--at-least", metavar="NUMBER", type=float, help="the lowest possible value")
+    add("--at-most", metavar="NUMBER", type=float, help="the highest possible value")
+    add("--rounding", metavar="UNIT", type=float, help="default: read from the ties; 0 for none")
+    add("--prior", choices=_PRIORS, default="adaptive", help="the kind of tree (default: adaptive)")
+    add("--level", type=float, default=0.9, help="of the intervals and bands (default: 0.9)")
+    add("--seed", type=int, default=0, help="for the posterior draws (default: 0)")
+    add("--out", metavar="FILE", type=Path, help="write every curve and its band, on a grid")
+    add("--plot", metavar="FILE", type=Path, help="draw one curve with its band")
+    add("--curve", choices=_CURVES, help="the curve to draw (default: pdf)")
+    add("--save", metavar="FILE", type=Path, help="write the fit as .npz, for ptjax.load")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    level, inputs = arguments.level, [arguments.file]
+    interval_probabilities(level)
+    tables.check_output(arguments.out, inputs=inputs)
+    tables.check_output(arguments.plot, PLOT_SUFFIXES, inputs)
+    tables.check_output(arguments.save, (".npz",), inputs)
+    if arguments.curve and not arguments.plot:
+        raise InputError("--curve chooses what --plot draws: give --plot too")
+    names = {"x": arguments.column, "observed": arguments.event, "upper": arguments.upper}
+    names["weights"] = arguments.weights
+    table = tables.read_table(arguments.file, arguments.decimal, filter(None, names.values()))
+    column = only_column(table, arguments.column)
+    names.update(x=column, times=column, lower=column)
+
+    with table.naming_lines():
+        try:
+            fit = ptjax.fit_density(
+                _read_values(table, column, arguments),
+                weights=table.numbers(arguments.weights) if arguments.weights else None,
+                support=(arguments.at_least, arguments.at_most),
+                rounding=arguments.rounding,
+                prior=getattr(ptjax, _PRIORS[arguments.prior])(),
+                seed=arguments.seed,
+            )
+        except RowError as error:
+            name = names.get(error.name) or error.name
+            raise RowError(name, error.row, error.value, error.rule) from None
+    print(fit, file=sys.stderr)
+    summary = fit.summary(level)
+    print(summary.to_string(float_format=_format_for(summary), index_names=False))
+    if arguments.out:
+        tables.write_table(_curves(fit, level), arguments.out)
+    if arguments.plot:
+        save_figure(fit.plot(arguments.curve or "pdf", level, label=column).figure, arguments.plot)
+    if arguments.save:
+        fit.save(arguments.save)
+
+
+def only_column(table: tables.Table, column: str | None) -> str:
+    """The column that the user named, or else the file's only one."""
+    if column is None and len(table.names) != 1:
+        names = ", ".join(map(repr, table.names))
+        raise InputError(f"{table.path} has the columns {names}: name one after the file")
+    return column or table.names[0]
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    from ptjax.storage import replacing
+
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=120)
+    plt.close(figure)
+
+
+def _read_values(table: tables.Table, column: str, arguments: argparse.Namespace) -> Any:
+    values = table.numbers(column)
+    if arguments.event:
+        return ptjax.CensoredData.from_events(values, table.numbers(arguments.event))
+    if arguments.upper:
+        upper = table.numbers(arguments.upper)
+        return ptjax.CensoredData(
+            np.where(np.isnan(values), -np.inf, values), np.where(np.isnan(upper), np.inf, upper)
+        )
+    return values
+
+
+def _format_for(summary: Any) -> Any:
+    """Enough digits to show the uncertainty, even far from 0."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        precision = np.log10(np.nanmax(summary["mean"].abs() / summary["sd"]))
+    return f"{{:.{int(np.clip(precision + 3, 4, 15))}g}}".format
+
+
+def _curves(fit: "ptjax.DensityFit", level: float) -> Any:
+    import pandas as pd
+
+    columns = {"x": fit.grid()}
+    for curve in _CURVES:
+        band = fit.band(curve, columns["x"], level)
+        columns[curve] = band["estimate"]
+        columns.update({f"{curve}_{end}": band[end] for end in ("lower", "upper")})
+    return pd.DataFrame(columns)
