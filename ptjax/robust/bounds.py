@@ -21,7 +21,7 @@ from ptjax.sampling.threads import bucket
 from ptjax.tree import PolyaTree
 
 MAX_GRID_POINTS, MAX_KEPT_MASSES = 4096, 2**27
-_DEFAULT_DRAWS, _DEFAULT_ENVELOPE_DRAWS = 100_000, 20_000
+_DEFAULT_DRAWS, _DEFAULT_ENVELOPE_DRAWS, _CELLS_AT_FULL_DRAWS = 100_000, 20_000, 32
 _GRID_STRETCHES, _GRID_POINTS, _NUMBERS_PER_BLOCK = 32, 160, 2**16
 
 
@@ -56,7 +56,7 @@ def robust_bounds(
         method: "sharp", or for monotone shapes "relaxed": O'Hagan and Berger's wider bounds, from
             two steps in each cell that need not join up to a monotone density.
         num_samples: The number of draws, rejected ones included. The default is 100,000, or fewer
-            if they need annealing.
+            above 32 cells or if the draws need annealing.
         target_error: In place of `num_samples`, the standard error that both bounds must reach.
         sampler: "rejection"; "importance", whose draws all have the shape; or "auto", which
             rejects if a tenth of draws would be kept.
@@ -187,6 +187,7 @@ def _estimate(
     with jax.enable_x64(averager.x64):
         on_device = jax.device_put(tables)
     block_size = max(_NUMBERS_PER_BLOCK // bucket(len(cells) * len(quantities), 4), 512)
+    default_draws //= -(-len(cells) // _CELLS_AT_FULL_DRAWS)
     tally = averager.average(for_draws, scales, block_size, default_draws)
     means, errors = tally.means()
     means = np.where(infinite, np.repeat([-np.inf, np.inf], len(lower)), centres + scales * means)

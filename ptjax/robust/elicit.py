@@ -94,7 +94,7 @@ def _match_moments(p: NDArray, sizes: NDArray) -> list[tuple[str, int, NDArray]]
         total = most / (variance - inherited) - 1
         if not total > 0:
             raise InputError(
-                f"the quantile at probability {p[i]:g} has a standard error of {variance**0.5:.3g}, "
+                f"the quantile at probability {p[i]:g} has standard error {variance**0.5:.3g}, "
                 f"but surer quantiles around it hold that below {(inherited + most) ** 0.5:.3g}: "
                 "be surer of it, or less sure of them"
             )
