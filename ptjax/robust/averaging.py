@@ -129,7 +129,8 @@ class Averager:
                 return _tally(self.draw(*job), function, len(scales), block_size)
 
         default = _FIRST_DRAWS if effort.target_error else default_draws // self.sampler.cost
-        wanted, tallies, done, job = effort.num_samples or max(default, _FIRST_DRAWS), [], 0, 1
+        wanted, done, job = effort.num_samples or max(default, _FIRST_DRAWS), 0, 1
+        tallies: list[Tally] = []
         with Progress() as progress:
             while done < wanted:
                 starts = range(done, wanted, size)[:_JOBS_PER_ROUND]
@@ -177,4 +178,4 @@ def _tally(
         second[2] += np.einsum("vd,vd->v", weighted, weighted)
     if not np.isfinite(first).all():
         raise FloatingPointError("a draw's bound was not finite, so the average cannot be used")
-    return Tally(draws.count, log_unit, first, second)
+    return Tally(draws.num_drawn, log_unit, first, second)

@@ -15,6 +15,7 @@ from ptjax.robust.kernels import Unshaped
 from ptjax.robust.per_draw import evaluate, pose, require_method
 from ptjax.robust.pieces import tabulate
 from ptjax.robust.quantities import Probability, Quantity, read_quantity
+from ptjax.robust.rejection import Draws
 from ptjax.robust.results import Bounds, Envelope
 from ptjax.robust.tables import stack
 from ptjax.sampling.threads import bucket
@@ -22,6 +23,7 @@ from ptjax.tree import PolyaTree
 
 MAX_GRID_POINTS, MAX_KEPT_MASSES = 4096, 2**27
 _DEFAULT_DRAWS, _DEFAULT_ENVELOPE_DRAWS, _CELLS_AT_FULL_DRAWS = 100_000, 20_000, 32
+_FIGURES = ("lower", "upper", "lower_se", "upper_se")
 _GRID_STRETCHES, _GRID_POINTS, _NUMBERS_PER_BLOCK = 32, 160, 2**16
 
 
@@ -77,7 +79,8 @@ def robust_bounds(
         figures, about = _exact(*exact)
     else:
         figures, about = _estimate(cells, [quantity], method, effort, _DEFAULT_DRAWS)
-    return Bounds(*figures.ravel().tolist(), **about, quantity=str(quantity))
+    numbers = dict(zip(_FIGURES, figures.ravel().tolist(), strict=True))
+    return Bounds(**numbers, **about, quantity=str(quantity))
 
 
 def cdf_envelope(
@@ -119,7 +122,9 @@ def cdf_envelope(
         quantities = [Probability(high=point) for point in points]
         figures, about = _estimate(cells, quantities, method, effort, _DEFAULT_ENVELOPE_DRAWS)
     support = float(cells.edges[0]), float(cells.edges[-1])
-    return Envelope(*figures, **about, grid=points, support=support)
+    return Envelope(
+        **dict(zip(_FIGURES, figures, strict=True)), **about, grid=points, support=support
+    )
 
 
 def sample_masses(
@@ -139,7 +144,8 @@ def sample_masses(
         raise InputError("shape is 'none': draw from the tree itself, with tree.sample_measures")
     require_count("num_samples", num_samples, 1, MAX_KEPT_MASSES // len(cells.kept))
     averager = Averager(cells, Effort(None, None, "auto", seed))
-    jobs, kept = [], 0
+    jobs: list[Draws] = []
+    kept = 0
     while kept < num_samples:
         jobs.append(averager.draw(1 + len(jobs), averager.sampler.job_size))
         kept += len(jobs[-1].log_weights)
@@ -175,8 +181,9 @@ def _estimate(
     infinite = np.array([problem.is_infinite() for problem in lower + upper])
     centres, scales = np.tile([(problem.centre, problem.scale) for problem in lower], (2, 1)).T
     # An infinite bound needs no draws, so the cheapest tables stand in for its own.
+    trivial = Unshaped._make([np.zeros((len(lower), len(cells)))])
     tables = [
-        Unshaped(np.zeros((len(problems), len(cells)))) if skip.all() else stack(problems, method)
+        trivial if skip.all() else stack(problems, method)
         for problems, skip in zip((lower, upper), np.split(infinite, 2), strict=True)
     ]
 

@@ -58,7 +58,7 @@ def frontier(widths: NDArray, means: NDArray, usual_width: float, bounded: bool)
     slopes, touches = fit.x[fit.blocks[:-1]], fit.blocks[1:-1]
     rises, before = np.diff(slopes), np.cumsum(widths)[touches - 1]
     inner = np.append(0, np.cumsum(rises * before))
-    usual = inner[min(np.searchsorted(before, usual_width) + 1, len(before))]
+    usual = inner[min(int(np.searchsorted(before, usual_width)) + 1, len(before))]
     if bounded:
         after = np.cumsum(widths[::-1])[::-1][touches]
         outer = np.append(np.cumsum((rises * after)[::-1])[::-1], 0)

@@ -49,9 +49,8 @@ class Importance:
 
     def __init__(self, cells: Cells, dtype: DTypeLike, key: Array) -> None:
         log_normaliser = betaln(*cells.alpha.T).sum()
-        self._target = Target(
-            cells.alpha, cells.children, proposal.log_widths(cells), log_normaliser
-        )
+        parts = cells.alpha, cells.children, proposal.log_widths(cells), log_normaliser
+        self._target = Target._make(parts)
         self._dtype, self._stages = dtype, 0
         fitter = proposal.Fitter(cells)
         if cells.mode is None:

@@ -12,7 +12,7 @@ grids of slacks depend on the draw, so each step is a few array operations on al
 Every slack that is tried is feasible, so a coarse grid can only widen a bound.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -22,13 +22,13 @@ from jaxtyping import Bool, Float, Int
 
 
 class Lookup(NamedTuple):
-    """Positions on a grid, for linear interpolation."""
+    """Positions on a grid: the point below each, and the fraction of the way to the next."""
 
-    index: Int[Array, "*rows points"]
+    below: Int[Array, "*rows points"]
     fraction: Float[Array, "*rows points"]
 
     def read(self, table: Float[Array, "grid draws"]) -> Float[Array, "points draws"]:
-        below, above = _take(table, self.index), _take(table, self.index + 1)
+        below, above = _take(table, self.below), _take(table, self.below + 1)
         return below + self.fraction[:, None] * (above - below)
 
 
@@ -93,7 +93,8 @@ class Sharp(NamedTuple):
 
         def at_mode(mode: Modes) -> Array:
             mass = masses[mode.cell]
-            value, floor, possible, cost = mass * mode.gain + mode.offset, 0, True, 0
+            value, floor = mass * mode.gain + mode.offset, jnp.zeros_like(mass)
+            possible, cost = jnp.array(True), jnp.zeros((), mass.dtype)
             for side, link in enumerate((mode.cell, last - mode.cell)):
                 if len(self.chains[side].outer) > 1:
                     costs, density, ordered = (x if single else x[link] for x in sides[side])
@@ -169,7 +170,7 @@ def _work_inward(
     num_links, grid_size = chain.outer.shape
     rounding = 4 * jnp.finfo(densities.dtype).eps
 
-    def step(carry: tuple, link: tuple) -> tuple[tuple, tuple | None]:
+    def step(carry: tuple, link: tuple) -> tuple[tuple, Any]:
         (costs, previous, ordered), ((outer, needed, lookup), density, loose_mass) = carry, link
         weight = (jnp.maximum(density - previous, 0) + loose_mass)[None]
         paid = outer[:, None] * weight

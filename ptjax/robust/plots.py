@@ -76,7 +76,8 @@ def _plot_splits(ax: Any, tree: PolyaTree) -> None:
         paths += [path + "0", path + "1"]
         a, b = alpha[index]
         if a > 0 and b > 0:
-            y = np.linspace(*betaincinv(a, b, [1e-4, 1 - 1e-4]).clip(1e-3, 1 - 1e-3), 300)
+            low, high = betaincinv(a, b, [1e-4, 1 - 1e-4]).clip(1e-3, 1 - 1e-3)
+            y = np.linspace(low, high, 300)
             density = np.exp(xlogy(a - 1, y) + xlog1py(b - 1, -y) - betaln(a, b))
             name = f"$Y_{{{path}}}$" if path else "$Y$"
             ax.plot(y, density, label=f"{name} ~ Beta({a:.3g}, {b:.3g})")

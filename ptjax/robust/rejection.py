@@ -21,12 +21,12 @@ class Draws(NamedTuple):
 
     Attributes:
         masses: The cell masses, (cells, kept).
-        log_weights: (kept,). The weights' sum over `count` estimates the shape's probability.
+        log_weights: (kept,). The weights' sum over `num_drawn` estimates the shape's probability.
     """
 
     masses: NDArray
     log_weights: NDArray
-    count: int  # type: ignore[assignment]
+    num_drawn: int
 
 
 class Order(NamedTuple):
@@ -50,7 +50,7 @@ class Order(NamedTuple):
         cell, *lengths = cells.around(cells.mode)
         with np.errstate(divide="ignore"):
             log_lengths = np.log(np.array(lengths) / cells.span).astype(dtype)
-        return cls(log_widths, np.int32(cell), log_lengths)  # type: ignore[arg-type]
+        return cls._make((log_widths, np.int32(cell), log_lengths))
 
     def breaches(self, log_masses: Float[Array, "cells draws"]) -> Float[Array, " draws"]:
         """How many conditions fail. With none, some density with these masses has the shape."""
@@ -87,12 +87,13 @@ class Rejection:
         self._retry = bool(np.sum(1 / (30 * np.maximum(cells.alpha, 1))) > 0.5)
 
     def draw(self, key: Array, count: int) -> Draws:
-        kept, missing = [], count
+        kept: list[NDArray] = []
+        missing = count
         while missing:
             logits = _draw_logits(key, len(kept), self._alpha, self._size, self._retry)
             masses, breaches = map(np.asarray, _to_masses(logits, self._turns, self._order))
             valid = breaches >= 0
-            num_valid = np.count_nonzero(valid)
+            num_valid = int(np.count_nonzero(valid))
             stop = np.flatnonzero(valid)[missing] if num_valid > missing else None
             kept.append(masses.take(np.flatnonzero(breaches[:stop] == 0), axis=1, mode="clip"))
             missing -= min(num_valid, missing)

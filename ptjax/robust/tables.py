@@ -81,7 +81,7 @@ class Problem:
         starts = self.pieces.firsts[:-1]
         means = np.add.reduceat(self.means * self.widths, starts)
         means /= np.add.reduceat(self.widths, starts)
-        for cell in np.flatnonzero(~self.bounded):
+        for cell in np.flatnonzero(~self.bounded).tolist():
             means[cell] = self.frontier(cell, 1 if np.isfinite(self.cells.edges[cell]) else -1).mean
         return means
 
@@ -112,14 +112,13 @@ class Problem:
             slope = np.concatenate(averages).min()
             slacks = lengths * [each[-1] - slope if len(each) else 0 for each in averages]
             ends = list(zip(grids, slacks, lengths, strict=True))
-            easing = [(grid.slacks - slack) / length for grid, slack, length in ends if length]
-            easing = np.unique(np.clip(np.concatenate([[0], *easing]), 0, 1e24))
+            turns = [(grid.slacks - slack) / length for grid, slack, length in ends if length]
+            easing = np.unique(np.clip(np.concatenate([[0], *turns]), 0, 1e24))
             lookups = tuple(_lookup(grid.slacks, s + easing * length) for grid, s, length in ends)
             gain = slope - means[cell]
             rows.append((np.int32(cell), lengths, gain, slacks, easing, lookups, self.offset(mode)))
-        return kernels.Sharp(
-            cells.span / cells.widths, means, (left, right), kernels.Modes(*_stack_rows(rows))
-        )
+        stacked = kernels.Modes(*_stack_rows(rows))
+        return kernels.Sharp._make((cells.span / cells.widths, means, (left, right), stacked))
 
     def _chain(self, inward: range, way: int) -> tuple[kernels.Chain, list[Grid]]:
         size = frontier.GRID_SIZE
@@ -143,7 +142,7 @@ class Problem:
         shares = (np.arange(count) + 0.5) / count
         corners = [np.searchsorted(1 / (1 + edge.steepness), shares) for edge in edges]
         corners[0][:] = 0  # The density may be infinite at the mode, so slack there is dear.
-        return kernels.Relaxed(
+        tables = (
             order,
             (self.cells.span / self.cells.widths)[order],
             self.cell_means()[order],
@@ -151,6 +150,7 @@ class Problem:
             np.stack([edge.outer[best] for edge, best in zip(edges, corners, strict=True)]),
             np.float64(self.offset(self.modes()[0])),
         )
+        return kernels.Relaxed._make(tables)
 
     def unshaped(self) -> kernels.Unshaped:
         return kernels.Unshaped((self.pieces.cell_least() - self.centre) / self.scale)

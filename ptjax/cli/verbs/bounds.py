@@ -105,7 +105,8 @@ def _read_tree(config: Config) -> "PolyaTree":
             config.support, stated.probabilities, stated.values, **sureness
         )
     elif config.splits is not None and stated is None:
-        tree = ptjax.PolyaTree.from_splits(config.support, config.splits)
+        splits: Any = config.splits  # from_splits checks the lengths, and names the split.
+        tree = ptjax.PolyaTree.from_splits(config.support, splits)
     else:
         raise InputError("state the prior with [splits] or with [quantiles], and not both")
     return tree if config.counts is None else tree.update_cells(config.counts)
@@ -158,7 +159,7 @@ def _report(
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("   ".join(map(str.ljust, line, widths)).rstrip())
-    summary = [*results, envelope][0]
+    summary: Any = [*results, envelope][0]
     print(summary.notes())
     if arguments.out is not None:
         import pandas as pd
