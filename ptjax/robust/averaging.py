@@ -169,8 +169,9 @@ def _tally(
     for start in range(0, kept, size):
         block = draws.masses[:, start : start + size]
         weights = np.exp(draws.log_weights[start : start + size] - log_unit)
-        padded = np.pad(block, ((0, 0), (0, size - len(weights))), mode="edge")
-        weighted = function(padded)[:, : len(weights)] * weights
+        if len(weights) < size:
+            block = np.pad(block, ((0, 0), (0, size - len(weights))), mode="edge")
+        weighted = function(block)[:, : len(weights)] * weights
         first[0] += weights.sum()
         first[1] += weighted.sum(axis=1)
         second[0] += np.einsum("d,d", weights, weights)

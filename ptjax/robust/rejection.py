@@ -87,18 +87,20 @@ class Rejection:
         self._retry = bool(np.sum(1 / (30 * np.maximum(cells.alpha, 1))) > 0.5)
 
     def draw(self, key: Array, count: int) -> Draws:
-        kept: list[NDArray] = []
-        missing = count
+        kept = np.empty((self._turns.shape[1], count), self._alpha.dtype)
+        block, num_kept, missing = 0, 0, count
         while missing:
-            logits = _draw_logits(key, len(kept), self._alpha, self._size, self._retry)
+            logits = _draw_logits(key, block, self._alpha, self._size, self._retry)
             masses, breaches = map(np.asarray, _to_masses(logits, self._turns, self._order))
             valid = breaches >= 0
             num_valid = int(np.count_nonzero(valid))
             stop = np.flatnonzero(valid)[missing] if num_valid > missing else None
-            kept.append(masses.take(np.flatnonzero(breaches[:stop] == 0), axis=1, mode="clip"))
+            allowed = np.flatnonzero(breaches[:stop] == 0)
+            for row, into in zip(masses, kept[:, num_kept : num_kept + len(allowed)], strict=True):
+                row.take(allowed, out=into, mode="wrap")  # The default mode copies twice.
+            block, num_kept = block + 1, num_kept + len(allowed)
             missing -= min(num_valid, missing)
-        masses = np.concatenate(kept, axis=1)
-        return Draws(masses, np.zeros(masses.shape[1]), count)
+        return Draws(kept[:, :num_kept], np.broadcast_to(0.0, num_kept), count)
 
 
 # Two programs, since in one XLA recomputes the variates for each of their uses.
