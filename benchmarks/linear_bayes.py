@@ -86,7 +86,7 @@ def accuracy(depth, degree):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
-    parser.add_argument("--accuracy", action="store_true", help="compare with 250-digit arithmetic")
+    parser.add_argument("--accuracy", action="store_true", help="compare with 160-digit arithmetic")
     arguments = parser.parse_args()
     if arguments.accuracy:
         accuracy(*((3, 3) if arguments.quick else (8, 10)))

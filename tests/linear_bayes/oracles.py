@@ -1,11 +1,10 @@
-"""Goldstein's rules in 250-digit arithmetic, by methods that share nothing with ptjax's.
+"""Goldstein's rules in 160-digit arithmetic, by methods that share nothing with ptjax's.
 
 Moments are raw and about 0. Cell moments have closed forms. The basis is the paper's monomials, or
 products of power sums where there would be too many.
 """
 
 import math
-from collections import Counter
 from decimal import Context, Decimal, localcontext
 from functools import cache
 from itertools import pairwise, product
@@ -13,7 +12,7 @@ from itertools import pairwise, product
 import mpmath
 import numpy as np
 
-DIGITS = 250
+DIGITS = 160
 PRECISE = Context(prec=DIGITS)
 
 
@@ -50,11 +49,13 @@ def uniform_cells(edges, order):
 def normal_cells(loc, depth, order):
     """For the quantile cells of Normal(loc, 1)."""
 
+    density = cache(lambda x: mpmath.npdf(x, loc))
+
     @cache
     def integral(k, x):
-        edge = 0 if mpmath.isinf(x) or k == 0 else x ** (k - 1) * mpmath.npdf(x, loc)
         if k == 0:
             return mpmath.ncdf(x, loc)
+        edge = 0 if mpmath.isinf(x) else x ** (k - 1) * density(x)
         return loc * integral(k - 1, x) + (k - 1) * integral(max(k - 2, 0), x) - edge
 
     return cell_moments(integral, normal_quantiles(loc, depth), order)
@@ -72,38 +73,47 @@ def tree_moments(alpha, cells, paths=None):
     leaves = sorted({path + turn for path in paths for turn in "01"} - set(paths))
     alphas = dict(zip(paths, np.asarray(alpha, float).tolist(), strict=True))
 
-    @cache
-    def cuts(term):
-        counts = Counter(term)
-        found = []
-        for taken in product(*(range(count + 1) for count in counts.values())):
-            left = Counter(dict(zip(counts, taken, strict=True)))
-            ways = math.prod(map(math.comb, counts.values(), taken))
-            found.append((key(left.elements()), key((counts - left).elements()), ways))
-        return found
+    terms, symmetries, lefts, rights, starts = _cuts(len(cells) - 1)
+    lengths = [len(term) for term in terms]
+
+    def rising(x):
+        return np.cumprod([Decimal(1), *(x + j for j in range(len(cells)))])[lengths]
 
     def node(path):
+        """Each moment over its symmetries, which turns the binomial sum into a plain one."""
         if path not in alphas:
-            column = cells[:, leaves.index(path)]
-            return cache(lambda term: math.prod(column[k] for k in term))
+            column = cells[:, leaves.index(path)].tolist()
+            return np.array([math.prod(column[k] for k in term) for term in terms]) / symmetries
         a, b = map(Decimal, alphas[path])
-        left, right = node(path + "0"), node(path + "1")
-        rising = cache(lambda x, count: math.prod((x + j for j in range(count)), start=Decimal(1)))
-        beta = cache(lambda i, j: rising(a, i) * rising(b, j) / rising(a + b, i + j))
-        return cache(
-            lambda term: sum(
-                ways * beta(len(one), len(other)) * left(one) * right(other)
-                for one, other, ways in cuts(term)
-            )
-        )
+        left, right = node(path + "0") * rising(a), node(path + "1") * rising(b)
+        return np.add.reduceat(left[lefts] * right[rights], starts) / rising(a + b)
 
-    root = node("")
+    with localcontext(PRECISE):
+        root = dict(zip(terms, node("") * symmetries, strict=True))
+    return lambda term: root[key(term)]
 
-    def moment(term):
-        with localcontext(PRECISE):
-            return root(key(term))
 
-    return moment
+@cache
+def _cuts(weight):
+    """The terms, their symmetries, and the two parts of each of their cuts, term after term."""
+
+    @cache
+    def cuts(term):
+        if not term:
+            return [((), ())]
+        count = term.count(term[0])
+        return [
+            (term[:taken] + one, term[taken:count] + other)
+            for one, other in cuts(term[count:])
+            for taken in range(count + 1)
+        ]
+
+    terms = list(partitions(weight, weight))
+    index = {term: position for position, term in enumerate(terms)}
+    symmetries = [Decimal(math.prod(math.factorial(t.count(k)) for k in set(t))) for t in terms]
+    lefts, rights = np.array([(index[i], index[j]) for term in terms for i, j in cuts(term)]).T
+    starts = np.cumsum([0, *(len(cuts(term)) for term in terms[:-1])])
+    return terms, np.array(symmetries), lefts, rights, starts
 
 
 def monomial_rule(moments, moment, degree, sample_size):

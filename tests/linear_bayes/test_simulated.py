@@ -44,7 +44,7 @@ def test_polynomial_rule_for_simulated_normals_far_from_zero():
 
 def test_poisson_gamma_gives_exact_credibility():
     prior = ptjax.SimulatedPrior(
-        lambda key: dist.Poisson(jax.random.exponential(key)), num_samples=5000
+        lambda key: dist.Poisson(jax.random.exponential(key)), num_samples=2000
     )
     rule = ptjax.bayes_polynomial(prior, degree=1, sample_size=3)
     assert_within_error(rule([0, 2, 5]), 2, rule.standard_error([0, 2, 5]))

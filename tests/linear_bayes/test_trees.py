@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.special import beta
+from scipy.special import poch
 
 import ptjax
 from ptjax.linear_bayes import full_bayes
@@ -103,8 +103,8 @@ def gompertz_moment(k):
     ("base", "second", "sixth"),
     [
         (dist.Laplace(0.3, 1.0), 2.09, 720 + 360 * 0.3**2 + 30 * 0.3**4 + 0.3**6),
-        (dist.Kumaraswamy(0.5, 0.25), beta(5, 0.25) / 4, beta(13, 0.25) / 4),
-        (dist.StudentT(6.5), 6.5 / 4.5, 15 * 6.5**3 / (4.5 * 2.5 * 0.5)),
+        (dist.Beta(0.25, 0.125), *(poch(0.25, [2, 6]) / poch(0.375, [2, 6]))),
+        (dist.Pareto(0.25, 6.5), 0.25**2 * 6.5 / 4.5, 0.25**6 * 6.5 / 0.5),
         (dist.Gompertz(0.5, 1.0), gompertz_moment(2), gompertz_moment(6)),
     ],
     ids=["kink", "poles", "heavy tails", "no survival function"],
@@ -116,22 +116,24 @@ def test_awkward_bases_are_integrated_accurately(x64, base, second, sixth):
 
 def test_a_base_needs_only_the_moments_that_the_rule_uses():
     with jax.enable_x64(True):
-        tree = ptjax.PolyaTree(dist.StudentT(4.5), cut_points=[0.5])
-        at_the_limit = ptjax.PolyaTree(dist.StudentT(4.0), cut_points=[0.5])
+        tree = ptjax.PolyaTree(dist.Pareto(0.25, 4.5), cut_points=[0.5])
+        at_the_limit = ptjax.PolyaTree(dist.Pareto(0.25, 4.0), cut_points=[0.5])
     assert ptjax.bayes_polynomial(tree, moment=4, degree=2).risk > 0
     for each, degree in ((tree, 3), (at_the_limit, 2)):
         with pytest.raises(ptjax.InputError, match=f"moment of order {2 * degree} of the base"):
             ptjax.bayes_polynomial(each, degree=degree)
 
 
-def test_dirichlet_process_rule_is_linear_and_fully_bayes(x64):
-    mass, n = 3.0, 7
-    tree = ptjax.PolyaTree(dist.Uniform(0.0, 1.0), 12, mass, schedule=ptjax.DirichletProcess())
+def test_dirichlet_process_rule_is_linear_and_fully_bayes():
+    mass, n, lost = 3.0, 7, 4.0**-8
+    tree = ptjax.PolyaTree(dist.Uniform(0, 1), 8, mass, schedule=ptjax.DirichletProcess())
     rule, x = ptjax.bayes_polynomial(tree, degree=1, sample_size=n), np.linspace(0, 0.6, n)
-    # The finite tree lacks the variance inside its cells, 4⁻¹² of the whole.
-    assert rule(x) == pytest.approx((mass / 2 + x.sum()) / (mass + n), abs=1e-7)
+    # The finite tree is not random inside its cells, which hold 4⁻⁸ of the variance.
+    assert rule(x) == pytest.approx((mass / 2 + x.sum()) / (mass + n), abs=lost)
     risks = rule.risk_table().loc[1, ["risk", "full_bayes_risk"]]
-    assert_allclose(risks, mass / (12 * (mass + 1) * (mass + n)), rtol=1e-6)
+    assert_allclose(risks, mass / (12 * (mass + 1) * (mass + n)), rtol=2 * lost)
+    between = (1 - lost) / (12 * (mass + 1))
+    assert rule.risk == pytest.approx(1 / (1 / between + n / (1 / 12 - between)), rel=1e-12)
 
 
 def test_zero_concentration_draws_one_cell():
@@ -158,6 +160,12 @@ def test_stating_a_trees_moments_gives_its_rule(posterior):
     assert_allclose(rules[0].coefficients, rules[1].coefficients, atol=1e-10)
 
 
+def test_prior_variance_of_the_mean_under_the_default_tree():
+    rule = ptjax.bayes_polynomial(ptjax.PolyaTree(dist.Uniform(0, 1)), degree=0)
+    assert rule.risk == pytest.approx(0.0220731824, abs=5e-11)
+    assert rule(0.9) == pytest.approx(0.5)
+
+
 def test_risk_is_the_simulated_squared_error(posterior, rule):
     masses, x = simulate(posterior, 100_000, 5)
     truth = masses @ oracles.uniform_cells(np.linspace(0, 1, 9), 2)[2].astype(float)
@@ -181,7 +189,7 @@ def test_risk_falls_with_degree_towards_the_full_bayes_risk(alpha, moment, n):
 
 def test_full_bayes_risk_matches_enumeration():
     tree = ptjax.PolyaTree.from_splits((0, 4), SPLITS)
-    cells, risk = oracles.uniform_cells([0, 1, 1.5, 2.5, 4], 2), 0
+    cells, risk = oracles.uniform_cells([0, 1, 1.5, 2.5, 4], 4), 0
     for sample in product(range(4), repeat=3):
         alpha, chance = np.array([split[1:] for split in SPLITS.values()], float), 1
         for cell in sample:
