@@ -4,8 +4,9 @@ A value is placed only as finely as its interval demands, in the largest node th
 covers. Splits that no interval cuts then get no imputed counts, and mix at once.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -45,10 +46,10 @@ class Intervals(NamedTuple):
 
     def padded(self) -> "Intervals":
         extra = (0, bucket(self.weights.size, 128) - self.weights.size)
-        ends = [np.pad(each, extra, mode="edge") for each in self[:-1]]
-        return self._make([*ends, np.pad(self.weights, extra)])
+        copies = jax.tree.map(lambda each: np.pad(each, extra, mode="edge"), self)
+        return copies._replace(weights=np.pad(self.weights, extra))
 
-    def span(self, below: NDArray, masses: NDArray) -> tuple[NDArray, NDArray]:
+    def span(self, below: Any, masses: Any) -> tuple[Any, Any]:
         """The CDF at the two ends of each interval, given the mass `below` each cell."""
         start = below[self.first] + self.before * masses[self.first]
         return start, below[self.last] + (1 - self.after) * masses[self.last]

@@ -66,9 +66,9 @@ class Comparison:
         import pandas as pd
 
         require_count("num_splits", num_splits, 1, 1000)
-        rest = pd.DataFrame(self.splits).sort_values("log_bayes_factor", ascending=False)
-        rest, chosen = rest.drop_duplicates(["lower", "cut", "upper"]), []
-        table = rest
+        table = pd.DataFrame(self.splits).sort_values("log_bayes_factor", ascending=False)
+        rest = table.drop_duplicates(["lower", "cut", "upper"])
+        chosen: list[int] = []
         while len(rest) and len(chosen) < num_splits:
             best, rest = rest.iloc[0], rest.iloc[1:]
             chosen.append(best.name)

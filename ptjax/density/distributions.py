@@ -82,7 +82,8 @@ class Distributions:
     def sd(self) -> NDArray:
         """The standard deviation."""
         centre = np.mean(self.quantile(0.5))  # Measuring from here avoids cancellation.
-        first, second = (self.expectation(lambda x, k=k: (x - centre) ** k) for k in (1, 2))
+        first = self.expectation(lambda x: x - centre)
+        second = self.expectation(lambda x: (x - centre) ** 2)
         with np.errstate(invalid="ignore"):
             return np.where(np.isinf(second), np.inf, np.sqrt(second - first**2))[()]
 

@@ -36,7 +36,8 @@ def _rising(a: Array, n: Array) -> Pair:
     a = jnp.where(n == 0, 1, a)
     b = a + _SHIFT
     u = (b + n - 0.5) * jnp.log1p(n / b) + n * jnp.log(b / a) + _series(b + n) - _series(b)
-    return u, math.prod(a + n + k for k in range(_SHIFT)) / math.prod(a + k for k in range(_SHIFT))
+    above, below = (math.prod((x + k for k in range(1, _SHIFT)), start=x) for x in (a + n, a))
+    return u, above / below
 
 
 def _series(x: Array) -> Array:

@@ -108,7 +108,7 @@ def _candidates(
 
     def unbounded(x: NDArray) -> NDArray:
         with np.errstate(divide="ignore"):
-            from_low = np.log(x - low) if np.isfinite(low) else 0
+            from_low = np.log(x - low) if np.isfinite(low) else np.zeros_like(x)
             return from_low - (np.log(high - x) if np.isfinite(high) else 0)
 
     for shape in (NORMAL, LOGISTIC, CAUCHY):

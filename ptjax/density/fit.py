@@ -251,7 +251,8 @@ def _fit(
     posterior = infer(model, data, num_samples, seed)
     cells = posterior.cells
     if model.cells is None:  # The default cells that hold data are flat inside.
-        in_cells = -float(posterior.counts @ np.log(cells.scales))  # type: ignore[attr-defined]
+        held = np.flatnonzero(posterior.counts)
+        in_cells = -float(posterior.counts[held] @ np.log(np.diff(cells.edges)[held]))
     data = data.compressed(cells.edges)
     return DensityFit(cells, posterior.masses, model, data, posterior, in_cells, num_samples, seed)
 

@@ -38,7 +38,7 @@ def choose_edges(data: Observations, num_cells: int) -> NDArray:
     # Past the last censoring time the data say nothing of shape, so one cell is enough there.
     before, after = (last - first) * np.where(data.open_ended, 1e-6, _MARGIN)
     limits = np.arcsinh((np.array([low, high]) - centre) / scale)
-    axis = np.linspace(*np.clip([first - before, last + after], *limits), num_cells - 1)
+    axis = np.linspace(max(first - before, limits[0]), min(last + after, limits[1]), num_cells - 1)
     edges = centre + scale * np.sinh(axis)
     edges[[0, -1]] = np.where(axis[[0, -1]] == limits, (low, high), edges[[0, -1]])
 

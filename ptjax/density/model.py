@@ -74,7 +74,7 @@ def read_model(
             raise InputError("a PolyaTree fixes its base, depth and partition: leave those out")
         return _from_tree(prior)
     prior = AdaptiveTree() if prior is None else prior
-    if not isinstance(prior, Prior):
+    if not isinstance(prior, AdaptiveTree | OptionalTree | PlainTree):
         raise InputError(
             f"prior is {prior!r}: it must be ptjax.AdaptiveTree(), OptionalTree(), PlainTree() "
             "or a PolyaTree"
@@ -103,7 +103,7 @@ def _from_tree(tree: PolyaTree) -> Model:
             f"prior is {tree!r}: it must be a balanced tree of depth at most {MAX_DEPTH}. "
             "Use its own update method otherwise"
         )
-    levels = layout.by_level(np.asarray(tree.proper_alpha, np.float64))
+    levels = [np.asarray(each, np.float64) for each in layout.by_level(tree.proper_alpha)]
     masses = np.ones(1)
     for alpha in levels:
         masses = (masses[:, None] * alpha / alpha.sum(axis=1, keepdims=True)).ravel()

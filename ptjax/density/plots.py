@@ -64,4 +64,6 @@ def plot_comparison(result: Comparison, label: str) -> Any:
     sensitivity.semilogx(result.concentrations, result.log_bayes_factors, color=BLUE)
     sensitivity.plot(result.concentration, result.log_bayes_factor, "o", color=BLUE)
     sensitivity.set(xlabel="concentration", ylabel="log Bayes factor (above 0: different)")
+    sensitivity.set_yscale("symlog", linthresh=1, linscale=0.3)  # Small c can reach far below 0.
+    sensitivity.yaxis.set_major_formatter("{x:g}")
     return figure

@@ -6,10 +6,9 @@ to child as a Markov chain. With ν = ∞ a split has stopped: it divides its ma
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, require_count
@@ -20,17 +19,17 @@ _LEARNED_CONCENTRATIONS = 10 ** np.linspace(-3, 3, 13)
 
 
 class States(NamedTuple):
-    """A prior as arrays, root first.
+    """A prior as NumPy or JAX arrays, root first.
 
     Attributes:
-        concentration: ν for each level and state. The last axis is 1 or, where ν varies along a
-            level, runs over the first cell of each node.
-        transition: P(state | parent's state), with the parent on the middle axis. The root's
-            parent is taken to be in state 0. A state that can be left should reach all others.
+        concentration: ν, (levels, states, 1). Where ν varies along a level, the last axis runs
+            over the first cell of each node.
+        transition: P(state | parent's state), (levels, parent's state, state). The root's parent
+            is in state 0. A state that can be left should reach every other.
     """
 
-    concentration: Float[NDArray, "levels states #cells"]
-    transition: Float[NDArray, "levels states states"]
+    concentration: Any
+    transition: Any
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class OptionalTree:
         _require_between("alpha", self.alpha, 0, math.inf)
 
     def states(self, depth: int) -> States:
-        step = [[1 - self.stop_probability, self.stop_probability], [0, 1]]
+        step = np.array([[1 - self.stop_probability, self.stop_probability], [0, 1]])
         return States(
             _at_every_level([2 * self.alpha, np.inf], depth), np.tile(step, (depth, 1, 1))
         )

@@ -149,7 +149,7 @@ def _pass_up(states: States, base_masses: Array, counts: Array) -> tuple[Array, 
     depth, num_states, _ = states.transition.shape
     chex.assert_shape(counts, (2**depth,))
 
-    def ascend(carry: tuple, level: tuple[States, Array]) -> tuple[tuple, tuple]:
+    def ascend(carry: tuple, level: tuple[States, Array]) -> tuple[tuple, Splits]:
         (concentration, transition), child_width = level
         masses, counts, messages = (children(each, child_width) for each in carry)
         base_shares = _shares(*masses)

@@ -23,11 +23,11 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_density_writes_what_the_function_gives(run, tmp_path):
-    status, out, err = run("density days --at-least 0 --out o.csv --plot p.png --save f.npz")
+    status, out, _ = run("density days --at-least 0 --out o.csv --plot p.png --save f.npz")
     fit, curves = ptjax.fit_density(DAYS, support=(0, None)), pd.read_csv("o.csv")
     assert status == 0
     assert "50% quantile" in out
-    assert "Density of 120 values" in err
+    assert "Density of 120 values" in out
     np.testing.assert_allclose(curves["pdf"], fit.pdf(curves["x"]), rtol=1e-5)
     assert (curves["cdf_lower"] < curves["cdf_upper"]).all()
     assert ptjax.load("f.npz").log_evidence == pytest.approx(fit.log_evidence)
@@ -73,6 +73,7 @@ def test_compare_groups_columns_and_a_family(run, tmp_path):
         ("compare days --by arm", {"arm": "c"}, "needs exactly two"),
         ("compare days --by arm", {"arm": ""}, "row 5: arm is empty"),
         ("compare days --by arm --weights n", {"n": -1}, "row 5: n is -1"),
+        ("compare days --family weibull", {"days": -1}, "row 5: days is -1"),
         ("compare days --family gauss", {}, "one of normal"),
     ],
 )

@@ -108,7 +108,8 @@ def test_the_strongest_split_finds_a_bump():
     inside = y[(y >= best["lower"]) & (y < best["upper"])]
     assert best["second_below"] == pytest.approx(np.mean(inside < best["cut"]))
     assert "very strong evidence for a difference" in repr(result)
-    assert result.probability_different(0.01) > 0.99
+    odds = np.exp(result.log_bayes_factor) / 99
+    assert result.probability_different(0.01) == pytest.approx(odds / (1 + odds))
     figure = result.plot()
     np.testing.assert_array_equal(figure.axes[1].lines[1].get_ydata(), result.log_bayes_factors)
     plt.close(figure)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 import ptjax
 from ptjax.checks import InputError, RowError, require_rows
 from ptjax.cli import tables
-from ptjax.cli.verbs.density import PLOT_SUFFIXES, only_column, save_figure
+from ptjax.cli.verbs.density import PLOT_SUFFIXES, naming_cells, only_column, save_figure
 
 _OUTPUT_SPLITS = 50
 
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     named = (arguments.column, arguments.by, arguments.against, arguments.weights)
     table = tables.read_table(arguments.file, arguments.decimal, filter(None, named))
     column = only_column(table, arguments.column)
-    with table.naming_lines():
+    with naming_cells(table, {"x": column, "y": arguments.against}):
         result = _compare(table, column, arguments)
     print(result, end="\n\n")
     print("Where the evidence for a difference is strongest:")

@@ -9,7 +9,8 @@ cell is an end that was not seen.
 """
 
 import argparse
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,20 +59,16 @@ def run(arguments: argparse.Namespace) -> None:
     column = only_column(table, arguments.column)
     names.update(x=column, times=column, lower=column)
 
-    with table.naming_lines():
-        try:
-            fit = ptjax.fit_density(
-                _read_values(table, column, arguments),
-                weights=table.numbers(arguments.weights) if arguments.weights else None,
-                support=(arguments.at_least, arguments.at_most),
-                rounding=arguments.rounding,
-                prior=getattr(ptjax, _PRIORS[arguments.prior])(),
-                seed=arguments.seed,
-            )
-        except RowError as error:
-            name = names.get(error.name) or error.name
-            raise RowError(name, error.row, error.value, error.rule) from None
-    print(fit, file=sys.stderr)
+    with naming_cells(table, names):
+        fit = ptjax.fit_density(
+            _read_values(table, column, arguments),
+            weights=table.numbers(arguments.weights) if arguments.weights else None,
+            support=(arguments.at_least, arguments.at_most),
+            rounding=arguments.rounding,
+            prior=getattr(ptjax, _PRIORS[arguments.prior])(),
+            seed=arguments.seed,
+        )
+    print(fit, end="\n\n")
     summary = fit.summary(level)
     print(summary.to_string(float_format=_format_for(summary), index_names=False))
     if arguments.out:
@@ -88,6 +85,17 @@ def only_column(table: tables.Table, column: str | None) -> str:
         names = ", ".join(map(repr, table.names))
         raise InputError(f"{table.path} has the columns {names}: name one after the file")
     return column or table.names[0]
+
+
+@contextmanager
+def naming_cells(table: tables.Table, columns: dict[str, Any]) -> Iterator[None]:
+    """Restate an error about a function's argument with the column and row that it came from."""
+    with table.naming_lines():
+        try:
+            yield
+        except RowError as error:
+            name = columns.get(error.name) or error.name
+            raise RowError(name, error.row, error.value, error.rule) from None
 
 
 def save_figure(figure: Any, path: Path) -> None:
