@@ -39,8 +39,8 @@ def power_moments(centre: Array, orders: Array, measure: Any, _: Array) -> Array
         points, weights = atoms(_integers(measure))
         return powers(points) @ weights
     bases.require_usable(measure)
-    below, weights = _normal_score_rule()
-    terms = powers(bases.quantile(widened(measure), below, below[::-1])) * weights
+    below, weights = map(jnp.asarray, _normal_score_rule())
+    terms = powers(bases.quantile(widened(measure), below, below[::-1])) * weights[None]
     size = jnp.abs(terms)
     converged = size[:, 0] + size[:, -1] <= 1e-3 * size.sum(axis=1)
     return jnp.where(converged, terms.sum(axis=1), jnp.nan)

@@ -31,7 +31,8 @@ def simulated_risk(
     positive = np.maximum(alpha, np.finfo(float).tiny)
 
     def divide(splits: slice, counts: NDArray) -> tuple[NDArray, NDArray]:
-        left = rng.binomial(counts, rng.beta(*positive[:, splits], counts.shape))
+        a, b = positive[:, splits]
+        left = rng.binomial(counts, rng.beta(a, b, counts.shape))
         return left, counts - left
 
     counts = levels.down(np.full(num_draws, sample_size), divide)

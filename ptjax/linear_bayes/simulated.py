@@ -113,13 +113,8 @@ class SimulatedPrior:
         moments = moments_about(centre)
         average = np.array([math.fsum(column) for column in moments.T]) / len(moments)
         rounding = 8 * np.finfo(float).eps * np.abs(moments).mean(axis=0)
-        polynomials = polynomials_from_moments(
-            *(
-                np.array([Decimal(v) for v in each[: 2 * degree + 1]])
-                for each in (average, rounding)
-            ),
-            centre,
-        )
+        exact = np.vectorize(Decimal)([average, rounding])[:, : 2 * degree + 1]
+        polynomials = polynomials_from_moments(exact[0], exact[1], centre)
         values = polynomials.paired_in_powers(centre) @ moments[:, : 2 * degree + 1].T
         expansion = np.array(
             [math.comb(moment, k) * centre ** (moment - k) for k in range(moment + 1)]

@@ -78,7 +78,7 @@ class StatedMoments:
         with localcontext(EXTENDED):
             # xⁱ, less its constant term, in powers of x - centre.
             origin = Decimal(self.centre)
-            target = {(moment,): Decimal(1)}
+            target: dict[Term, Any] = {(moment,): Decimal(1)}
             if origin:
                 target |= {
                     (k,): math.comb(moment, k) * origin ** (moment - k) for k in range(1, moment)
@@ -88,7 +88,7 @@ class StatedMoments:
             mean = sum(weight * known[k][0] for k, weight in target.items())
             target[()] = -mean
 
-            def with_target(values: Callable[[Term], NDArray], term: Term) -> NDArray:
+            def with_target(values: Callable[[Term], NDArray], term: Term) -> Any:
                 return sum(
                     np.array([weight, abs(weight)]) * values(merged(term, k))
                     for k, weight in target.items()
@@ -183,7 +183,7 @@ def _require_vanishing(
 
 def _read_term(key: Any) -> Term:
     orders = key if isinstance(key, tuple) else (key,)
-    if not orders or not all(isinstance(order, Integral) and order > 0 for order in orders):
+    if not orders or not all(isinstance(order, Integral) and int(order) > 0 for order in orders):
         raise InputError(f"{key!r} names no moment: use positive orders, such as 2 or (2, 1)")
     return merged(tuple(map(int, orders)), ())
 

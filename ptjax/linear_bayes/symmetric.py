@@ -43,7 +43,7 @@ def second_moments(
     )
     gram = np.zeros((*mixed.shape[:-1], len(basis), len(basis)))
     # paired[α, β] is E[term · Σ ∏ F(q_αᵢ q_βⱼ)], the sum being over the pairings of α with β.
-    paired: dict[tuple[Term, Term], NDArray] = {((), ()): mixed}
+    paired: dict[tuple[Term, Term], Any] = {((), ()): mixed}
     for size in range(basis.length + 1):
         chance = _pairing_chance(size, basis.length, sample_size)
         for one, other in product(np.flatnonzero(basis.lengths == size), repeat=2):
