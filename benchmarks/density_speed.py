@@ -31,7 +31,7 @@ def main():
     ):
         seconds = warm_time(work, repeats)
         figure = f"{1000 * seconds:.1f} ms, {seconds / baseline:.1f} times"
-        report(name, figure, f"{most} times", seconds <= most * baseline)
+        report(name, figure, None if quick else f"{most} times", seconds <= most * baseline)
 
     times, ends = rng.weibull(1.5, 1000), rng.exponential(2, 1000)
     censored = ptjax.CensoredData.from_events(np.minimum(times, ends), times <= ends)

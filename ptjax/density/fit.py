@@ -188,6 +188,9 @@ class DensityFit(Distributions):
         if points.size and np.ptp(points) > 0:
             low, high = np.clip([low - reach, high + reach], points.min(), points.max())
         start, stop = np.clip(np.array([-0.08, 1.08]) * (high - low) + low, *self.observed_range)
+        if self.model.cells is None:  # The shape of a default tail is assumed, so it has no band.
+            edges = self.cells.edges[np.isfinite(self.cells.edges)]
+            start, stop = max(start, edges[0]), min(stop, edges[-1])
         # Midpoints, since a density may be infinite at the very end of its support.
         return start + (stop - start) * (np.arange(size) + 0.5) / size
 
