@@ -9,11 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ptjax.checks import *  # noqa: F403
+    from ptjax.density import *  # noqa: F403
     from ptjax.empirical_bayes import *  # noqa: F403
+    from ptjax.linear_bayes import *  # noqa: F403
+    from ptjax.robust import *  # noqa: F403
     from ptjax.storage import *  # noqa: F403
     from ptjax.tree import *  # noqa: F403
 
-_PUBLIC_MODULES = ("checks", "storage", "tree", "empirical_bayes")
+_PUBLIC_MODULES = (
+    "checks",
+    "storage",
+    "tree",
+    "empirical_bayes",
+    "robust",
+    "density",
+    "linear_bayes",
+)
 
 
 def __getattr__(name: str) -> Any:

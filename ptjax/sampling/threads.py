@@ -31,9 +31,14 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
     """`function` on each item, in order, with the caller's precision and device."""
     items = list(items)
     x64, device = jax.enable_x64.value, jax.default_device.value
+    precision = jax.default_matmul_precision.value
 
     def call(item: Item) -> Result:
-        with jax.enable_x64(x64), jax.default_device(device):
+        with (
+            jax.enable_x64(x64),
+            jax.default_device(device),
+            jax.default_matmul_precision(precision),
+        ):
             return jax.block_until_ready(function(item))
 
     if len(items) < 2 or num_workers() == 1:

@@ -178,16 +178,19 @@ class Unbalanced(Layout):
         return {child: index for index, child in enumerate(children)}
 
     @cached_property
-    def _cell_branches(self) -> NDArray[np.int_]:
-        return np.array([self._branch_index[path] for path in self.cell_paths])
+    def _cell_branches(self) -> NDArray[np.int32]:
+        # int32, since JAX remembers an int64 array's conversion across `enable_x64`.
+        return np.array([self._branch_index[path] for path in self.cell_paths], np.int32)
 
     @cached_property
-    def _jumps(self) -> list[NDArray[np.int_]]:
+    def _jumps(self) -> list[NDArray[np.int32]]:
         """For each distance 1, 2, 4, ...: the branches with an ancestor so far up, and those."""
         index = self._branch_index
         distances = (2**power for power in range(len(self.paths[-1]).bit_length()))
         return [
-            np.array([(index[path], index[path[:-up]]) for path in index if len(path) > up]).T
+            np.array(
+                [(index[path], index[path[:-up]]) for path in index if len(path) > up], np.int32
+            ).T
             for up in distances
         ]
 

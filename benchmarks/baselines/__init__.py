@@ -1,0 +1,1 @@
+"""The peers, written as a competent user would write them."""

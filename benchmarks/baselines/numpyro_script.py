@@ -1,0 +1,67 @@
+"""`shrink`'s default model in NumPyro: Beta splits, leaves summed out, repeated rows merged.
+
+As a script, it analyses a CSV file of binomial counts y and n, with no use of ptjax.
+"""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from benchmarks.baselines.textbook_gibbs import leaf_masses
+
+
+def model(midpoints, widths, likelihood, weights):
+    log_c = numpyro.sample("log_c", dist.Normal(-1, 2))
+    location = numpyro.sample("location", dist.Normal(0, 1))
+    scale = numpyro.sample("scale", dist.Weibull(0.6 * 2**0.5, 2))
+    base = widths * jnp.exp(
+        dist.StudentT(8, location, jnp.hypot(scale, widths / 2)).log_prob(midpoints)
+    )
+    base, levels = 0.995 * base / base.sum() + 0.005 / base.size, []
+    while base.size > 1:
+        pairs, level = base.reshape(-1, 2), base.size.bit_length() - 1
+        base = pairs.sum(axis=1)
+        levels.append((4 + 2 * jnp.exp(log_c) * level**2) * pairs / base[:, None] + 0.25)
+    alpha = jnp.concatenate(levels[::-1])
+    splits = numpyro.sample("splits", dist.Beta(alpha[:, 0], alpha[:, 1]))
+    numpyro.factor("data", weights @ jnp.log(likelihood @ leaf_masses(splits)))
+
+
+def main(path):
+    import pandas as pd
+    from scipy import special
+
+    numpyro.set_host_device_count(4)
+    numpyro.enable_x64()
+    table = pd.read_csv(path)
+    rows, which, weights = np.unique(
+        table[["y", "n"]], axis=0, return_inverse=True, return_counts=True
+    )
+    logits = np.log((table["y"] + 0.5) / (table["n"] - table["y"] + 0.5))
+    standard = np.sinh(np.linspace(-2.5, 2.5, 129))
+    edges = special.expit(logits.median() + logits.std() * standard)
+    a, b = rows[:, :1] + 1, rows[:, 1:] - rows[:, :1] + 1
+    likelihood = np.diff(special.betainc(a, b, edges)) / np.diff(edges)
+    first_moment = a / (a + b) * np.diff(special.betainc(a + 1, b, edges)) / np.diff(edges)
+
+    mcmc = numpyro.infer.MCMC(
+        numpyro.infer.NUTS(model), num_warmup=500, num_samples=500, num_chains=4, progress_bar=False
+    )
+    mcmc.run(
+        jax.random.key(0),
+        (standard[1:] + standard[:-1]) / 2,
+        np.diff(standard),
+        likelihood,
+        weights,
+    )
+    masses = np.asarray(jax.vmap(leaf_masses)(mcmc.get_samples()["splits"]))
+    table["mean"] = ((first_moment @ masses.T) / (likelihood @ masses.T)).mean(axis=1)[which]
+    table.to_csv(sys.stdout, index=False)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

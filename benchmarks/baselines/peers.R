@@ -1,0 +1,47 @@
+# Rscript peers.R PEER INPUT OUTPUT [SEED]. Both files hold doubles; the output starts with seconds.
+arguments <- commandArgs(trailingOnly = TRUE)
+input <- readBin(arguments[2], "double", file.size(arguments[2]) / 8)
+now <- function() proc.time()[["elapsed"]]
+
+jags <- function() {
+  rows <- input[1]; splits <- input[2]; warmup <- input[3]; draws <- input[4]
+  parts <- split(input[-(1:4)], rep(1:3, c(splits, rows, rows * (splits + 1))))
+  text <- "model {
+    for (j in 1:S) { Y[j] ~ dbeta(alpha[j], alpha[j]) }
+    for (r in 1:R) {
+      for (k in 1:(S + 1)) { f[r, S + k] <- L[r, k] }
+      for (j in 1:S) { f[r, j] <- Y[j] * f[r, 2 * j] + (1 - Y[j]) * f[r, 2 * j + 1] }
+      all[r] ~ dbin(f[r, 1], w[r])
+    }
+  }"
+  data <- list(S = splits, R = rows, alpha = parts[[1]], w = parts[[2]], all = parts[[2]],
+               L = matrix(parts[[3]], rows, byrow = TRUE))
+  seed <- list(.RNG.name = "base::Mersenne-Twister", .RNG.seed = as.integer(arguments[4]))
+  model <- rjags::jags.model(textConnection(text), data, seed, n.adapt = 0, quiet = TRUE)
+  start <- now()
+  rjags::adapt(model, warmup, end.adaptation = TRUE, progress.bar = "none")
+  warm <- now()
+  samples <- rjags::jags.samples(model, "Y", draws, progress.bar = "none")$Y
+  c(warm - start, now() - warm, as.vector(samples))
+}
+
+normal_means <- function(fit) {
+  table <- matrix(input, ncol = 2)
+  start <- now()
+  means <- fit(table[, 1], table[, 2])
+  c(now() - start, means)
+}
+
+npmle <- function(x, s) {
+  grid <- seq(min(x), max(x), length.out = 256)
+  likelihood <- dnorm(outer(x, grid, "-") / s)
+  weights <- mixsqp::mixsqp(likelihood, control = list(verbose = FALSE))$x
+  as.vector(likelihood %*% (weights * grid) / likelihood %*% weights)
+}
+
+invisible(loadNamespace(arguments[1]))
+writeBin(switch(arguments[1],
+  rjags = jags(),
+  ashr = normal_means(function(x, s) ashr::get_pm(ashr::ash(x, s))),
+  mixsqp = normal_means(npmle)
+), arguments[3])

@@ -1,0 +1,117 @@
+"""The arguments that describe a table of units and a prior, and the objects that they make."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+import ptjax
+from ptjax.checks import InputError
+from ptjax.cli.tables import Table
+
+_KINDS = {
+    "binomial": "BinomialData",
+    "poisson": "PoissonData",
+    "normal": "NormalData",
+    "student_t": "StudentTData",
+}
+_BASES = ("Uniform", "Normal", "StudentT", "Beta", "Gamma", "LogNormal", "Weibull", "Exponential")
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "the data", "Name columns; a number stands for a constant one."
+    )
+    kind = group.add_mutually_exclusive_group(required=True).add_argument
+    kind("--binomial", nargs=2, metavar=("SUCCESSES", "TRIALS"), help="proportions")
+    kind("--poisson", nargs="+", metavar=("COUNTS", "EXPOSURE"), help="rates; exposure is optional")
+    kind("--normal", nargs=2, metavar=("ESTIMATE", "SE"), help="estimates with standard errors")
+    kind("--student-t", nargs=3, metavar=("ESTIMATE", "SE", "DF"), help="with estimated errors")
+    add = group.add_argument
+    add("--frequencies", metavar="COLUMN", help="how many units each row stands for")
+    add(
+        "--truncation",
+        nargs=2,
+        type=float,
+        metavar=("LOW", "HIGH"),
+        help="the only Poisson counts that were recorded",
+    )
+
+
+def add_prior_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "the prior", "The default is learned from the data."
+    ).add_argument
+    add(
+        "--null",
+        type=float,
+        metavar="VALUE",
+        help="a value that some units may equal exactly; adds lfdr, lfsr and q_value",
+    )
+    add(
+        "--base",
+        nargs="+",
+        metavar=("NAME", "PARAMETER"),
+        help=f"centre a fixed tree on {', '.join(_BASES)}, with NumPyro's parameters",
+    )
+    add("--depth", type=int, help="of the fixed tree (default: 8)")
+    add(
+        "--concentration",
+        type=float,
+        metavar="C",
+        help="of the fixed tree: alpha = C m² at level m (default: 1)",
+    )
+
+
+def named_columns(arguments: argparse.Namespace) -> list[str]:
+    """The data's columns, in the order that its class takes them."""
+    return getattr(arguments, _kind(arguments))
+
+
+def read_units(table: Table, arguments: argparse.Namespace) -> "ptjax.UnitData":
+    kind, names = _kind(arguments), named_columns(arguments)
+    if kind == "poisson" and len(names) > 2:
+        raise InputError(
+            f"--poisson takes counts and an exposure, not {len(names)} values: put FILE first"
+        )
+    if arguments.truncation and kind != "poisson":
+        raise InputError("--truncation applies only to --poisson")
+    options = {"truncation": arguments.truncation} if arguments.truncation else {}
+    if arguments.frequencies:
+        options["frequencies"] = _column(table, arguments.frequencies)
+    return getattr(ptjax, _KINDS[kind])(*(_column(table, name) for name in names), **options)
+
+
+def read_prior(arguments: argparse.Namespace) -> "ptjax.PolyaTree | None":
+    if arguments.base is None:
+        if arguments.depth is not None or arguments.concentration is not None:
+            raise InputError("--depth and --concentration describe a fixed tree: give --base too")
+        return None
+    import jax
+    import numpyro.distributions as dist
+
+    name, *parameters = arguments.base
+    known = {each.lower(): each for each in _BASES}
+    if name.lower() not in known:
+        raise InputError(f"--base is {name!r}: it must be one of {', '.join(_BASES)}")
+    with jax.enable_x64(True):
+        try:
+            base = getattr(dist, known[name.lower()])(*map(float, parameters), validate_args=True)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"--base {' '.join(arguments.base)} is not a distribution: {error}"
+            ) from None
+        return ptjax.PolyaTree(base, arguments.depth, arguments.concentration)
+
+
+def _kind(arguments: argparse.Namespace) -> str:
+    return next(kind for kind in _KINDS if getattr(arguments, kind))
+
+
+def _column(table: Table, name: str) -> Any:
+    if not table.has(name):
+        try:
+            return np.full(len(table), float(name))
+        except ValueError:
+            pass
+    return table.numbers(name)

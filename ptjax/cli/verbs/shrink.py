@@ -1,0 +1,205 @@
+"""Shrink a table of noisy estimates, and give each an honest interval.
+
+    ptjax shrink lots.csv --binomial defects inspected --out estimates.csv --plot estimates.png
+    ptjax shrink tests.csv --normal lift se --above 0 --by market
+    ptjax shrink genes.csv --normal z 1 --null 0
+    ptjax shrink claims.csv --poisson claims years --frequencies policies
+
+The result is the input's columns, then each row's raw estimate and its posterior mean, sd, lower
+and upper. It goes to standard output (as CSV, unless that is a terminal), or to --out.
+"""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import ptjax
+from ptjax.checks import InputError, RowError, interval_probabilities
+from ptjax.cli import tables, units
+from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
+from ptjax.storage import replacing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PLOT_KINDS = ("overview", "population", "cdf", "shrinkage", "check", "units", "pairs")
+_SAMPLING = ("sampler", "num_chains", "num_warmup", "num_samples", "seed")
+_OUTPUTS = {
+    "out": tables.TABLE_SUFFIXES,
+    "population": tables.TABLE_SUFFIXES,
+    "plot": PLOT_SUFFIXES,
+    "save": (".npz",),
+    "draws": (".nc",),
+}
+_NEEDING_A_FIT = (*_SAMPLING, "null", "base", "by", "ranks", "save")
+_ROWS_ON_A_TERMINAL = 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    tables.add_table_arguments(parser)
+    units.add_data_arguments(parser)
+    units.add_prior_arguments(parser)
+    add = parser.add_argument_group("the results").add_argument
+    add("--level", type=float, default=0.9, help="of intervals and bands (default: 0.9)")
+    add("--above", type=float, metavar="VALUE", help="add the probability of being above VALUE")
+    add("--below", type=float, metavar="VALUE", help="or below it; or, with --above, between them")
+    add(
+        "--ranks",
+        action="store_true",
+        default=None,
+        help="add each rank and its interval; 1 is the smallest",
+    )
+    add("--loo", action="store_true", help="add each row's log density given the other rows")
+    add(
+        "--by",
+        metavar="COLUMN",
+        help="fit each group on its own; files but --out get a group's name",
+    )
+    add("--load", type=Path, metavar="FILE", help="score the rows as new units of a saved fit")
+    add = parser.add_argument_group("files to write").add_argument
+    add("--out", type=Path, metavar="FILE", help="the result: .csv, .tsv, .parquet or .xlsx")
+    add(
+        "--population",
+        type=Path,
+        metavar="FILE",
+        help="the density and CDF across units, with bands",
+    )
+    add("--plot", type=Path, metavar="FILE", help="a picture: .png, .svg or .pdf")
+    add("--plot-kind", choices=_PLOT_KINDS, help="default: overview")
+    add("--save", type=Path, metavar="FILE", help="the fit as .npz, for --load or ptjax.load")
+    add(
+        "--draws", type=Path, metavar="FILE", help="the draws as netCDF (.nc), for xarray and ArviZ"
+    )
+    add = parser.add_argument_group("sampling").add_argument
+    add("--sampler", choices=("auto", "gibbs", "collapsed", "hmc"), help="default: auto")
+    add("--num-chains", type=int, metavar="N", help="default: 4")
+    add("--num-warmup", type=int, metavar="N", help="steps that each chain discards")
+    add("--num-samples", type=int, metavar="N", help="draws a chain (default: until converged)")
+    add("--seed", type=int, help="default: 0")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    _check(arguments)
+    names = units.named_columns(arguments)
+    asked = [*names, *filter(None, (arguments.frequencies, arguments.by))]
+    table = tables.read_table(arguments.file, arguments.decimal, asked)
+    with table.naming_lines():
+        data, prior = units.read_units(table, arguments), units.read_prior(arguments)
+        import pandas as pd
+
+        groups = {None: np.arange(len(table))}
+        if arguments.by:
+            groups = (
+                pd.Series(range(len(table))).groupby(table.labels(arguments.by), sort=False).indices
+            )
+        fits, parts = {}, []
+        for group, rows in groups.items():
+            try:
+                fits[group], part = _analyse(data.take(rows), prior, arguments)
+            except RowError as error:
+                raise RowError(error.name, rows[error.row], error.value, error.rule) from None
+            except InputError as error:
+                raise (
+                    error if group is None else InputError(f"in group {group!r}, {error}")
+                ) from None
+            parts.append(part.set_axis(rows))
+            heading = "" if group is None else f"{arguments.by} = {group}: "
+            print(f"{heading}{fits[group]}", file=sys.stdout if arguments.out else sys.stderr)
+
+    _write_results(table.frame, pd.concat(parts).sort_index(), arguments.out)
+    label = (
+        names[0]
+        if arguments.normal or arguments.student_t
+        else "proportion"
+        if arguments.binomial
+        else "rate"
+    )
+    for number, (group, fit) in enumerate(fits.items(), start=1):
+        tag = "" if group is None else f"-{number}-{re.sub(r'[^0-9A-Za-z]+', '_', group)[:40]}"
+        _write_extras(fit, tag, label, arguments)
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    """Refuse what can be refused before any work."""
+    interval_probabilities(arguments.level)
+    inputs = [path for path in (arguments.file, arguments.load) if path]
+    paths = [getattr(arguments, name) for name in _OUTPUTS]
+    for path, suffixes in zip(paths, _OUTPUTS.values(), strict=True):
+        tables.check_output(path, suffixes, inputs)
+    written = [path.resolve() for path in paths if path]
+    if len(set(written)) < len(written):
+        raise InputError("two outputs have the same file name: give each its own")
+    if arguments.plot_kind and not arguments.plot:
+        raise InputError("--plot-kind chooses what --plot draws: give --plot too")
+    if None not in (arguments.above, arguments.below) and not arguments.above < arguments.below:
+        raise InputError("--above must be less than --below, since the unit must lie between them")
+    for name in _NEEDING_A_FIT if arguments.load else ():
+        if getattr(arguments, name) is not None:
+            raise InputError(
+                f"--{name.replace('_', '-')} needs a new fit, so it cannot go with --load"
+            )
+
+
+def _analyse(data: Any, prior: Any, arguments: argparse.Namespace) -> tuple[Any, "pd.DataFrame"]:
+    if arguments.load:
+        saved = ptjax.load(arguments.load)
+        if not isinstance(saved, ptjax.ShrinkFit):
+            raise InputError(f"{arguments.load} was not saved by shrink")
+        fit = saved.for_new_units(data)
+    else:
+        given = {
+            name: value for name in _SAMPLING if (value := getattr(arguments, name)) is not None
+        }
+        fit = ptjax.shrink(data, prior, null=arguments.null, **given)
+    results = fit.summary(arguments.level)
+    limits = {
+        name: value
+        for name in ("above", "below")
+        if (value := getattr(arguments, name)) is not None
+    }
+    if limits:
+        results["probability"] = fit.probability(**limits)
+    if arguments.ranks:
+        results = results.join(fit.ranks(arguments.level).add_prefix("rank_"))
+    if arguments.loo:
+        results["log_predictive"] = fit.loo()["log_predictive"]
+    return fit, results
+
+
+def _write_results(inputs: "pd.DataFrame", results: "pd.DataFrame", path: Path | None) -> None:
+    taken = {name.lower() for name in inputs.columns}
+    while taken & set(results.columns):
+        results = results.add_prefix("ptjax_")
+    frame = inputs.join(results.reset_index(drop=True))
+    if path is None and sys.stdout.isatty():
+        print(frame.to_string(index=False, max_rows=_ROWS_ON_A_TERMINAL))
+        if len(frame) > _ROWS_ON_A_TERMINAL:
+            print(f"Use --out to get all {len(frame):,} rows.", file=sys.stderr)
+    else:
+        tables.write_table(frame, path)
+
+
+def _write_extras(fit: Any, tag: str, label: str, arguments: argparse.Namespace) -> None:
+    def target(name: str) -> Path:
+        path = getattr(arguments, name)
+        path = path.with_stem(path.stem + tag)
+        tables.check_output(path, _OUTPUTS[name], filter(None, (arguments.file, arguments.out)))
+        return path
+
+    if arguments.save:
+        fit.save(target("save"))
+    if arguments.population:
+        tables.write_table(fit.population(level=arguments.level), target("population"))
+    if arguments.draws:
+        with replacing(target("draws")) as scratch:
+            fit.to_dataset().to_netcdf(scratch, engine="scipy")
+    if arguments.plot:
+        kind = arguments.plot_kind or "overview"
+        options = {"label": label} if kind != "pairs" else {}
+        if kind not in ("units", "pairs"):
+            options["level"] = arguments.level
+        save_figure(fit.plot(kind, **options), target("plot"))

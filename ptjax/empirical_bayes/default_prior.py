@@ -1,0 +1,149 @@
+"""Chooses the default prior's cells from the data, with pure kernels of fixed shape.
+
+Cell density on the link scale is Σⱼ 1 / √(bⱼ² + (θ - qⱼ)²), where the qⱼ are quantiles of the
+estimates and bⱼ is their local spacing. Cells are fine in every cluster, a far outlier costs only
+the logarithm of its distance, and neighbouring cells have similar widths.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from ptjax.empirical_bayes.cells import Cells
+from ptjax.empirical_bayes.families import Columns, Family, Support
+from ptjax.empirical_bayes.priors import LearnedTree, WithAtom
+from ptjax.tree.layout import Balanced
+
+_NUM_CENTRES = 16
+_NORMAL_QUANTILES = np.array([0.6745, 1.2816])  # Of |Z|, at 50% and 80%.
+_TAIL_STEPS = 3.0 ** np.arange(16)
+_HIGHEST_LOGIT = 33.0
+
+
+class Survey(NamedTuple):
+    """Where the units are. All but the first two are in units of `spread` from `centre`."""
+
+    centre: Float[Array, ""]
+    spread: Float[Array, ""]
+    ends: Float[Array, "2"]
+    quantiles: Float[Array, " centres"]
+    spacings: Float[Array, " centres"]
+    span: Float[Array, ""]
+
+    def stretch(self, x: Float[Array, " points"]) -> Float[Array, " points"]:
+        """The scale on which all cells are equally wide. `span` is its length."""
+        return jnp.mean(
+            jnp.arcsinh((x[:, None] - self.quantiles[None]) / self.spacings[None]), axis=1
+        )
+
+
+@jax.jit
+def survey(family: Family, rows: Columns, weights: Float[Array, " rows"]) -> Survey:
+    """Robust estimates of where the population lies. Rows of weight 0 are padding."""
+    x, error = family.locate_population(rows, weights)
+    used = (weights > 0) & jnp.isfinite(error)
+    first = jnp.argmax(used)
+    x, error = jnp.where(used, x, x[first]), jnp.where(used, error, error[first])
+    weights = jnp.where(used, weights, 0)
+    count = jnp.sum(weights)
+    centre, spread, weights = _centre_and_spread(x, error, weights)
+    x, error = (x - centre) / spread, error / spread
+
+    # A noisy estimate that agrees with the bulk says nothing about where cells are needed.
+    pull = jnp.where(jnp.abs(x) > 4 * error, 1, 1 / jnp.maximum(error, 1))
+    x, error = pull * x, pull * error
+    margin = 0.5 + 3 / jnp.sqrt(count)
+    ends = jnp.array([jnp.min(x - 4 * error) - margin, jnp.max(x + 4 * error) + margin])
+    if family.support is Support.UNIT:
+        ends = jnp.minimum(ends, (_HIGHEST_LOGIT - centre) / spread)
+
+    levels, window = (np.arange(_NUM_CENTRES) + 0.5) / _NUM_CENTRES, jnp.maximum(1 / 8, 4 / count)
+    levels = jnp.stack([levels - window, levels, levels + window])
+    at = _quantile_rows(x, weights, levels)
+    gaps = jnp.where(jnp.abs(levels[::2] - 0.5) < 0.5, jnp.diff(x[at], axis=0), jnp.inf)
+    resolution = 1e-6 + 1e-11 * jnp.abs(centre / spread + x[at[1]])
+    spacings = jnp.hypot(2 * jnp.min(gaps, axis=0).clip(max=1), error[at[1]].clip(resolution, 1))
+    found = Survey(centre, spread, ends, x[at[1]], spacings, jnp.zeros(()))
+    return found._replace(span=jnp.diff(found.stretch(ends))[0])
+
+
+def choose_depth(found: Survey) -> int:
+    """Depth 7, or more where outliers or far clusters would leave the cells coarse."""
+    return 7 + int(found.span > 12) + int(found.span > 36)
+
+
+@jax.jit(static_argnums=(1, 2))
+def default_prior(
+    found: Survey, support: Support, depth: int, null: Array | None = None
+) -> tuple[LearnedTree, Cells]:
+    """The prior on the cell masses, and the cells."""
+    low, high = found.stretch(found.ends)
+    targets = jnp.linspace(low, high, 2**depth + 1)
+
+    def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bracket[0] + bracket[1]) / 2
+        short = found.stretch(jnp.sinh(middle)) < targets
+        return jnp.where(short, middle, bracket[0]), jnp.where(short, bracket[1], middle)
+
+    bracket = tuple(jnp.full_like(targets, end) for end in jnp.arcsinh(found.ends))
+    edges = jnp.sinh(lax.fori_loop(0, 56, bisect, bracket)[1])
+    layout = Balanced(depth) if null is None else WithAtom(Balanced(depth))
+    prior = LearnedTree(layout, (edges[1:] + edges[:-1]) / 2, jnp.diff(edges))
+    return prior, _reach_the_ends(
+        support.from_link(found.centre + found.spread * edges), support, null
+    )
+
+
+def _centre_and_spread(x: Array, error: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The median and spread of the estimates, and weights that discount those far noisier."""
+    count = jnp.sum(weights)
+    # A few precise units must not set the scale for all.
+    least = error[_quantile_rows(error, weights, jnp.minimum(10 / count, 0.6))]
+    size, extent = jnp.max(jnp.abs(x)), jnp.ptp(x)
+    fallback = jnp.where(extent > 0, extent, jnp.where(size > 0, size, 1))
+
+    def refine(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        precise = carry[2]
+        centre = x[_quantile_rows(x, precise, jnp.array(0.5))]
+        distance = jnp.abs(x - centre)
+        spreads = distance[_quantile_rows(distance, precise, jnp.array([0.5, 0.8]))]
+        spread = jnp.maximum(jnp.max(spreads / _NORMAL_QUANTILES), least)
+        spread = jnp.maximum(jnp.where(spread > 0, spread, fallback), 1e-11 * jnp.abs(centre))
+        return centre, spread, weights / (1 + (error / spread) ** 2)
+
+    return lax.fori_loop(0, 8, refine, (size, fallback, weights))
+
+
+def _quantile_rows(values: Array, weights: Array, levels: Array) -> Array:
+    """The rows that hold the weighted quantiles."""
+    order = jnp.argsort(values)
+    running = jnp.cumsum(weights[order])
+    return order[
+        jnp.searchsorted(running, levels.clip(1e-12, 1 - 1e-12) * running[-1], method="compare_all")
+    ]
+
+
+def _reach_the_ends(edges: Array, support: Support, null: Array | None) -> Cells:
+    """Stretch the outer cells over the support. An unbounded one falls off as a fourth power."""
+    tail_shares = _TAIL_STEPS**-3 / np.sum(_TAIL_STEPS**-3)
+    bulk = edges[3 * edges.size // 4] - edges[edges.size // 4]
+
+    def outer(end: float, inner: Array, nominal: Array) -> tuple[Array, np.ndarray]:
+        if np.isfinite(end):
+            return jnp.array([end]), np.ones(1)
+        step = jnp.maximum(jnp.abs(nominal - inner), bulk / 4)
+        return inner + np.sign(end) * step * np.cumsum(_TAIL_STEPS), tail_shares
+
+    lower, lower_shares = outer(support.value[0], edges[1], edges[0])
+    upper, upper_shares = outer(support.value[1], edges[-2], edges[-1])
+    inner = np.ones(edges.size - 3, int)
+    return Cells.flat(
+        jnp.concatenate([lower[::-1], edges[1:-1], upper]),
+        np.repeat(np.arange(edges.size - 1), [lower.size, *inner, upper.size]),
+        jnp.asarray(np.concatenate([lower_shares[::-1], inner, upper_shares])),
+        null,
+    )

@@ -1,0 +1,188 @@
+"""`shrink`: checks the arguments, picks a sampler, runs it, and returns the fit."""
+
+import os
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ptjax.checks import InputError, require_count
+from ptjax.empirical_bayes import samplers
+from ptjax.empirical_bayes.data import UnitData
+from ptjax.empirical_bayes.fit import ShrinkFit
+from ptjax.empirical_bayes.model import Model
+from ptjax.empirical_bayes.priors import FixedTree, Prior
+from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
+from ptjax.empirical_bayes.setup import (
+    Choice,
+    assemble,
+    choose_prior,
+    informative_rows,
+    likelihoods,
+)
+from ptjax.sampling.chains import MAX_CHAINS, MAX_STEPS, seed_key, warn_if_poor
+from ptjax.sampling.progress import Progress
+
+if TYPE_CHECKING:
+    from ptjax.tree import PolyaTree
+
+SAMPLERS = ("auto", "gibbs", "collapsed", "hmc")
+MAX_KEPT_MASSES = 2**28
+MAX_HMC_CELLS = 1024
+
+_UNITS_WORTH_A_SWEEP = int(os.environ.get("SWEEP", 8192))
+_UNITS_FOR_FLOAT32 = 300_000
+_LEAST_ALPHA_FOR_HMC = 0.1
+_PILOT_DRAWS = 128
+
+
+def shrink(
+    data: UnitData,
+    prior: "PolyaTree | None" = None,
+    *,
+    null: float | None = None,
+    sampler: str = "auto",
+    num_chains: int = 4,
+    num_warmup: int = samplers.DEFAULT_WARMUP,
+    num_samples: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> ShrinkFit:
+    """Estimate each unit's value from a table of noisy units, learning their distribution.
+
+    The model is P ~ Pólya tree, θᵢ ~ P, and row i ~ p(· | θᵢ). Uncertainty about P carries into
+    every unit's interval.
+
+    Args:
+        data: `NormalData`, `BinomialData`, `PoissonData`, `StudentTData` or `CustomData`.
+        prior: A `PolyaTree` of at most 4,096 cells. The default places its cells from the data,
+            and learns its concentration and its base's location and scale.
+        null: A value, such as 0, that some units may equal exactly. The summary then has local
+            false discovery and false sign rates.
+        sampler: "gibbs" (blocked), "collapsed" (the paper's), "hmc" (units summed out), or "auto",
+            which follows each HMC step with a Gibbs sweep where that pays.
+        num_warmup: Steps that each chain discards.
+        num_samples: Draws that each chain keeps. By default the run goes on until R-hat is under
+            1.01 and ESS is at least 400, or for at most 10,000 HMC steps or 200,000 Gibbs sweeps.
+        progress: Whether a long run shows a bar. By default it does on a terminal.
+
+    Warns:
+        ConvergenceWarning: If the diagnostics are poor at the end.
+
+    >>> import ptjax
+    >>> fit = ptjax.shrink(ptjax.BinomialData([0, 1, 0, 0, 5, 0], trials=5))
+    >>> fit.summary().columns.tolist()
+    ['raw', 'mean', 'sd', 'lower', 'upper']
+    """
+    if sampler not in SAMPLERS:
+        raise InputError(f"sampler is {sampler!r}: it must be one of {', '.join(SAMPLERS)}")
+    require_count("num_chains", num_chains, 1, MAX_CHAINS)
+    require_count("num_warmup", num_warmup, 0, MAX_STEPS)
+    if num_samples is not None:
+        require_count("num_samples", num_samples, 4, MAX_STEPS)
+    key, rows = seed_key(seed), informative_rows(data)
+    num_units = rows.weights.sum()
+    # HMC compares sums over all units, which float32 cannot do for very many.
+    dtype = np.float64 if jax.enable_x64.value or num_units > _UNITS_FOR_FLOAT32 else np.float32
+    reduction = Reduction(data, rows, exact=sampler in ("gibbs", "collapsed"))
+
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"), Progress(progress) as bar:
+        choice = choose_prior(data.family, reduction.rows, prior, null)
+        _require_room(num_chains, num_samples, choice.cells.num_cells)
+        method = _method(sampler, choice.prior)
+        sweeps = method != "hmc" or (sampler == "auto" and num_units <= _UNITS_WORTH_A_SWEEP)
+
+        def build_model() -> Model:
+            columns, weights = reduction.rows
+            likelihood = likelihoods(data, choice.cells, columns)
+            least_size = 8 if choice.survey is None else 128
+            return assemble(
+                choice.prior, likelihood, weights, dtype, list_units=sweeps, least_size=least_size
+            )
+
+        run = samplers.RUNS[method](key, build_model(), num_chains, bar)
+        run.warm_up(num_warmup)
+        while reduction.compressed:
+            pilot = run.draw(-(-_PILOT_DRAWS // num_chains)).masses
+            error = reduction.improve(
+                choice.cells, np.concatenate(pilot).astype(float), whole_weights=sweeps
+            )
+            if os.environ.get("DBG"):
+                print(
+                    f"[err {error:.3f} -> {reduction.error:.3f} {len(reduction.rows.weights)}]",
+                    end=" ",
+                )
+            if error > TOLERANCE:
+                run.model = build_model()
+            # A larger error means that the pilot was in the wrong place.
+            if error < 1:
+                break
+            run.warm_up(num_warmup // 2)
+        draws, diagnostics = run.sample(lambda kept: _monitored(choice, kept), num_samples)
+        if os.environ.get("DBG"):
+            print(
+                "rows",
+                len(reduction.rows.weights),
+                "cells",
+                choice.cells.num_cells,
+                "steps",
+                run._chains.num_steps,
+                "leap",
+                np.ceil(2.5 / getattr(run._chains.states, "step_size", [1])[0]),
+                end=" ",
+            )
+
+    warn_if_poor(diagnostics)
+    hyperparameters = _hyperparameters(choice, draws)
+    return ShrinkFit(
+        data, choice.cells, draws.masses, hyperparameters, diagnostics, reduction.error
+    )
+
+
+def _method(sampler: str, prior: Prior) -> str:
+    if sampler in ("gibbs", "collapsed"):
+        return sampler
+    least_alpha = np.min(prior.alphas) if isinstance(prior, FixedTree) else np.inf
+    fits = prior.layout.num_splits <= MAX_HMC_CELLS
+    if sampler == "auto":
+        return "hmc" if fits and least_alpha >= _LEAST_ALPHA_FOR_HMC else "gibbs"
+    if not fits or least_alpha == 0:
+        raise InputError(
+            f"sampler='hmc' needs positive alphas and at most {MAX_HMC_CELLS:,} cells: use 'gibbs'"
+        )
+    return sampler
+
+
+def _require_room(num_chains: int, num_samples: int | None, num_cells: int) -> None:
+    size = num_chains * (num_samples or 4000) * num_cells
+    if size > MAX_KEPT_MASSES:
+        raise InputError(
+            f"keeping the draws needs up to {size:,} numbers (chains × draws × cells), and the limit "
+            f"is {MAX_KEPT_MASSES:,}: lower num_chains or num_samples"
+        )
+
+
+def _hyperparameters(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]:
+    named = {}
+    if choice.survey is not None:
+        log_concentration, location, log_scale = np.moveaxis(draws.hyper.astype(np.float64), -1, 0)
+        named["concentration"] = np.exp(log_concentration)
+        named["location"] = choice.survey.centre + choice.survey.spread * location
+        named["scale"] = choice.survey.spread * np.exp(log_scale)
+    if choice.cells.null is not None:
+        named["null_share"] = draws.masses[..., 0].astype(np.float64)
+    return named
+
+
+def _monitored(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]:
+    """The hyperparameters, and the population's CDF at 15 cell edges from its 1% to 99% quantile."""
+    masses = draws.masses[..., int(choice.cells.null is not None) :]
+    cdf = np.cumsum(masses, axis=-1, dtype=np.float64)
+    mean, levels = cdf.mean(axis=(0, 1)), np.linspace(0.01, 0.99, 15)
+    edges = np.searchsorted(mean, levels * mean[-1]).clip(max=len(mean) - 2)
+    named = {
+        f"the CDF at its {level:.0%} point": cdf[..., k]
+        for level, k in zip(levels, edges, strict=True)
+    }
+    return named | _hyperparameters(choice, draws)

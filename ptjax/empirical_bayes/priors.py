@@ -1,0 +1,131 @@
+"""Priors on the population's cell masses, as the samplers see them."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from ptjax.tree.beta import shares
+from ptjax.tree.layout import Balanced, Combine, Layout
+
+ALPHA_FLOOR = float(os.environ.get("FLOOR", 4.0))
+LEAST_ALPHA = float(os.environ.get("AMIN", 0.25))
+STRAY_SHARE = float(os.environ.get("EPS", 0.005))
+BASE_DF = 8
+LOG_CONCENTRATION_MEAN, LOG_CONCENTRATION_SD = -1.0, 2.0
+RAYLEIGH_SCALE = 0.6
+# The prior on the null share leans to the null: the data cannot tell it from nearby effects.
+NULL_ALPHA = (10.0, 1.0)
+
+
+class Prior(ABC):
+    """A Pólya tree whose alphas may depend on real hyperparameters."""
+
+    layout: Layout
+    hyper_names: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def alpha(self, hyper: Float[Array, " hyper"]) -> Float[Array, "splits 2"]: ...
+
+    def log_density(self, hyper: Float[Array, " hyper"]) -> Float[Array, ""]:
+        """The hyperprior, up to a constant."""
+        return jnp.zeros((), hyper.dtype)
+
+    def typical_hyper(self) -> np.ndarray:
+        return np.zeros(0)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FixedTree(Prior):
+    """A tree with known alphas."""
+
+    layout: Layout
+    alphas: Float[Array, "splits 2"]
+
+    def alpha(self, hyper: Float[Array, " hyper"]) -> Float[Array, "splits 2"]:
+        return self.alphas
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LearnedTree(Prior):
+    """The default: a mixture of trees over the concentration c and the base's location and scale.
+
+    A child at level m has alpha = (4 + 2·c·m²) · G(child | parent) + 1/4. The base G is a Student t
+    on the link scale, with a small share spread evenly over the cells, which takes in outliers.
+    The hyperparameters are log c, and the location and log scale in units of the data's spread.
+
+    Attributes:
+        midpoints, widths: The cells on the link scale, in units of the data's spread.
+    """
+
+    layout: Layout
+    midpoints: Float[Array, " cells"]
+    widths: Float[Array, " cells"]
+
+    hyper_names = ("concentration", "location", "scale")
+
+    def alpha(self, hyper: Float[Array, " hyper"]) -> Float[Array, "splits 2"]:
+        log_concentration, location, log_scale = hyper
+        # Widened by half a cell, so that the density at a midpoint can stand for the whole cell.
+        precision = 1 / (jnp.exp(2 * log_scale) + self.widths**2 / 4)
+        root = lax.rsqrt(1 + (self.midpoints - location) ** 2 * precision / BASE_DF)
+        masses = self.widths * jnp.sqrt(precision) * root ** (BASE_DF + 1)
+        masses = (1 - STRAY_SHARE) * masses / jnp.sum(masses) + STRAY_SHARE / masses.size
+        tree = Balanced(masses.size.bit_length() - 1)
+        levels = tree.levels.astype(hyper.dtype)[:, None]
+        totals = ALPHA_FLOOR + 2 * jnp.exp(log_concentration) * levels**2
+        alpha = totals * shares(tree.branch_totals(masses)) + LEAST_ALPHA
+        return alpha if self.layout == tree else alpha_with_atom(alpha)
+
+    def log_density(self, hyper: Float[Array, " hyper"]) -> Float[Array, ""]:
+        log_concentration, location, log_scale = hyper
+        standard = (log_concentration - LOG_CONCENTRATION_MEAN) / LOG_CONCENTRATION_SD
+        rayleigh = 2 * log_scale - jnp.exp(2 * log_scale) / (2 * RAYLEIGH_SCALE**2)
+        return rayleigh - (standard**2 + location**2) / 2
+
+    def typical_hyper(self) -> np.ndarray:
+        return np.array([LOG_CONCENTRATION_MEAN, 0.0, math.log(RAYLEIGH_SCALE)])
+
+
+def alpha_with_atom(alpha: Float[Array, "splits 2"]) -> Float[Array, "splits+1 2"]:
+    return jnp.concatenate([jnp.array([NULL_ALPHA], alpha.dtype), alpha])
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class WithAtom(Layout):
+    """A new root, whose left child is an atom and whose right child is the tree `rest`."""
+
+    rest: Layout
+
+    @property
+    def num_splits(self) -> int:
+        return self.rest.num_splits + 1
+
+    @property
+    def levels(self) -> np.ndarray:
+        return np.concatenate([[1], self.rest.levels + 1])
+
+    def split_index(self, path: str) -> int | None:
+        if not path:
+            return 0
+        index = self.rest.split_index(path[1:]) if path[0] == "1" else None
+        return None if index is None else index + 1
+
+    def branch_totals(self, cells: Array) -> Array:
+        below = self.rest.branch_totals(cells[..., 1:])
+        root = jnp.stack([cells[..., 0], below[..., 0, 0] + below[..., 0, 1]], axis=-1)
+        return jnp.concatenate([root[..., None, :], below], axis=-2)
+
+    def along_paths(self, branches: Array, combine: Combine = jnp.add) -> Array:
+        rest = combine(branches[..., 0, 1:], self.rest.along_paths(branches[..., 1:, :], combine))
+        return jnp.concatenate([branches[..., 0, :1], rest], axis=-1)

@@ -1,0 +1,156 @@
+"""Integrates one unit's likelihood over every cell.
+
+The line is cut at the cells' own breaks and at knots that follow the likelihood, however narrow it
+is, and each piece gets a Gauss–Legendre rule. Use float64: large counts cancel in float32.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from ptjax.empirical_bayes.cells import Cells
+from ptjax.empirical_bayes.families import Columns, Family, Support
+
+_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(5)
+NODES, WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
+
+# In units of the likelihood's width: close together at the peak, then geometric for heavy tails.
+_OUTWARD = np.array([0.6, 1.25, 2, 2.9, 4, 5.3, 7, 10, 16, 30, 70, 200, 700, 3e3, 2e4])
+_KNOTS = np.concatenate([-_OUTWARD[::-1], [0], _OUTWARD])
+_LINK_REACH = 30
+_INWARD = 2.5 ** -np.arange(18)
+_PEAK_KNOTS = np.concatenate([-_INWARD, [0], _INWARD[::-1]])
+
+
+class Pieces(NamedTuple):
+    """One row's likelihood times the density given the cell, on consecutive pieces of the line.
+
+    Attributes:
+        masses: The integrand at each node times the node's weight, relative to exp(log_unit).
+        atom: The likelihood at the null value in the same unit, or 0.
+    """
+
+    starts: Float[Array, " pieces"]
+    widths: Float[Array, " pieces"]
+    owner: Int[Array, " pieces"]
+    masses: Float[Array, "nodes pieces"]
+    atom: Float[Array, ""]
+    log_unit: Float[Array, ""]
+
+    @property
+    def points(self) -> Float[Array, "nodes pieces"]:
+        return _nodes(self.starts, self.widths)
+
+    def by_cell(self, num_cells: int) -> Float[Array, " cells"]:
+        """E[likelihood | cell], relative to exp(log_unit)."""
+        totals = jax.ops.segment_sum(
+            sum(self.masses), self.owner, num_cells, indices_are_sorted=True
+        )
+        return totals.at[0].add(self.atom)
+
+
+def cut(family: Family, cells: Cells, row: Columns) -> Pieces:
+    """The pieces for one row. An exact observation gets a single piece of no width."""
+    centre, width = family.approximate(row)
+    silent = ~jnp.isfinite(width)
+    exact = width <= 1e3 * jnp.finfo(centre.dtype).eps * jnp.abs(centre)
+
+    def log_likelihood(theta: Array) -> Array:
+        return jnp.where(silent | exact, 0, family.log_likelihood(theta, row))
+
+    offsets = jnp.where(exact, 0, width) * _KNOTS
+    if family.support is not Support.REAL:
+        offsets = jnp.clip(offsets, -_LINK_REACH, _LINK_REACH)
+    value = family.support.from_link(centre)
+    knots = jnp.where(silent, cells.breaks[1], family.support.from_link(centre + offsets))
+    breaks, segment = _merge(cells.breaks, jnp.arange(cells.breaks.size), knots)
+    if cells.base is not None:
+        # A base that disagrees with the likelihood puts the peak where neither has knots.
+        allowed = jnp.isfinite(cells.log_scale.at[segment].get(mode="clip"))
+        peak, reach = _peak(lambda t: log_likelihood(t) + cells.log_shape(t), breaks, allowed)
+        breaks, segment = _merge(breaks, segment, peak + reach * _PEAK_KNOTS)
+
+    starts, stops = breaks[:-1], breaks[1:]
+    segment = jnp.minimum(segment[:-1], cells.owner.size - 1)
+    holds_value = (starts <= value) & ((value < stops) | ((value == stops) & (stops == breaks[-1])))
+    widths = jnp.where(jnp.isfinite(stops - starts), stops - starts, 0)
+    sizes = jnp.where(exact, holds_value & (stops > starts), widths)
+    starts = jnp.where(exact, value, jnp.where(widths > 0, starts, cells.breaks[1]))
+    widths = jnp.where(exact, 0, widths)
+
+    points = _nodes(starts, widths)
+    log_factor = (cells.log_scale[segment] + jnp.log(sizes))[None]
+    log_masses = log_likelihood(points) + cells.log_shape(points) + log_factor
+    log_masses = jnp.where(log_factor > -jnp.inf, log_masses, -jnp.inf)
+    log_atom = jnp.array(-jnp.inf)
+    if cells.null is not None:
+        on_atom = exact & (value == cells.null)
+        log_atom = jnp.where(exact & ~on_atom, -jnp.inf, log_likelihood(cells.null))
+        log_masses = jnp.where(on_atom, -jnp.inf, log_masses)
+    log_unit = jnp.maximum(jnp.max(log_masses), log_atom)
+    masses = jnp.exp(log_masses - log_unit) * WEIGHTS[:, None]
+    return Pieces(
+        starts, widths, cells.owner[segment], masses, jnp.exp(log_atom - log_unit), log_unit
+    )
+
+
+@jax.jit
+def cell_likelihoods(
+    family: Family, cells: Cells, rows: Columns
+) -> tuple[Float[Array, "rows cells"], Float[Array, " rows"]]:
+    """E[p(row | θ) | θ in cell] for each row and cell, as (ratios, log of each row's largest).
+
+    The ratios are NaN for a row that no cell allows.
+    """
+
+    def one_row(row: Columns) -> tuple[Array, Array]:
+        pieces = cut(family, cells, row)
+        by_cell = pieces.by_cell(cells.num_cells)
+        largest = jnp.max(by_cell)
+        return by_cell / largest, pieces.log_unit + jnp.log(largest)
+
+    return jax.vmap(one_row)(rows)
+
+
+def _nodes(starts: Array, widths: Array) -> Array:
+    return starts[None] + NODES[:, None] * widths[None]
+
+
+def _merge(breaks: Array, segment: Array, knots: Array) -> tuple[Array, Array]:
+    """Insert ordered knots among the breaks, by counting, which is far quicker than a sort."""
+    knots = jnp.clip(knots, breaks[0], breaks[-1])
+    knot_is_later = knots[:, None] >= breaks[None, :]
+    breaks_before = jnp.sum(knot_is_later, axis=1)
+    knot_places = breaks_before + jnp.arange(knots.size)
+    break_places = jnp.sum(~knot_is_later, axis=0) + jnp.arange(breaks.size)
+    places = jnp.concatenate([break_places, knot_places])
+    order = jnp.zeros_like(places).at[places].set(jnp.arange(places.size))
+    return (
+        jnp.concatenate([breaks, knots])[order],
+        jnp.concatenate([segment, segment[breaks_before - 1]])[order],
+    )
+
+
+def _peak(
+    log_height: Callable[[Array], Array], breaks: Array, allowed: Array
+) -> tuple[Array, Array]:
+    """The highest point, by zooming in from the best break, and the width of the first bracket."""
+
+    def bracket(points: Array, usable: Array) -> tuple[Array, Array]:
+        heights = jnp.where(usable, log_height(points), -jnp.inf)
+        best = points[jnp.nanargmax(heights)]
+        finite = jnp.isfinite(points)
+        below = jnp.max(jnp.where(finite & (points < best), points, -jnp.inf))
+        above = jnp.min(jnp.where(finite & (points > best), points, jnp.inf))
+        return jnp.where(jnp.isinf(below), best, below), jnp.where(jnp.isinf(above), best, above)
+
+    low, high = bracket(breaks, (allowed | jnp.roll(allowed, 1)) & jnp.isfinite(breaks))
+    ends = lax.fori_loop(
+        0, 8, lambda _, ends: bracket(jnp.linspace(*ends, 17), jnp.array(True)), (low, high)
+    )
+    return (ends[0] + ends[1]) / 2, high - low

@@ -1,0 +1,181 @@
+"""From checked data and a choice of prior to the arrays that the kernels take."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from numpy.typing import NDArray
+
+from ptjax.checks import InputError, RowError
+from ptjax.empirical_bayes.cells import Cells
+from ptjax.empirical_bayes.compression import Rows, merge
+from ptjax.empirical_bayes.data import UnitData
+from ptjax.empirical_bayes.default_prior import Survey, choose_depth, default_prior, survey
+from ptjax.empirical_bayes.families import Columns, Family
+from ptjax.empirical_bayes.model import Model
+from ptjax.empirical_bayes.priors import Prior
+from ptjax.empirical_bayes.quadrature import cell_likelihoods
+from ptjax.sampling.threads import bucket, map_chunks
+
+if TYPE_CHECKING:
+    from ptjax.tree import PolyaTree
+
+MAX_CELLS = 4096
+MAX_LIKELIHOODS = 2**27
+MAX_GIBBS_UNITS = 2**24
+ROWS_PER_CHUNK = 128
+
+
+class Choice(NamedTuple):
+    """A prior, its cells and, for the default prior, the survey of the data that placed them."""
+
+    prior: Prior
+    cells: Cells
+    survey: Survey | None
+
+
+def make_model(
+    data: UnitData, prior: "PolyaTree | None" = None, null: float | None = None
+) -> Model:
+    """The `Model` that the kernels take, in JAX's current default precision.
+
+    Repeated rows are merged and rows that say nothing are left out. To `vmap` a kernel over data
+    sets, give their likelihoods a common shape, padded with rows of weight 0, and stack them.
+
+    >>> import numpyro.distributions as dist, ptjax
+    >>> tree = ptjax.PolyaTree(dist.Uniform(0, 1), depth=3)
+    >>> ptjax.make_model(ptjax.BinomialData([0, 0, 5], 5), tree).likelihood.shape
+    (8, 2)
+    """
+    dtype = jnp.result_type(float)
+    with jax.enable_x64(True):
+        rows = merge(informative_rows(data))
+        choice = choose_prior(data.family, rows, prior, null)
+        likelihood = likelihoods(data, choice.cells, rows.columns)
+    model = assemble(
+        choice.prior, likelihood, rows.weights, dtype, list_units=True, least_size=None
+    )
+    return jax.tree.map(jnp.asarray, model)
+
+
+def informative_rows(data: UnitData) -> Rows:
+    if not isinstance(data, UnitData):
+        raise InputError(
+            f"data is a {type(data).__name__}: wrap it in ptjax.NormalData, BinomialData, "
+            "PoissonData, StudentTData or CustomData"
+        )
+    rows, used = Rows(data.columns, data.frequencies), data.informative & (data.frequencies > 0)
+    if not used.any():
+        raise InputError("no row says anything about its unit: all are missing or have no data")
+    return rows if used.all() else rows.take(used)
+
+
+def choose_prior(
+    family: Family, rows: Rows, tree: "PolyaTree | None", null: float | None
+) -> Choice:
+    """The user's tree or the default, with an atom at `null` if that is given."""
+    low, high = family.support.value
+    if null is not None and not (np.ndim(null) == 0 and np.isfinite(null) and low <= null <= high):
+        raise InputError(f"null is {null}: it must be one finite value from {low:g} to {high:g}")
+    atom = None if null is None else np.asarray(null, np.float64)
+    if tree is None:
+        size = bucket(len(rows.weights), 1024)
+        found = survey(
+            family, tuple(_pad(x, size, np.nan) for x in rows.columns), _pad(rows.weights, size, 0)
+        )
+        found = jax.device_get(found)
+        return Choice(
+            *jax.device_get(default_prior(found, family.support, choose_depth(found), atom)), found
+        )
+
+    from ptjax.empirical_bayes.tree_cells import from_tree
+    from ptjax.tree import PolyaTree
+
+    if not isinstance(tree, PolyaTree):
+        raise InputError(f"prior is a {type(tree).__name__}: it must be a ptjax.PolyaTree, or None")
+    if tree.layout.num_cells > MAX_CELLS:
+        raise InputError(
+            f"the prior has {tree.layout.num_cells:,} cells, and the limit for shrink is "
+            f"{MAX_CELLS:,}: use a depth of 12 or less"
+        )
+    return Choice(*jax.device_get(from_tree(tree, family.support, atom)), None)
+
+
+def likelihoods(data: UnitData, cells: Cells, columns: Columns) -> NDArray[np.float64]:
+    """The likelihood of each cell, (rows, cells), for rows that come from or stand for `data`."""
+    size = len(columns[0]) * cells.num_cells
+    if size > MAX_LIKELIHOODS:
+        raise InputError(
+            f"{len(columns[0]):,} distinct rows and {cells.num_cells:,} cells need {size:,} "
+            f"likelihoods, and the limit is {MAX_LIKELIHOODS:,}: use sampler='auto', a shallower "
+            "tree, or round the data"
+        )
+    ratios = map_chunks(
+        lambda rows: cell_likelihoods(data.family, cells, rows)[0], columns, ROWS_PER_CHUNK
+    )
+    require_possible(data, columns, ratios[:, 0])
+    return ratios
+
+
+def require_possible(data: UnitData, columns: Columns, results: NDArray) -> None:
+    """Name the first row of `data` that is like a row of `columns` whose result is NaN."""
+    if np.isnan(results).any():
+        bad = np.argmax(np.isnan(results))
+        gaps = sum(
+            np.abs(own - other[bad]) for own, other in zip(data.columns, columns, strict=True)
+        )
+        row = int(np.nanargmin(gaps))
+        rule = (
+            "this unit is impossible under the prior, or its likelihood is NaN. "
+            "Use a prior that gives mass to values that could produce it"
+        )
+        raise RowError("the observation", row, f"{data.columns[0][row]:g}", rule)
+
+
+def assemble(
+    prior: Prior,
+    likelihood: NDArray,
+    weights: NDArray,
+    dtype: DTypeLike,
+    *,
+    list_units: bool,
+    least_size: int | None,
+) -> Model:
+    """A `Model` of NumPy arrays. Given `least_size`, rows and units are padded to few sizes."""
+
+    def padded(array: NDArray, filler: float) -> NDArray:
+        return (
+            array
+            if least_size is None
+            else _pad(array, _fine_bucket(len(array), least_size), filler)
+        )
+
+    unit_rows = None
+    if list_units:
+        if weights.sum() > MAX_GIBBS_UNITS:
+            raise InputError(
+                f"a Gibbs sampler would visit {weights.sum():,.0f} units a sweep, and its limit is "
+                f"{MAX_GIBBS_UNITS:,}: use sampler='hmc'"
+            )
+        unit_rows = padded(
+            np.repeat(np.arange(len(weights), dtype=np.int32), weights.astype(int)), -1
+        )
+    return Model(
+        jax.tree.map(lambda x: np.asarray(x, dtype), prior),
+        np.ascontiguousarray(padded(likelihood, 1).T, dtype),
+        padded(weights, 0).astype(dtype),
+        unit_rows,
+    )
+
+
+def _fine_bucket(size: int, least: int) -> int:
+    """Padding costs time at every step, so large sizes get buckets between the powers of two."""
+    coarse = bucket(size, least)
+    return coarse * 3 // 4 if coarse > 512 and size <= coarse * 3 // 4 else coarse
+
+
+def _pad(array: NDArray, size: int, filler: float) -> NDArray:
+    widths = [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1)
+    return np.pad(array, widths, constant_values=filler)

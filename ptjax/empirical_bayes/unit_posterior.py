@@ -1,0 +1,148 @@
+"""One unit's posterior: its likelihood, reweighted cell by cell."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from ptjax.empirical_bayes.cells import Cells
+from ptjax.empirical_bayes.families import Columns, Family
+from ptjax.empirical_bayes.quadrature import NODES, WEIGHTS, Pieces, cut
+from ptjax.sampling.streams import subkey, uniform_pair
+from ptjax.sampling.variates import choose_cells
+
+# Takes a piece's masses to the coefficients of t, t², ... in its CDF, for t from 0 to 1.
+_TO_CDF = np.linalg.inv(np.vander(NODES, increasing=True)) / WEIGHTS / np.arange(1, 6)[:, None]
+_BISECTIONS = 26
+
+
+class Posterior(NamedTuple):
+    """Summaries of each row's posterior. `below` and `above` are strict, and exclude equality."""
+
+    mean: Float[Array, " rows"]
+    sd: Float[Array, " rows"]
+    quantiles: Float[Array, "rows probabilities"]
+    below: Float[Array, "rows thresholds"]
+    above: Float[Array, "rows thresholds"]
+
+
+def own_weights(likelihood: Any, masses: Any) -> Any:
+    """E[P(cell) / p(row | P)] over draws of P, (rows, cells); for NumPy or JAX arrays.
+
+    Times the likelihood (rows, cells), it is the Rao–Blackwellised probability of each cell for a
+    unit that took part in the fit. `masses` is (draws, cells).
+    """
+    return (1 / (likelihood @ masses.T)) @ masses / len(masses)
+
+
+@jax.jit
+def summarise(
+    family: Family,
+    cells: Cells,
+    rows: Columns,
+    weights: Float[Array, "rows cells"],
+    probabilities: Float[Array, " probabilities"],
+    thresholds: Float[Array, " thresholds"],
+) -> Posterior:
+    """Summarise posteriors ∝ likelihood(θ) · weights[cell of θ] · density(θ | cell)."""
+
+    def one_row(row: Columns, weights: Array) -> Posterior:
+        pieces = cut(family, cells, row)
+        masses, atom = pieces.masses * weights[pieces.owner][None], pieces.atom * weights[0]
+        total = jnp.sum(masses) + atom
+        pieces = pieces._replace(masses=masses / total, atom=atom / total)
+        null = jnp.zeros(()) if cells.null is None else cells.null
+
+        # Measured from the heaviest piece, so that a value far from zero keeps its digits.
+        origin = pieces.starts[jnp.argmax(sum(pieces.masses))]
+        origin = jnp.where(pieces.atom > 0.5, null, origin)
+        shift = jnp.sum(pieces.masses * (pieces.points - origin)) + pieces.atom * (null - origin)
+        mean = origin + shift
+        variance = (
+            jnp.sum(pieces.masses * (pieces.points - mean) ** 2) + pieces.atom * (null - mean) ** 2
+        )
+
+        below, above = _tails(pieces, jnp.append(thresholds, null))
+        on_atom = (probabilities >= below[-1]) & (probabilities < below[-1] + pieces.atom)
+        targets = probabilities - jnp.where(probabilities > below[-1], pieces.atom, 0)
+        quantiles = jnp.where(on_atom, null, _invert(pieces, _running(pieces), targets))
+        below = below[:-1] + pieces.atom * (null < thresholds)
+        above = above[:-1] + pieces.atom * (null > thresholds)
+        return Posterior(mean, jnp.sqrt(variance), quantiles, below, above)
+
+    return jax.vmap(one_row)(rows, weights)
+
+
+@jax.jit
+def draw_units(
+    key: Array,
+    family: Family,
+    cells: Cells,
+    rows: Columns,
+    labels: Array,
+    masses: Float[Array, "draws cells"],
+) -> Float[Array, "rows draws"]:
+    """Draw each row's unit given each draw of the population: a cell, then a value inside it.
+
+    Rows with different integer `labels` get independent random numbers.
+    """
+
+    def one_row(row: Columns, label: Array) -> Array:
+        pieces, row_key = cut(family, cells, row), subkey(key, label)
+        likelihood = pieces.by_cell(cells.num_cells)
+        cell = choose_cells(row_key, 0, masses.T, likelihood)
+        # Give every cell a mass of 1, so that an unlikely cell keeps its precision.
+        scale = jnp.where(likelihood > 0, likelihood, 1)[pieces.owner]
+        pieces = pieces._replace(masses=pieces.masses / scale[None])
+        has_pieces = (likelihood > 0) & (jnp.arange(cells.num_cells) >= (cells.null is not None))
+        cells_before = jnp.cumsum(has_pieces)[cell] - 1
+        targets = cells_before + uniform_pair(row_key, 1, cell.shape, masses.dtype)[0]
+        draws = _invert(pieces, _running(pieces), targets)
+        draws = draws if cells.null is None else jnp.where(cell == 0, cells.null, draws)
+        return jnp.where(cell < 0, jnp.nan, draws)
+
+    return jax.vmap(one_row)(rows, labels)
+
+
+def _running(pieces: Pieces) -> Array:
+    return jnp.cumsum(sum(pieces.masses))
+
+
+def _mass_up_to(coefficients: Array, t: Array) -> Array:
+    total = jnp.zeros_like(t)
+    for coefficient in coefficients[::-1]:
+        total = (total + coefficient) * t
+    return total
+
+
+def _tails(pieces: Pieces, thresholds: Array) -> tuple[Array, Array]:
+    """The mass strictly below and strictly above each threshold, without the atom."""
+    totals = sum(pieces.masses)
+
+    def at(threshold: Array) -> tuple[Array, Array]:
+        gap = threshold - pieces.starts
+        inside = (gap > 0) & (gap < pieces.widths)
+        part = _mass_up_to(_TO_CDF @ pieces.masses, gap / pieces.widths).clip(0, totals)
+        below = jnp.where(inside, part, totals * (gap > 0))
+        above = jnp.where(inside, totals - part, totals * (gap < pieces.widths))
+        return jnp.sum(below), jnp.sum(above)
+
+    return jax.vmap(at)(thresholds)
+
+
+def _invert(pieces: Pieces, running: Array, targets: Array) -> Array:
+    """The points with the target masses below them, without the atom."""
+    piece = jnp.searchsorted(running, jnp.minimum(targets, running[-1]))
+    masses = pieces.masses[:, piece]
+    coefficients, wanted = _TO_CDF @ masses, targets - running[piece] + sum(masses)
+
+    def bisect(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        t, step = carry
+        return jnp.where(_mass_up_to(coefficients, t) < wanted, t + step, t - step), step / 2
+
+    start = (jnp.full_like(wanted, 0.5), jnp.array(0.25, wanted.dtype))
+    t = lax.fori_loop(0, _BISECTIONS, bisect, start)[0]
+    return pieces.starts[piece] + t * pieces.widths[piece]

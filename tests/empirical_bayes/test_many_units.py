@@ -1,0 +1,90 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ptjax
+from ptjax.empirical_bayes import families, interpolation
+from ptjax.empirical_bayes.compression import Rows, compress
+from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
+from ptjax.empirical_bayes.setup import informative_rows, likelihoods
+from tests.empirical_bayes.real_data import read_units
+
+RNG = np.random.default_rng(2)
+THETA, ERRORS = RNG.normal(0, 2, 40_000), RNG.uniform(0.7, 1.3, 40_000)
+DATA = ptjax.NormalData(RNG.normal(THETA, ERRORS), ERRORS)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return ptjax.shrink(DATA)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0.3, 1.0]))
+def test_compression_keeps_the_count_mean_and_covariance(seed, size):
+    rng = np.random.default_rng(seed)
+    rows = Rows(
+        (rng.normal(-50, 2, 3000), rng.uniform(1, 2, 3000)), rng.integers(1, 4, 3000).astype(float)
+    )
+    few = compress(families.Normal(), rows, size)
+    assert len(few.weights) < 1500 and few.weights.sum() == rows.weights.sum()
+    assert (few.weights == np.rint(few.weights)).all()
+    for moment in (
+        lambda r: np.array(r.columns) @ r.weights,
+        lambda r: np.cov(r.columns, fweights=r.weights),
+    ):
+        np.testing.assert_allclose(moment(few), moment(rows), rtol=1e-9, atol=1e-8)
+
+
+def test_many_units_get_the_oracles_answers(fit):
+    shrinkage = 4 / (4 + ERRORS**2)
+    table = fit.summary()
+    assert fit.diagnostics.converged and 0 < fit.compression_error <= TOLERANCE
+    assert np.sqrt(np.mean((table["mean"] - shrinkage * table["raw"]) ** 2)) < 0.03
+    assert np.mean((table["lower"] < THETA) & (THETA < table["upper"])) == pytest.approx(
+        0.9, abs=0.006
+    )
+
+
+def test_compression_is_within_tolerance_of_every_row(fit):
+    draws = np.concatenate(fit.thinned(200).masses).astype(float)
+    draws /= draws.sum(axis=1, keepdims=True)
+    reduction = Reduction(DATA, informative_rows(DATA), exact=False)
+    with jax.enable_x64(True):
+        reduction.improve(fit.cells, draws, whole_weights=False)
+        exact, few = (
+            np.log(likelihoods(DATA, fit.cells, x) @ draws.T)
+            for x in (DATA.columns, reduction.rows.columns)
+        )
+    assert len(few) < 2000
+    assert np.std(exact.sum(axis=0) - reduction.rows.weights @ few) < TOLERANCE
+
+
+def test_interpolated_summaries_match_exact_ones(fit):
+    rows = np.arange(0, 40_000, 40)
+    exact, interpolated = fit.summary(rows=rows), fit.summary().iloc[rows]
+    gaps = (exact - interpolated).abs().div(exact["sd"], axis=0)
+    assert 0 < gaps.max(axis=None) < 0.005
+
+
+def test_a_bin_with_a_jump_is_not_interpolated():
+    def jumps(columns):
+        values = (columns[0] + 5 * (columns[0] > 0.123))[:, None]
+        return values, np.full_like(values, 1e-6)
+
+    found = interpolation.evaluate_rows(jumps, DATA.family, DATA.columns)
+    np.testing.assert_allclose(found, jumps(DATA.columns)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["rat_tumours", "pumps", "eight_schools", "shakespeare"])
+def test_real_tables_converge(name, data_dir):
+    assert ptjax.shrink(read_units(data_dir / f"{name}.csv")).diagnostics.converged
+
+
+def test_surgical_nodes_agree_with_efrons_fit(data_dir):
+    fit = ptjax.shrink(read_units(data_dir / "surgical_nodes.csv"))
+    cdf = fit.population_cdf([0.05, 0.2, 0.5]).mean(axis=(0, 1))
+    np.testing.assert_array_less(
+        np.abs(cdf - [0.400, 0.591, 0.824]), 2.5 * np.array([0.019, 0.018, 0.016])
+    )

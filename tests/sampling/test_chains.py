@@ -1,0 +1,66 @@
+import signal
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from ptjax.sampling import chains as chains_module
+from ptjax.sampling.chains import Chains, seed_key
+from ptjax.sampling.diagnostics import diagnose
+from ptjax.sampling.progress import Progress
+from ptjax.sampling.streams import to_normal, uniform_pair
+
+
+def autoregression(key, state, correlation):
+    state = correlation * state + to_normal(uniform_pair(key, 0, (), jnp.float32)[0])
+    return state, state
+
+
+def start(progress=None):
+    return Chains(seed_key(0), np.zeros(4, np.float32), progress)
+
+
+def test_draws_do_not_depend_on_chunks_or_thinning():
+    whole = start().run(autoregression, 0.5, 600)
+    chains = start()
+    chains.run(autoregression, 0.5, 6, keep=False)
+    np.testing.assert_array_equal(chains.run(autoregression, 0.5, 198, thin=3), whole[:, 8::3])
+    assert len(np.unique(whole[:, 0])) == 4
+
+
+def test_an_open_ended_run_goes_on_until_it_converges_in_bounded_memory():
+    chains = start()
+    draws, diagnostics = chains.sample(autoregression, 0.995, lambda x: {"x": x}, None, 10**6)
+    assert diagnostics.converged and draws.shape[1] <= 4001 < chains.num_steps
+
+
+def test_it_gives_up_at_the_cap():
+    chains = start()
+    diagnostics = chains.sample(autoregression, 1.0, lambda x: {"x": x}, None, 3000)[1]
+    assert not diagnostics.converged and chains.num_steps == 3000
+
+
+def test_a_long_run_shows_progress_and_stops_on_ctrl_c(capsys, monkeypatch):
+    monkeypatch.setattr("ptjax.sampling.progress._QUIET_SECONDS", 0)
+
+    class Interrupting(Progress):
+        def update(self, *arguments):
+            super().update(*arguments)
+            signal.raise_signal(signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), Interrupting(True) as progress:
+        chains = start(progress)
+        chains.run(autoregression, 0.5, chains_module.MAX_STEPS, keep=False)
+    signal.signal(signal.SIGINT, previous)
+    assert chains.num_steps <= 250 and "sampling" in capsys.readouterr().err
+
+
+def test_diagnostics_know_an_autoregression_a_stray_chain_and_a_constant():
+    x = lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=(4, 20_000)))
+    wide = x * np.array([[1], [1], [1], [2]])
+    found = diagnose({"x": x, "shifted": x + np.eye(4, 1), "wide": wide, "constant": 0 * x})
+    assert found.ess["x"] == pytest.approx(x.size * 0.2 / 1.8, rel=0.1)
+    assert found.r_hat["x"] < 1.01 < min(found.r_hat["shifted"], found.r_hat["wide"])
+    assert np.isnan(found.ess["constant"]) and not found.converged
