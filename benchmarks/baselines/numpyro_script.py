@@ -14,10 +14,10 @@ import numpyro.distributions as dist
 from benchmarks.baselines.textbook_gibbs import leaf_masses
 
 
-def model(midpoints, widths, likelihood, weights):
-    log_c = numpyro.sample("log_c", dist.Normal(-1, 2))
+def model(midpoints, widths, fade, likelihood, weights):
+    c = jnp.exp(numpyro.sample("log_c", dist.Normal(-1, 2)))
     location = numpyro.sample("location", dist.Normal(0, 1))
-    scale = numpyro.sample("scale", dist.Weibull(0.6 * 2**0.5, 2))
+    scale = numpyro.sample("scale", dist.Weibull(0.5 * 2**0.5, 2))
     base = widths * jnp.exp(
         dist.StudentT(8, location, jnp.hypot(scale, widths / 2)).log_prob(midpoints)
     )
@@ -25,7 +25,7 @@ def model(midpoints, widths, likelihood, weights):
     while base.size > 1:
         pairs, level = base.reshape(-1, 2), base.size.bit_length() - 1
         base = pairs.sum(axis=1)
-        levels.append((4 + 2 * jnp.exp(log_c) * level**2) * pairs / base[:, None] + 0.25)
+        levels.append((4 * c / (c + fade) + 2 * c * level**2) * pairs / base[:, None] + 0.25)
     alpha = jnp.concatenate(levels[::-1])
     splits = numpyro.sample("splits", dist.Beta(alpha[:, 0], alpha[:, 1]))
     numpyro.factor("data", weights @ jnp.log(likelihood @ leaf_masses(splits)))
@@ -55,6 +55,7 @@ def main(path):
         jax.random.key(0),
         (standard[1:] + standard[:-1]) / 2,
         np.diff(standard),
+        0.015,
         likelihood,
         weights,
     )

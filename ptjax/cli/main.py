@@ -1,6 +1,7 @@
 """Pólya trees: Bayesian inference about a distribution whose shape is unknown."""
 
 import argparse
+import gc
 import os
 import pkgutil
 import sys
@@ -56,6 +57,8 @@ def _configure_process() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("ptjax")))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ["MPLBACKEND"] = "agg"
+    # Importing and tracing make many lasting objects, which the collector would keep rescanning.
+    gc.set_threshold(200_000)
 
 
 def _say(message: str) -> None:

@@ -22,10 +22,11 @@ _NUM_CENTRES = 16
 _NORMAL_QUANTILES = np.array([0.6745, 1.2816])  # Of |Z|, at 50% and 80%.
 _TAIL_STEPS = 3.0 ** np.arange(16)
 _HIGHEST_LOGIT = 33.0
+_FADE, _FADE_UNITS = 0.015, 1000
 
 
 class Survey(NamedTuple):
-    """Where the units are. All but the first two are in units of `spread` from `centre`."""
+    """Where the units are. The ends, quantiles and spacings are in units of `spread`."""
 
     centre: Float[Array, ""]
     spread: Float[Array, ""]
@@ -33,6 +34,7 @@ class Survey(NamedTuple):
     quantiles: Float[Array, " centres"]
     spacings: Float[Array, " centres"]
     span: Float[Array, ""]
+    num_units: Float[Array, ""]
 
     def stretch(self, x: Float[Array, " points"]) -> Float[Array, " points"]:
         """The scale on which all cells are equally wide. `span` is its length."""
@@ -67,7 +69,7 @@ def survey(family: Family, rows: Columns, weights: Float[Array, " rows"]) -> Sur
     gaps = jnp.where(jnp.abs(levels[::2] - 0.5) < 0.5, jnp.diff(x[at], axis=0), jnp.inf)
     resolution = 1e-6 + 1e-11 * jnp.abs(centre / spread + x[at[1]])
     spacings = jnp.hypot(2 * jnp.min(gaps, axis=0).clip(max=1), error[at[1]].clip(resolution, 1))
-    found = Survey(centre, spread, ends, x[at[1]], spacings, jnp.zeros(()))
+    found = Survey(centre, spread, ends, x[at[1]], spacings, jnp.zeros(()), count)
     return found._replace(span=jnp.diff(found.stretch(ends))[0])
 
 
@@ -92,7 +94,9 @@ def default_prior(
     bracket = tuple(jnp.full_like(targets, end) for end in jnp.arcsinh(found.ends))
     edges = jnp.sinh(lax.fori_loop(0, 56, bisect, bracket)[1])
     layout = Balanced(depth) if null is None else WithAtom(Balanced(depth))
-    prior = LearnedTree(layout, (edges[1:] + edges[:-1]) / 2, jnp.diff(edges))
+    # Many units outweigh the alphas' floor by themselves, and mix far better with it in place.
+    fade = _FADE / jnp.maximum(1, found.num_units / _FADE_UNITS)
+    prior = LearnedTree(layout, (edges[1:] + edges[:-1]) / 2, jnp.diff(edges), fade)
     return prior, _reach_the_ends(
         support.from_link(found.centre + found.spread * edges), support, null
     )

@@ -1,6 +1,5 @@
 """`shrink`: checks the arguments, picks a sampler, runs it, and returns the fit."""
 
-import os
 from typing import TYPE_CHECKING
 
 import jax
@@ -31,8 +30,7 @@ SAMPLERS = ("auto", "gibbs", "collapsed", "hmc")
 MAX_KEPT_MASSES = 2**28
 MAX_HMC_CELLS = 1024
 
-_UNITS_WORTH_A_SWEEP = int(os.environ.get("SWEEP", 8192))
-_UNITS_FOR_FLOAT32 = 300_000
+_UNITS_WORTH_A_SWEEP = 2048
 _LEAST_ALPHA_FOR_HMC = 0.1
 _PILOT_DRAWS = 128
 
@@ -64,7 +62,7 @@ def shrink(
             which follows each HMC step with a Gibbs sweep where that pays.
         num_warmup: Steps that each chain discards.
         num_samples: Draws that each chain keeps. By default the run goes on until R-hat is under
-            1.01 and ESS is at least 400, or for at most 10,000 HMC steps or 200,000 Gibbs sweeps.
+            1.01 and ESS is at least 400, or for at most 20,000 HMC steps or 200,000 Gibbs sweeps.
         progress: Whether a long run shows a bar. By default it does on a terminal.
 
     Warns:
@@ -83,8 +81,7 @@ def shrink(
         require_count("num_samples", num_samples, 4, MAX_STEPS)
     key, rows = seed_key(seed), informative_rows(data)
     num_units = rows.weights.sum()
-    # HMC compares sums over all units, which float32 cannot do for very many.
-    dtype = np.float64 if jax.enable_x64.value or num_units > _UNITS_FOR_FLOAT32 else np.float32
+    dtype = np.float64 if jax.enable_x64.value else np.float32
     reduction = Reduction(data, rows, exact=sampler in ("gibbs", "collapsed"))
 
     with jax.enable_x64(True), jax.default_matmul_precision("highest"), Progress(progress) as bar:
@@ -108,11 +105,6 @@ def shrink(
             error = reduction.improve(
                 choice.cells, np.concatenate(pilot).astype(float), whole_weights=sweeps
             )
-            if os.environ.get("DBG"):
-                print(
-                    f"[err {error:.3f} -> {reduction.error:.3f} {len(reduction.rows.weights)}]",
-                    end=" ",
-                )
             if error > TOLERANCE:
                 run.model = build_model()
             # A larger error means that the pilot was in the wrong place.
@@ -120,18 +112,6 @@ def shrink(
                 break
             run.warm_up(num_warmup // 2)
         draws, diagnostics = run.sample(lambda kept: _monitored(choice, kept), num_samples)
-        if os.environ.get("DBG"):
-            print(
-                "rows",
-                len(reduction.rows.weights),
-                "cells",
-                choice.cells.num_cells,
-                "steps",
-                run._chains.num_steps,
-                "leap",
-                np.ceil(2.5 / getattr(run._chains.states, "step_size", [1])[0]),
-                end=" ",
-            )
 
     warn_if_poor(diagnostics)
     hyperparameters = _hyperparameters(choice, draws)

@@ -21,7 +21,7 @@ from ptjax.sampling.streams import subkey, to_normal, uniform_pair
 from ptjax.sampling.variates import beta_logits, choose_cells, try_beta_logits
 from ptjax.tree.beta import split_log_evidence
 
-_HYPER_PROPOSALS = 6
+_HYPER_PROPOSALS = 3
 
 
 def init(key: Array, model: Model) -> State:
@@ -79,7 +79,7 @@ def branch_counts(model: Model, counts: Int[Array, " cells"]) -> Float[Array, "s
 def _move_hyper(key: Array, hyper: Array, prior: Prior, counts: Array) -> Array:
     """Random-walk Metropolis, with steps of random size so that nothing needs tuning."""
     direction, size = uniform_pair(key, 0, (_HYPER_PROPOSALS + 1, hyper.size), hyper.dtype)
-    moves = to_normal(direction) * 2 * 0.01**size
+    moves = to_normal(direction) * 2 * 0.03**size
     thresholds = jnp.log(uniform_pair(key, 1, moves.shape[:1], hyper.dtype)[0])
 
     def propose(carry: tuple[Array, Array], random: tuple[Array, Array]) -> tuple[tuple, None]:

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from ptjax.empirical_bayes.hmc import log_posterior
 from ptjax.empirical_bayes.model import Model, State
+from ptjax.empirical_bayes.summed_out import log_posterior
 from ptjax.empirical_bayes.whitening import Whitening
 
 _ITERATIONS = 60
@@ -47,5 +47,6 @@ def improve_mode(model: Model, whitening: Whitening) -> State:
             lambda x, move: jnp.where(improved, x + move, x), offset, updates
         ), memory
 
-    origin = jax.tree.map(jnp.zeros_like, start)
-    return place(lax.fori_loop(0, _ITERATIONS, descend, (origin, optimiser.init(origin)))[0])
+    origin = jax.tree.map(lambda x: jnp.zeros_like(x, model.weights.dtype), start)
+    best = lax.fori_loop(0, _ITERATIONS, descend, (origin, optimiser.init(origin)))[0]
+    return jax.tree.map(lambda x: x.astype(sd.dtype), place(best))

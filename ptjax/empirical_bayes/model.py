@@ -14,7 +14,8 @@ class Model(NamedTuple):
 
     Attributes:
         likelihood: E[p(row | θ) | θ in cell], with each row on a scale of its own.
-        weights: How many units share each row. Rows of weight 0 are padding.
+        weights: How many units share each row. Rows of weight 0 are padding. HMC judges a
+            trajectory's end in this dtype, which should be float64 above about 30,000 units.
         unit_rows: The row of each unit, in order, with -1 as padding. If it is None, Gibbs kernels
             take each row of positive weight as one unit.
     """

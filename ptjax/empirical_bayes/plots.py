@@ -87,7 +87,7 @@ def shrinkage(
     ax.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, label="no shrinkage")
     title = "Units" if len(shown) == len(order) else f"{len(shown)} of {len(order):,} units"
     ax.set(xlabel=f"raw {literal(label)}", ylabel=f"shrunken {literal(label)}", title=title)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="upper left")
     return ax.figure
 
 

@@ -1,7 +1,6 @@
 """Priors on the population's cell masses, as the samplers see them."""
 
 import math
-import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -15,12 +14,12 @@ from jaxtyping import Float
 from ptjax.tree.beta import shares
 from ptjax.tree.layout import Balanced, Combine, Layout
 
-ALPHA_FLOOR = float(os.environ.get("FLOOR", 4.0))
-LEAST_ALPHA = float(os.environ.get("AMIN", 0.25))
-STRAY_SHARE = float(os.environ.get("EPS", 0.005))
+ALPHA_FLOOR = 4.0
+LEAST_ALPHA = 0.25
+STRAY_SHARE = 0.005
 BASE_DF = 8
 LOG_CONCENTRATION_MEAN, LOG_CONCENTRATION_SD = -1.0, 2.0
-RAYLEIGH_SCALE = 0.6
+RAYLEIGH_SCALE = 0.5
 # The prior on the null share leans to the null: the data cannot tell it from nearby effects.
 NULL_ALPHA = (10.0, 1.0)
 
@@ -59,8 +58,10 @@ class FixedTree(Prior):
 class LearnedTree(Prior):
     """The default: a mixture of trees over the concentration c and the base's location and scale.
 
-    A child at level m has alpha = (4 + 2·c·m²) · G(child | parent) + 1/4. The base G is a Student t
-    on the link scale, with a small share spread evenly over the cells, which takes in outliers.
+    A child at level m has alpha = (4·c / (c + fade) + 2·c·m²) · G(child | parent) + 1/4. The first
+    term is a floor that keeps the population from turning discrete, unless the data insist on a
+    tiny c. The last gives each logit light enough tails for HMC. The base G is a Student t on the
+    link scale, with a small share spread evenly over the cells, which takes in outliers.
     The hyperparameters are log c, and the location and log scale in units of the data's spread.
 
     Attributes:
@@ -70,9 +71,11 @@ class LearnedTree(Prior):
     layout: Layout
     midpoints: Float[Array, " cells"]
     widths: Float[Array, " cells"]
+    fade: Float[Array, ""]
 
     hyper_names = ("concentration", "location", "scale")
 
+    @jax.jit
     def alpha(self, hyper: Float[Array, " hyper"]) -> Float[Array, "splits 2"]:
         log_concentration, location, log_scale = hyper
         # Widened by half a cell, so that the density at a midpoint can stand for the whole cell.
@@ -82,7 +85,8 @@ class LearnedTree(Prior):
         masses = (1 - STRAY_SHARE) * masses / jnp.sum(masses) + STRAY_SHARE / masses.size
         tree = Balanced(masses.size.bit_length() - 1)
         levels = tree.levels.astype(hyper.dtype)[:, None]
-        totals = ALPHA_FLOOR + 2 * jnp.exp(log_concentration) * levels**2
+        c = jnp.exp(log_concentration)
+        totals = ALPHA_FLOOR * c / (c + self.fade) + 2 * c * levels**2
         alpha = totals * shares(tree.branch_totals(masses)) + LEAST_ALPHA
         return alpha if self.layout == tree else alpha_with_atom(alpha)
 

@@ -1,6 +1,5 @@
 """Runs each kernel's chains from the host: starting, warming up and sampling."""
 
-import os
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,14 +13,15 @@ from ptjax.empirical_bayes import collapsed, gibbs, hmc
 from ptjax.empirical_bayes.model import Model, State, central_state
 from ptjax.empirical_bayes.whitening import Whitening, whiten
 from ptjax.sampling.chains import Chains, Monitor
-from ptjax.sampling.diagnostics import Diagnostics
+from ptjax.sampling.diagnostics import Diagnostics, diagnose
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.streams import subkey
 
-DEFAULT_WARMUP = 300
+DEFAULT_WARMUP = 200
 # Each stage's share of HMC's warm-up. The coordinates are fitted again after all but the last.
 _STAGES = np.array([0.08, 0.12, 0.2, 0.4, 0.2])
-_UNITS_THAT_NEED_A_MODE = 8192
+_UNITS_THAT_NEED_A_MODE = 2048
+_TRIAL_DRAWS, _TRIAL_ESS_SHARE, _SECOND_WARMUP = 250, 0.04, 600
 _WHITENING_DRAWS, _WHITENING_PROBES = 256, 16
 
 
@@ -78,7 +78,7 @@ class CollapsedRun(GibbsRun):
 class HMCRun(GibbsRun):
     """The chains pool what they learn in warm-up, then share one step size and whitening."""
 
-    max_steps = int(os.environ.get("CAP", 20_000))
+    max_steps = 20_000
 
     def warm_up(self, num_steps: int) -> None:
         chains, dtype = self._chains, self.model.likelihood.dtype
@@ -96,6 +96,19 @@ class HMCRun(GibbsRun):
             chains.states = chains.states._replace(step_size=step_size)
             if not last:
                 self._whitening = self._whiten(settled.population)
+
+    def sample(self, monitor: Monitor, num_samples: int | None) -> tuple[Draw, Diagnostics]:
+        if num_samples is not None:
+            return super().sample(monitor, num_samples)
+        trial: Any = self.draw(_TRIAL_DRAWS)
+        if (
+            diagnose(monitor(trial)).min_ess
+            < _TRIAL_ESS_SHARE * trial.hyper.shape[0] * _TRIAL_DRAWS
+        ):
+            # Slow chains saw too little in warm-up to learn the posterior's shape.
+            self.warm_up(_SECOND_WARMUP)
+            trial = None
+        return self._chains.sample(self.step, self._context(), monitor, None, self.max_steps, trial)
 
     @staticmethod
     def step(key: Array, state: Any, context: Any) -> tuple[Any, Draw]:
@@ -116,7 +129,7 @@ class HMCRun(GibbsRun):
 
     def _context(self, adaptation: float = 0.0) -> Any:
         return self.model, hmc.Tuning(
-            self._whitening, np.array(adaptation, self.model.weights.dtype)
+            self._whitening, np.array(adaptation, self.model.likelihood.dtype)
         )
 
     def _whiten(self, draws: State) -> Whitening:

@@ -26,6 +26,7 @@ MAX_CELLS = 4096
 MAX_LIKELIHOODS = 2**27
 MAX_GIBBS_UNITS = 2**24
 ROWS_PER_CHUNK = 128
+_UNITS_FOR_FLOAT32 = 30_000
 
 
 class Choice(NamedTuple):
@@ -165,7 +166,7 @@ def assemble(
     return Model(
         jax.tree.map(lambda x: np.asarray(x, dtype), prior),
         np.ascontiguousarray(padded(likelihood, 1).T, dtype),
-        padded(weights, 0).astype(dtype),
+        padded(weights, 0).astype(np.float64 if weights.sum() > _UNITS_FOR_FLOAT32 else dtype),
         unit_rows,
     )
 

@@ -86,4 +86,4 @@ def _information(model: Model, logits: Array) -> Array:
         branches[..., 0] * jax.nn.sigmoid(-logits)[None]
         - branches[..., 1] * jax.nn.sigmoid(logits)[None]
     )
-    return scores.T @ (model.weights[:, None] * scores)
+    return scores.T @ (model.weights.astype(scores.dtype)[:, None] * scores)

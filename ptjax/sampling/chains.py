@@ -100,15 +100,22 @@ class Chains:
         return _join(chunks, axis=1) if keep else None
 
     def sample(
-        self, step: Step, model: Any, monitor: Monitor, num_samples: int | None, max_steps: int
+        self,
+        step: Step,
+        model: Any,
+        monitor: Monitor,
+        num_samples: int | None,
+        max_steps: int,
+        begun: Any = None,
     ) -> tuple[Any, Diagnostics]:
         """Keep `num_samples` draws a chain or, given None, run until the diagnostics are good.
 
         An open-ended run stops at `max_steps` a chain, and thins to keep at most 4,000 draws a
         chain. `monitor` maps the records to the named quantities (chains, draws) to diagnose.
+        An open-ended run counts any records in `begun` as its first.
         """
-        kept, thin = num_samples or _FIRST_DRAWS, 1
-        records = self.run(step, model, kept)
+        records = self.run(step, model, num_samples or _FIRST_DRAWS) if begun is None else begun
+        kept, thin = jax.tree.leaves(records)[0].shape[1], 1
         diagnostics = diagnose(monitor(records))
         while num_samples is None and not diagnostics.converged and kept * thin < max_steps:
             growth = float(np.clip(1.2 * TARGET_ESS / diagnostics.min_ess, 1.4, 4))

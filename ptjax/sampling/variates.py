@@ -15,6 +15,7 @@ from jaxtyping import Float, Int
 from ptjax.sampling.streams import to_normal, uniform_pair
 
 
+@jax.jit
 def try_log_gamma(key: Array, stream: ArrayLike, shape_parameter: Array) -> Array:
     """One Marsaglia–Tsang trial for log Gamma(a) at each element: an exact draw, or NaN.
 

@@ -23,6 +23,7 @@ def shares(branches: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
     return jnp.where(total == 0, 0.5, branches / jnp.where(total == 0, 1, total))
 
 
+@jax.jit
 def stirling_remainder(x: Array) -> Array:
     """log Γ(x) - (x - ½) log x + x - ½ log 2π, for x > 0."""
     small = x < _SHIFT

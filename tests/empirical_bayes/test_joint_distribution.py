@@ -9,13 +9,17 @@ from scipy import special, stats
 from ptjax.empirical_bayes import collapsed, gibbs, hmc
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.priors import FixedTree, LearnedTree, WithAtom
-from ptjax.empirical_bayes.whitening import Whitening, whiten
+from ptjax.empirical_bayes.summed_out import log_posterior, slopes
+from ptjax.empirical_bayes.whitening import whiten
 from ptjax.tree.layout import Balanced
 
 CHAINS, UNITS, ROUNDS = 16_000, 12, 12
 FIXED = FixedTree(Balanced(2), jnp.array([[1.0, 2.0], [0.3, 0.5], [4.0, 4.0]]))
 LEARNED = LearnedTree(
-    WithAtom(Balanced(2)), jnp.array([-1.5, -0.3, 0.4, 1.2]), jnp.array([1.6, 0.8, 0.6, 1.0])
+    WithAtom(Balanced(2)),
+    jnp.array([-1.5, -0.3, 0.4, 1.2]),
+    jnp.array([1.6, 0.8, 0.6, 1.0]),
+    jnp.array(0.015),
 )
 
 
@@ -23,7 +27,7 @@ def draw_prior(rng, prior):
     hyper = np.zeros((CHAINS, 0))
     if prior is LEARNED:
         hyper = np.column_stack(
-            [rng.normal(-1, 2, CHAINS), rng.normal(0, 1, CHAINS), np.log(rng.rayleigh(0.6, CHAINS))]
+            [rng.normal(-1, 2, CHAINS), rng.normal(0, 1, CHAINS), np.log(rng.rayleigh(0.5, CHAINS))]
         )
     alpha = np.asarray(jax.jit(jax.vmap(prior.alpha))(jnp.asarray(hyper)), float)
     gammas = stats.loggamma.rvs(alpha, random_state=rng)
@@ -58,7 +62,9 @@ def smallest_p_value(prior, move):
         within_prior = stats.beta.cdf(
             special.expit(np.asarray(state.logits, float)), alpha[..., 0], alpha[..., 1]
         )
-        return np.column_stack([state.logits, state.hyper, within_prior, np.abs(within_prior - 0.5), fit])
+        return np.column_stack(
+            [state.logits, state.hyper, within_prior, np.abs(within_prior - 0.5), fit]
+        )
 
     state = first = draw_prior(rng, prior)
     for keys in jax.random.split(jax.random.key(0), (ROUNDS, CHAINS)):
@@ -112,12 +118,21 @@ def test_gibbs_fails_if_it_overcounts(monkeypatch):
     assert smallest_p_value(FIXED, blocked) < 1e-4
 
 
-def test_hmc_fails_without_its_jacobian(monkeypatch):
+def test_hmc_fails_if_it_forgets_the_hyperprior(monkeypatch):
     right = hmc.log_posterior
-    move = make_hamiltonian(sweep=False)
-    seen, conditional = [], Whitening.conditional
     monkeypatch.setattr(
-        Whitening, "conditional", lambda *a: seen.append(conditional(*a)) or seen[-1]
+        hmc, "log_posterior", lambda m, s: right(m, s) - m.prior.log_density(s.hyper)
     )
-    monkeypatch.setattr(hmc, "log_posterior", lambda *a: right(*a) - jnp.sum(jnp.log(seen[-1][1])))
-    assert smallest_p_value(LEARNED, move) < 1e-4
+    assert smallest_p_value(LEARNED, make_hamiltonian(sweep=False)) < 1e-4
+
+
+def test_the_hand_written_gradient_is_the_posteriors():
+    rng = np.random.default_rng(0)
+    model = Model(LEARNED, jnp.asarray(rng.random((5, 7))), jnp.arange(7.0))
+    state = State(jnp.asarray(rng.normal(size=4)), jnp.array([-2.0, 0.3, -1.0]))
+    alpha, pull_back = jax.vjp(LEARNED.alpha, state.hyper)
+    by_logit, by_alpha = jax.jit(slopes)(model, state.logits, alpha)
+    exact = jax.jit(jax.grad(log_posterior, 1))(model, state)
+    np.testing.assert_allclose(by_logit, exact.logits, atol=1e-4)
+    by_hyper = pull_back(by_alpha)[0] + jax.grad(LEARNED.log_density)(state.hyper)
+    np.testing.assert_allclose(by_hyper, exact.hyper, atol=1e-3)
