@@ -35,7 +35,7 @@ def time_ptjax(data, pilot_draws, **options):
 
 
 def compare(name, ours, peer_masses, peer_hyperparameters, peer_seconds, target):
-    """`peer_seconds` is its (warm-up, sampling) time; sampling is scaled to 1,000 effective draws."""
+    """`peer_seconds` is its (warm-up, sampling) time. Sampling is scaled to the goal."""
     fit, grid, seconds = ours
     sides = [
         quantities(each, grid)
@@ -49,5 +49,6 @@ def compare(name, ours, peer_masses, peer_hyperparameters, peer_seconds, target)
     )
     peer_ess = min(ess[1].values())
     peer = peer_seconds[0] + peer_seconds[1] * GOAL / peer_ess
-    figure = f"{seconds:.3f} s against {peer:.1f} s (from ESS {peer_ess:.0f}): {peer / seconds:.1f}x; largest gap {gap:.1f} s.e."
+    figure = f"{seconds:.3f} s against {peer:.1f} s (from ESS {peer_ess:.0f}): "
+    figure += f"{peer / seconds:.1f}x; largest gap {gap:.1f} s.e."
     report(name, figure, f"{target}x", peer / seconds >= target and gap < 4.5)

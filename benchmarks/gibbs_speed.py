@@ -62,7 +62,8 @@ def sweep_rates(name, tree, likelihood, target):
         lower_halves.append(np.asarray(run(jobs))[:, :96].sum(axis=1))
     gaps = lower_halves[0] - lower_halves[1]
     gap, ratio = abs(gaps.mean()) / gaps.std() * BATCH**0.5, rates[0].max() / rates[1].max()
-    figure = f"{rates[0].max():,.0f} against {rates[1].max():,.0f} sweeps/s: {ratio:.1f}x; gap {gap:.1f} s.e."
+    figure = f"{rates[0].max():,.0f} against {rates[1].max():,.0f} sweeps/s: "
+    figure += f"{ratio:.1f}x; gap {gap:.1f} s.e."
     report(name, figure, f"{target}x", ratio >= target and gap < 4)
     report("  with one plain vmap on each side", f"{rates[0][-1]:,.0f} against {rates[1][-1]:,.0f}")
 

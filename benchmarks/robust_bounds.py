@@ -21,10 +21,11 @@ from ptjax.sampling.threads import num_workers
 
 EDGES = np.array([0, np.log(4 / 3), np.log(2), np.log(4), 4])
 ALPHA = np.array([(20, 60), (80 / 3, 160 / 3), (40, 40)])
+SET = (0.6, 1.1)  # Its ends are no cell's edges, or the two bounds would be equal.
 # Name, quantity, antiderivative, breaks, and the ratio to reach.
 QUANTITIES = [
     ("mean", ptjax.Mean(), lambda x: x**2 / 2, (), 1000),
-    ("P(0.5 <= X < 1)", ptjax.Probability(0.5, 1), lambda x: np.clip(x, 0.5, 1), (0.5, 1), 1000),
+    ("P(0.6 <= X < 1.1)", ptjax.Probability(*SET), lambda x: np.clip(x, *SET), SET, 1000),
     ("sin 3x", lambda x: np.sin(3 * x), lambda x: -np.cos(3 * x) / 3, (), 100),
 ]
 

@@ -149,7 +149,8 @@ def study(name, first_seed, replicates, options):
     ratio_se = ratio / 2 * stats.sem(error / error.mean() - best / best.mean())
     low, high = scenario.coverage_target
     met = ratio <= scenario.ratio_target and low <= coverage.mean() <= high
-    figure = f"RMSE ratio {ratio:.4f} ± {ratio_se:.4f}, coverage {coverage.mean():.3f} ± {stats.sem(coverage):.3f}"
+    figure = f"RMSE ratio {ratio:.4f} ± {ratio_se:.4f}, "
+    figure += f"coverage {coverage.mean():.3f} ± {stats.sem(coverage):.3f}"
     report(
         f"{name}: {converged.sum():.0f} of {count} converged",
         figure,

@@ -57,7 +57,8 @@ def fit_in_new_process(size):
     first, (seconds, gigabytes, error, converged) = (
         json.loads(python("-m", __spec__.name, "--fit-here", size)) for _ in range(2)
     )
-    figure = f"{seconds:.1f} s ({first[0]:.1f} s filling the cache), {gigabytes:.2f} GB, RMSE {error:.4f}"
+    figure = f"{seconds:.1f} s ({first[0]:.1f} s filling the cache), "
+    figure += f"{gigabytes:.2f} GB, RMSE {error:.4f}"
     report(f"{size:,} normal means{'' if converged else ' (NOT converged)'}", figure)
     return seconds, gigabytes
 
@@ -85,7 +86,8 @@ def command(folder):
     cache = os.environ.pop("JAX_COMPILATION_CACHE_DIR")
     script = timed(lambda: python("-m", "benchmarks.baselines.numpyro_script", path))[0]
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
-    figure = f"{seconds[1]:.1f} s (the first: {seconds[0]:.1f} s) against {script:.1f} s: {script / seconds[1]:.1f}x"
+    figure = f"{seconds[1]:.1f} s (the first: {seconds[0]:.1f} s) against {script:.1f} s: "
+    figure += f"{script / seconds[1]:.1f}x"
     report(
         "a second `ptjax shrink`, against a NumPyro script", figure, "3x", script >= 3 * seconds[1]
     )

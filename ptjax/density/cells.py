@@ -147,19 +147,6 @@ class BaseCells(Cells):
         return jax.tree.map(lambda each: each[:-1].reshape(cell.shape), results)
 
 
-def in_float64(values: Any) -> Any:
-    """A pytree with its floats widened as they were typed: float32's 0.7 becomes 0.7 again."""
-
-    def widen(leaf: Any) -> Any:
-        array = np.asarray(leaf)
-        if array.dtype != np.float32:
-            return array.astype(np.float64) if isinstance(leaf, int | float) else array
-        is_short_in_binary = (array.view(np.uint32) & 0xFF) == 0
-        return np.where(is_short_in_binary, array, array.astype(str).astype(np.float64))
-
-    return jax.tree.map(widen, values)
-
-
 @jax.jit(static_argnums=0)
 def _call(kernel: Callable, partition: Partition, columns: list[Array]) -> Any:
     return kernel(partition, *columns)

@@ -14,11 +14,12 @@ from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError, as_floats, require_count
 from ptjax.density import families
-from ptjax.density.cells import BaseCells, in_float64
+from ptjax.density.cells import BaseCells
 from ptjax.density.observations import Observations
 from ptjax.density.quadrature import NODES_PER_AXIS
 from ptjax.sampling.threads import bucket, map_chunks
 from ptjax.tree import bases
+from ptjax.tree.base_records import in_float64
 
 MAX_PARAMETERS = 3
 

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import as_floats, require_rows
-from ptjax.density.cells import in_float64
 from ptjax.density.guarantees import read_schedule
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree import Schedule, bases
+from ptjax.tree.base_records import in_float64
 
 _LEVELS_SUMMED, _LOG_LEVELS_INTEGRATED = 256, 40.0
 _CHUNK = 4096

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError, require_count
-from ptjax.density.cells import BaseCells, Cells, GridCells, in_float64
+from ptjax.density.cells import BaseCells, Cells, GridCells
 from ptjax.density.censoring import Intervals, expected_counts
 from ptjax.density.families import fit_base
 from ptjax.density.grid import choose_edges
 from ptjax.density.observations import Observations
 from ptjax.density.priors import AdaptiveTree, OptionalTree, PlainTree, States
 from ptjax.tree import PolyaTree, bases
+from ptjax.tree.base_records import in_float64
 from ptjax.tree.layout import Balanced
 
 DEPTH, CENSORED_DEPTH, MAX_DEPTH = 11, 8, 13

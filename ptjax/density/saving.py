@@ -6,31 +6,22 @@ from typing import Any
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
 from numpy.typing import NDArray
 
 from ptjax import storage
 from ptjax.checks import InputError
-from ptjax.density.cells import BaseCells, Cells, GridCells, in_float64
+from ptjax.density.cells import BaseCells, Cells, GridCells
 from ptjax.density.fit import DensityFit
 from ptjax.density.model import Model
 from ptjax.density.observations import Observations
 from ptjax.density.posterior import Posterior
 from ptjax.density.priors import States
 from ptjax.sampling.diagnostics import Diagnostics
+from ptjax.tree.base_records import describe, rebuild
 
 _DATA = ("values", "cumulative", "knots", "knot_cumulative", "lower", "upper")
 _POSTERIOR = ("base_masses", "counts", "masses", "root_states", "chains")
 _FIT = ("log_density_in_cells", "num_samples", "seed")
-# The bases that their parameters describe in full.
-_BASES = {
-    each.__name__: each
-    for each in (
-        *(dist.Beta, dist.Cauchy, dist.Exponential, dist.Gamma, dist.Gumbel, dist.HalfCauchy),
-        *(dist.HalfNormal, dist.Laplace, dist.Logistic, dist.LogNormal, dist.Normal),
-        *(dist.StudentT, dist.Uniform, dist.Weibull),
-    )
-}
 
 
 def save_fit(fit: DensityFit, path: str | os.PathLike[str]) -> None:
@@ -46,7 +37,7 @@ def save_fit(fit: DensityFit, path: str | os.PathLike[str]) -> None:
         "rounding": fit.data.rounding,
         "log_evidence": fit.posterior.log_evidence,
         "diagnostics": fit.diagnostics and asdict(fit.diagnostics),
-        "base": _describe_base(fit.cells.base) if isinstance(fit.cells, BaseCells) else None,
+        "base": describe(fit.cells.base) if isinstance(fit.cells, BaseCells) else None,
         **{name: getattr(fit, name) for name in _FIT},
     }
     header = jax.tree.map(lambda leaf: np.asarray(leaf).item(), header)
@@ -54,7 +45,7 @@ def save_fit(fit: DensityFit, path: str | os.PathLike[str]) -> None:
 
 
 def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> DensityFit:
-    """Rebuild a fit. A base other than NumPyro's common ones must be passed again as ``base=``."""
+    """Rebuild a fit. A base other than NumPyro's plain ones must be passed again as ``base=``."""
     edges, base_masses, saved = arrays["edges"], arrays["base_masses"], header["base"]
     needed = {"base"} if saved and saved["parameters"] is None else set()
     if code.keys() - needed:
@@ -67,9 +58,7 @@ def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> 
         cells = GridCells.under(edges, base_masses)
         model = Model(header["prior"], states, header["shift"])
     else:
-        with jax.enable_x64(True):
-            base = code["base"] if needed else _BASES[saved["name"]](**saved["parameters"])
-        cells = BaseCells(edges, in_float64(base))
+        cells = BaseCells(edges, rebuild(saved, code))
         model = Model(header["prior"], states, header["shift"], cells, base_masses)
     data = Observations((edges[0], edges[-1]), header["rounding"], *(arrays[k] for k in _DATA))
     results: dict[str, Any] = {name: arrays.get(name) for name in _POSTERIOR}
@@ -78,9 +67,3 @@ def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> 
         cells, log_evidence=header["log_evidence"], diagnostics=diagnostics, **results
     )
     return DensityFit(cells, posterior.masses, model, data, posterior, *(header[k] for k in _FIT))
-
-
-def _describe_base(base: dist.Distribution) -> dict[str, Any]:
-    known = type(base) in _BASES.values()
-    parameters = {name: getattr(base, name) for name in base.arg_constraints} if known else None
-    return {"name": type(base).__name__, "parameters": parameters}

@@ -1,4 +1,4 @@
-"""Lavine's own sampler (1994, section 5): one unit at a time, with the population integrated out."""
+"""Lavine's own sampler (1994, section 5): one unit at a time, with P integrated out."""
 
 from typing import NamedTuple
 

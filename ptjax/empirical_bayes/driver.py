@@ -31,6 +31,7 @@ MAX_KEPT_MASSES = 2**28
 MAX_HMC_CELLS = 1024
 
 _UNITS_WORTH_A_SWEEP = 2048
+_UNITS_FOR_PLAIN_GIBBS = 128
 _LEAST_ALPHA_FOR_HMC = 0.1
 _PILOT_DRAWS = 128
 
@@ -87,7 +88,7 @@ def shrink(
     with jax.enable_x64(True), jax.default_matmul_precision("highest"), Progress(progress) as bar:
         choice = choose_prior(data.family, reduction.rows, prior, null)
         _require_room(num_chains, num_samples, choice.cells.num_cells)
-        method = _method(sampler, choice.prior)
+        method = _method(sampler, choice.prior, num_units)
         sweeps = method != "hmc" or (sampler == "auto" and num_units <= _UNITS_WORTH_A_SWEEP)
 
         def build_model() -> Model:
@@ -120,13 +121,14 @@ def shrink(
     )
 
 
-def _method(sampler: str, prior: Prior) -> str:
+def _method(sampler: str, prior: Prior, num_units: float) -> str:
     if sampler in ("gibbs", "collapsed"):
         return sampler
     least_alpha = np.min(prior.alphas) if isinstance(prior, FixedTree) else np.inf
     fits = prior.layout.num_splits <= MAX_HMC_CELLS
     if sampler == "auto":
-        return "hmc" if fits and least_alpha >= _LEAST_ALPHA_FOR_HMC else "gibbs"
+        few = isinstance(prior, FixedTree) and num_units <= _UNITS_FOR_PLAIN_GIBBS
+        return "hmc" if fits and least_alpha >= _LEAST_ALPHA_FOR_HMC and not few else "gibbs"
     if not fits or least_alpha == 0:
         raise InputError(
             f"sampler='hmc' needs positive alphas and at most {MAX_HMC_CELLS:,} cells: use 'gibbs'"
@@ -138,8 +140,8 @@ def _require_room(num_chains: int, num_samples: int | None, num_cells: int) -> N
     size = num_chains * (num_samples or 4000) * num_cells
     if size > MAX_KEPT_MASSES:
         raise InputError(
-            f"keeping the draws needs up to {size:,} numbers (chains × draws × cells), and the limit "
-            f"is {MAX_KEPT_MASSES:,}: lower num_chains or num_samples"
+            f"keeping the draws needs up to {size:,} numbers (chains × draws × cells), and "
+            f"the limit is {MAX_KEPT_MASSES:,}: lower num_chains or num_samples"
         )
 
 
@@ -156,7 +158,7 @@ def _hyperparameters(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]
 
 
 def _monitored(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]:
-    """The hyperparameters, and the population's CDF at 15 cell edges from its 1% to 99% quantile."""
+    """The hyperparameters, and P's CDF at 15 cell edges from its 1% to 99% quantile."""
     masses = draws.masses[..., int(choice.cells.null is not None) :]
     cdf = np.cumsum(masses, axis=-1, dtype=np.float64)
     mean, levels = cdf.mean(axis=(0, 1)), np.linspace(0.01, 0.99, 15)

@@ -100,7 +100,7 @@ class ShrinkFit:
         return (found.below[:, 1] - (1 - found.above[:, 0]) * np.isfinite(above)).clip(0)
 
     def unit_cdf(self, grid: ArrayLike, rows: ArrayLike | None = None) -> NDArray:
-        """P(θ ≤ x) for each of the `rows` (by default, all) and each grid point, (rows, len(grid))."""
+        """P(θ ≤ x) for the `rows` (by default, all) at each grid point, (rows, len(grid))."""
         chosen, points = self.data.take(self._positions(rows)), self._read_grid(grid)
         if len(chosen) * len(points) > MAX_RETURNED_VALUES:
             raise InputError(f"rows × grid points must be at most {MAX_RETURNED_VALUES:,}")
@@ -264,20 +264,17 @@ class ShrinkFit:
 
     def __repr__(self) -> str:
         chains, draws, cells = self.masses.shape
+        units = f"{self.data.frequencies.sum():,.0f} {type(self.data.family).__name__} units"
         lines = [
-            f"Pólya tree fit {'to' if self.in_sample else 'applied to'} {self.data.frequencies.sum():,.0f} {type(self.data.family).__name__} "
-            f"units: {cells} cells, {chains} chains of {draws:,} draws.",
+            f"Pólya tree fit {'to' if self.in_sample else 'applied to'} {units}: "
+            f"{cells} cells, {chains} chains of {draws:,} draws.",
             str(self.diagnostics),
         ]
-        if self.data.num_missing:
-            lines.append(
-                f"Rows with a missing value: {self.data.num_missing:,}. They get the population's distribution."
-            )
+        if missing := self.data.num_missing:
+            lines.append(f"Rows with a missing value: {missing:,}. They get the population's mean.")
         if "null_share" in self.hyperparameters:
             low, middle, high = np.quantile(self.hyperparameters["null_share"], [0.05, 0.5, 0.95])
-            lines.append(
-                f"Share of units at the null value: {middle:.3f} (90% interval {low:.3f} to {high:.3f})."
-            )
+            lines.append(f"Null share: {middle:.3f} (90% interval {low:.3f} to {high:.3f}).")
         return "\n".join(lines)
 
     def _scorer(self) -> Scorer:

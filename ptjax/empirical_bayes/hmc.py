@@ -14,8 +14,8 @@ from ptjax.empirical_bayes.summed_out import log_posterior, slopes
 from ptjax.empirical_bayes.whitening import Whitening
 from ptjax.sampling.streams import subkey, to_normal, uniform_pair
 
-
-TRAJECTORY = 4.5
+# Hyperparameters bend the posterior, and crossing it then takes several times as long.
+FIXED_TREE_TRAJECTORY, TRAJECTORY = 1.8, 4.5
 MAX_LEAPFROGS = 256
 TARGET_ACCEPTANCE = 0.8
 
@@ -56,7 +56,8 @@ def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMC
     first_momentum = to_normal(for_momentum[1:])
     # Random sizes avoid periodic orbits, and the small ones get out of stiff regions.
     step_size = state.step_size * 1.3 * jnp.sqrt(spare[0])
-    num_leapfrogs = jnp.ceil(TRAJECTORY / state.step_size).clip(1, MAX_LEAPFROGS).astype(int)
+    length = TRAJECTORY if start.hyper.size else FIXED_TREE_TRAJECTORY
+    num_leapfrogs = jnp.ceil(length / state.step_size).clip(1, MAX_LEAPFROGS).astype(int)
 
     def leapfrog(index: Array, carry: tuple) -> tuple:
         position, momentum = carry[:2]

@@ -11,16 +11,15 @@ from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.families import Columns
 from ptjax.empirical_bayes.interpolation import evaluate_rows
-from ptjax.empirical_bayes.quadrature import cell_likelihoods
-from ptjax.empirical_bayes.setup import ROWS_PER_CHUNK, require_possible
+from ptjax.empirical_bayes.setup import chunk_size, require_possible, scaled_likelihoods
 from ptjax.empirical_bayes.unit_posterior import Posterior, draw_units, own_weights, summarise
 from ptjax.sampling.chains import seed_key
-from ptjax.sampling.threads import bucket, map_chunks
+from ptjax.sampling.threads import map_chunks
 
 # The error allowed to interpolation: in posterior sds, in probability, and in log density.
 _IN_SDS, _IN_PROBABILITY, _IN_LOG_DENSITY = 0.003, 0.0005, 0.001
 _ROWS_TIMES_DRAWS = 2**21
-_DRAWS_PER_CHUNK = 256
+_DRAWS_PER_CHUNK, _ROWS_PER_DRAW = 256, 32
 
 
 class Scorer:
@@ -43,11 +42,13 @@ class Scorer:
         def evaluate(columns: Columns, fitted: bool) -> tuple[NDArray, NDArray]:
             weights = np.broadcast_to(self._predictive, (len(columns[0]), self._cells.num_cells))
             if fitted:
-                weights = self._by_blocks(own_weights, self._likelihoods(columns)[0])
+                weights = self._by_blocks(
+                    own_weights, scaled_likelihoods(self._data.family, self._cells, columns)[0]
+                )
             found = map_chunks(
                 lambda chunk: summarise(self._data.family, self._cells, *chunk, *queries),
                 (columns, weights),
-                ROWS_PER_CHUNK,
+                chunk_size(self._cells, len(weights)),
             )
             values = np.column_stack(found)
             is_location = np.arange(values.shape[1]) < ends[2]
@@ -65,7 +66,7 @@ class Scorer:
             return np.column_stack([-np.log(mean), mean**2 / (ratios**2).mean(axis=1)])
 
         def evaluate(columns: Columns, fitted: bool) -> tuple[NDArray, NDArray]:
-            likelihood, log_unit = self._likelihoods(columns)
+            likelihood, log_unit = scaled_likelihoods(self._data.family, self._cells, columns)
             if fitted:
                 values = self._by_blocks(leave_out, likelihood)
             else:
@@ -89,7 +90,7 @@ class Scorer:
                         key, self._data.family, self._cells, *chunk, block
                     ),
                     (columns, rows),
-                    min(bucket(len(rows), 8), ROWS_PER_CHUNK),
+                    _ROWS_PER_DRAW,
                 )
             draws[start : start + _DRAWS_PER_CHUNK] = found.T[: num_draws - start]
         return draws
@@ -110,13 +111,6 @@ class Scorer:
                 values[np.argsort(~fitted, kind="stable")] = values.copy()
         require_possible(data, data.columns, values[:, 0])
         return values
-
-    def _likelihoods(self, columns: Columns) -> tuple[NDArray, NDArray]:
-        return map_chunks(
-            lambda rows: cell_likelihoods(self._data.family, self._cells, rows),
-            columns,
-            ROWS_PER_CHUNK,
-        )
 
     def _by_blocks(
         self, function: Callable[[NDArray, NDArray], NDArray], likelihood: NDArray

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 MAX_CELLS = 4096
 MAX_LIKELIHOODS = 2**27
 MAX_GIBBS_UNITS = 2**24
-ROWS_PER_CHUNK = 128
+_ROWS_PER_CHUNK, _FEW_ROWS = 128, 16
 _UNITS_FOR_FLOAT32 = 30_000
 
 
@@ -113,11 +113,20 @@ def likelihoods(data: UnitData, cells: Cells, columns: Columns) -> NDArray[np.fl
             f"likelihoods, and the limit is {MAX_LIKELIHOODS:,}: use sampler='auto', a shallower "
             "tree, or round the data"
         )
-    ratios = map_chunks(
-        lambda rows: cell_likelihoods(data.family, cells, rows)[0], columns, ROWS_PER_CHUNK
-    )
+    ratios = scaled_likelihoods(data.family, cells, columns)[0]
     require_possible(data, columns, ratios[:, 0])
     return ratios
+
+
+def scaled_likelihoods(family: Family, cells: Cells, columns: Columns) -> tuple[NDArray, NDArray]:
+    """`cell_likelihoods` for any number of rows."""
+    size = chunk_size(cells, len(columns[0]))
+    return map_chunks(lambda rows: cell_likelihoods(family, cells, rows), columns, size)
+
+
+def chunk_size(cells: Cells, num_rows: int) -> int:
+    """One size serves the default prior. A row costs far more on a base, so padding does too."""
+    return _FEW_ROWS if cells.base is not None and num_rows <= 4 * _FEW_ROWS else _ROWS_PER_CHUNK
 
 
 def require_possible(data: UnitData, columns: Columns, results: NDArray) -> None:
@@ -174,7 +183,7 @@ def assemble(
 def _fine_bucket(size: int, least: int) -> int:
     """Padding costs time at every step, so large sizes get buckets between the powers of two."""
     coarse = bucket(size, least)
-    return coarse * 3 // 4 if coarse > 512 and size <= coarse * 3 // 4 else coarse
+    return coarse * 3 // 4 if coarse > max(least, 256) and size <= coarse * 3 // 4 else coarse
 
 
 def _pad(array: NDArray, size: int, filler: float) -> NDArray:

@@ -21,7 +21,7 @@ _APPROACH = 4.0 ** -np.arange(1, 33)
 def from_tree(tree: PolyaTree, support: Support, null: Array | None) -> tuple[FixedTree, Cells]:
     """The tree's alphas and cells, for use under `jax.enable_x64`."""
     base = in_float64(tree.base)
-    edges = np.array(tree.edges, float)
+    edges = np.array(in_float64(tree.edges))
     edges[[0, -1]] = bases.support(base)
     low, high = support.value
     if edges[0] < low or edges[-1] > high:

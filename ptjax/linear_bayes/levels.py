@@ -45,9 +45,7 @@ def in_float64(tree: PolyaTree) -> PolyaTree:
         lower, upper = np.asarray(bases.support(base))
         cuts = np.clip(np.asarray(tree.edges, float)[1:-1], lower, upper)
         partition = Partition.at_edges(base, jnp.asarray(np.r_[lower, cuts, upper]))
-    # A fresh layout, since JAX remembers the precision in which it first saw the index arrays.
-    layout = Unbalanced(tree.layout.paths) if isinstance(tree.layout, Unbalanced) else tree.layout
-    return PolyaTree.from_parts(widened(tree.alpha), partition, layout)
+    return PolyaTree.from_parts(widened(tree.alpha), partition, tree.layout)
 
 
 class Levels:

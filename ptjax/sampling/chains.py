@@ -49,7 +49,7 @@ class Chains:
 
     def __init__(self, key: Array, states: Any, progress: Progress | None = None) -> None:
         self.num_chains = len(jax.tree.leaves(states)[0])
-        self.num_steps = 0
+        self.num_steps, self._steps_per_chunk = 0, 10
         self._key, self._progress = key, progress or Progress(False)
         self._group_size = _group_size(self.num_chains)
         self._firsts = range(0, self.num_chains, self._group_size)
@@ -80,7 +80,12 @@ class Chains:
         label: str = "sampling",
     ) -> Any:
         """Take `num_draws * thin` steps; return every `thin`-th record, (chains, draws, ...)."""
-        model, chunks, done, size = jax.device_put(model), [], 0, max(1, 10 // thin)
+        model, chunks, done, size = (
+            jax.device_put(model),
+            [],
+            0,
+            max(1, self._steps_per_chunk // thin),
+        )
 
         def advance(job: tuple[Any, int]) -> tuple[Any, Any]:
             counters = np.array([job[1], self.num_steps, size * thin, thin], np.int32)
@@ -97,6 +102,7 @@ class Chains:
             done, self.num_steps = done + size, self.num_steps + size * thin
             self._progress.update(label, done, num_draws)
             size = math.ceil(size * _SECONDS_PER_CHUNK / max(time.monotonic() - started, 1e-6))
+            self._steps_per_chunk = size * thin
         return _join(chunks, axis=1) if keep else None
 
     def sample(

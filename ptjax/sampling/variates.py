@@ -8,11 +8,14 @@ import math
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from ptjax.sampling.streams import to_normal, uniform_pair
+
+_UNITS_THAT_SHARE_A_TABLE = 8
 
 
 @jax.jit
@@ -113,6 +116,11 @@ def choose_cells(
     padding = -num_cells % width
     masses = jnp.pad(masses, (0, padding)).reshape(-1, width)
     likelihood = jnp.pad(likelihood, ((0, padding), (0, 0))).reshape(-1, width, num_rows)
+    if unit_rows is not None and unit_rows.size >= _UNITS_THAT_SHARE_A_TABLE * num_rows:
+        uniforms = uniform_pair(key, stream, unit_rows.shape, masses.dtype)
+        # XLA stores a square root. It would redo the hash, unvectorised, in each step of a search.
+        roots = map(jnp.sqrt, uniforms)
+        return _search_tables(likelihood * masses[:, :, None], unit_rows, *roots)
     # Written out because XLA vectorises this along rows, and a reduction or dot less well.
     blocks = sum((likelihood[:, j] * masses[:, j, None] for j in range(width)), jnp.zeros(()))
     if unit_rows is None:
@@ -123,6 +131,30 @@ def choose_cells(
     block, total = _walk(list(blocks), first)
     within = _take(likelihood, (block, slice(None), unit_rows)) * _take(masses, block)
     return jnp.where(total > 0, block * width + _walk(list(within.T), second)[0], -1)
+
+
+def _search_tables(weights: Array, unit_rows: Array, first: Array, second: Array) -> Array:
+    """The same choice by bisecting running sums, given the square roots of two uniforms."""
+    num_blocks, width, num_rows = weights.shape
+
+    def running(terms: Array) -> Array:
+        ones = np.tri(len(terms), dtype=terms.dtype)
+        return jnp.matmul(ones, terms.reshape(len(terms), -1), precision="highest")
+
+    def bisect(table: Array, columns: Array, root: Array) -> tuple[Array, Array]:
+        length, stride = table.shape
+        total = _take(table[-1], columns)
+        index = jnp.zeros_like(columns)
+        for power in reversed(range((length - 1).bit_length())):
+            probe = jnp.minimum(index + 2**power, length) - 1
+            passed = _take(table.ravel(), probe * stride + columns) < total * root * root
+            index = jnp.where(passed, probe + 1, index)
+        return index, total
+
+    within = running(weights.swapaxes(0, 1))
+    block, total = bisect(running(within[-1].reshape(num_blocks, num_rows)), unit_rows, first)
+    cell = block * width + bisect(within, block * num_rows + unit_rows, second)[0]
+    return jnp.where(total > 0, cell, -1).astype(jnp.int32)
 
 
 def _take(array: Array, index: object) -> Array:

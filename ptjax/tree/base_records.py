@@ -50,6 +50,14 @@ def rebuild(record: dict[str, Any], code: dict[str, Any]) -> Distribution:
         return in_float64(kind(**record["parameters"]))
 
 
-def in_float64(base: Distribution) -> Distribution:
-    """The same distribution, holding float64 NumPy arrays."""
-    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), base)
+def in_float64(values: Any) -> Any:
+    """A pytree with its floats widened as they were typed: float32's 0.7 becomes 0.7 again."""
+
+    def widen(leaf: Any) -> Any:
+        array = np.asarray(leaf)
+        if array.dtype != np.float32:
+            return array.astype(np.float64) if isinstance(leaf, int | float) else array
+        is_short_in_binary = (array.view(np.uint32) & 0xFF) == 0
+        return np.where(is_short_in_binary, array, array.astype(str).astype(np.float64))
+
+    return jax.tree.map(widen, values)

@@ -108,5 +108,6 @@ def test_real_files(capsys, data_dir, name, columns):
 
 
 def test_help_does_not_import_jax():
-    program = "import sys; from ptjax.cli.main import build_parser as b; b().format_help(); sys.exit('jax' in sys.modules)"
+    program = "import sys; from ptjax.cli.main import build_parser as b; "
+    program += "b().format_help(); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

@@ -35,9 +35,7 @@ def test_example_2_by_blocked_gibbs(depth, precision):
     assert_within_error(fit, lot_summaries, EXAMPLE_2[depth])
 
 
-@pytest.mark.parametrize(
-    ("sampler", "depth"), [("collapsed", 1), ("collapsed", 8), ("hmc", 2), ("auto", 2)]
-)
+@pytest.mark.parametrize(("sampler", "depth"), [("collapsed", 1), ("collapsed", 8), ("hmc", 2)])
 def test_example_2_by_the_other_samplers(sampler, depth):
     fit = run(LOTS, ptjax.PolyaTree(dist.Uniform(0.0, 1.0), depth), sampler=sampler)
     assert_within_error(fit, lot_summaries, EXAMPLE_2[depth])

@@ -42,7 +42,7 @@ def test_many_units_get_the_oracles_answers(fit):
     table = fit.summary()
     assert fit.diagnostics.converged and 0 < fit.compression_error <= TOLERANCE
     assert np.sqrt(np.mean((table["mean"] - shrinkage * table["raw"]) ** 2)) < 0.03
-    assert np.mean((table["lower"] < THETA) & (THETA < table["upper"])) == pytest.approx(
+    assert np.mean((table["lower"] < THETA) & (table["upper"] > THETA)) == pytest.approx(
         0.9, abs=0.006
     )
 

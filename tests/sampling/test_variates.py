@@ -41,13 +41,15 @@ def test_a_nan_shape_gives_nan_and_does_not_loop():
     assert np.isnan(log_gamma(KEY, 0, jnp.array([np.nan]))).all()
 
 
-@pytest.mark.parametrize("num_cells", [2, 13, 64])
-def test_cells_are_chosen_in_proportion(num_cells):
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("num_cells", [2, 13, 33])
+def test_cells_are_chosen_in_proportion(num_cells, shared):
     rng = np.random.default_rng(0)
     likelihood, masses = rng.uniform(0.2, 1, (num_cells, 2)), rng.uniform(0.2, 1, num_cells)
     likelihood[:, 0] = 0
     rows = jnp.arange(100_001).clip(max=1)
-    cells = jax.jit(choose_cells)(KEY, 0, likelihood, masses, rows)
+    arguments = (likelihood, masses, rows) if shared else (likelihood[:, rows], masses)
+    cells = jax.jit(choose_cells)(KEY, 0, *arguments)
     assert cells[0] == -1
     weights = likelihood[:, 1] * masses
     assert stats.chisquare(np.bincount(cells[1:]), 1e5 * weights / weights.sum()).pvalue > 1e-3

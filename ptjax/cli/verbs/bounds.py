@@ -29,13 +29,13 @@ import ptjax
 from ptjax.checks import InputError, require_rows
 from ptjax.cli import tables
 from ptjax.cli.configs import Section, read_config
+from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 
 if TYPE_CHECKING:
     from ptjax.robust import Envelope
     from ptjax.tree import PolyaTree
 
 _COLUMNS = ("quantity", "lower", "upper", "lower_se", "upper_se")
-_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 class Quantiles(Section, frozen=True):
@@ -80,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     inputs = [path for path in (arguments.config, arguments.data) if path]
     tables.check_output(arguments.out, inputs=inputs)
-    tables.check_output(arguments.plot, _PLOT_SUFFIXES, inputs)
+    tables.check_output(arguments.plot, PLOT_SUFFIXES, inputs)
     if arguments.data is None and (arguments.column or arguments.decimal):
         raise InputError("--column and --decimal describe a data file: name one after CONFIG")
     config = read_config(arguments.config, Config)
@@ -176,8 +176,6 @@ def _plot(
 ) -> None:
     import matplotlib.pyplot as plt
 
-    from ptjax.storage import replacing
-
     shape = {"shape": config.shape, "mode": config.mode}
     figure, axes = plt.subplot_mosaic("aabbcc;dddeee", figsize=(14, 8), layout="constrained")
     for ax in axes.values():
@@ -191,6 +189,4 @@ def _plot(
         draws = 1 if free_mode else 1000
         masses = ptjax.sample_masses(tree, **shape, num_samples=draws, seed=config.seed).mean(0)
     ptjax.extreme_distributions(tree, quantity, masses, **shape).plot(axes["e"])
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=100)
-    plt.close(figure)
+    save_figure(figure, path)

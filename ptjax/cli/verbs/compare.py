@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 import ptjax
 from ptjax.checks import InputError, RowError, require_rows
 from ptjax.cli import tables
-from ptjax.cli.verbs.density import PLOT_SUFFIXES, naming_cells, only_column, save_figure
+from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
+from ptjax.cli.verbs.density import naming_cells, only_column
 
 _OUTPUT_SPLITS = 50
 

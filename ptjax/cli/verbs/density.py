@@ -19,8 +19,8 @@ import numpy as np
 import ptjax
 from ptjax.checks import InputError, RowError, interval_probabilities
 from ptjax.cli import tables
+from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _CURVES = ("pdf", "cdf", "survival", "hazard")
 _PRIORS = {"adaptive": "AdaptiveTree", "optional": "OptionalTree", "plain": "PlainTree"}
 
@@ -96,16 +96,6 @@ def naming_cells(table: tables.Table, columns: dict[str, Any]) -> Iterator[None]
         except RowError as error:
             name = columns.get(error.name) or error.name
             raise RowError(name, error.row, error.value, error.rule) from None
-
-
-def save_figure(figure: Any, path: Path) -> None:
-    import matplotlib.pyplot as plt
-
-    from ptjax.storage import replacing
-
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=120)
-    plt.close(figure)
 
 
 def _read_values(table: tables.Table, column: str, arguments: argparse.Namespace) -> Any:
