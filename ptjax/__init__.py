@@ -30,6 +30,8 @@ _PUBLIC_MODULES = (
 def __getattr__(name: str) -> Any:
     if name == "__all__":
         return __dir__()
+    if name in _PUBLIC_MODULES:
+        return import_module(f"ptjax.{name}")
     if not name.startswith("_"):
         for module in (import_module(f"ptjax.{each}") for each in _PUBLIC_MODULES):
             if name in module.__all__:

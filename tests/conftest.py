@@ -5,12 +5,23 @@ import jax
 import matplotlib
 import pytest
 from hypothesis import settings
+from jax.experimental.compilation_cache import compilation_cache
 
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory):
+    """Compiling takes most of the time, so the workers of one run share what they compile."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    compilation_cache.reset_cache()
 
 
 @pytest.fixture(params=["float32", "float64"])

@@ -1,6 +1,6 @@
 """How mass lies inside each cell, in the form that quadrature needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import jax
@@ -35,7 +35,7 @@ class Cells:
     share: Float[Array, " segments"]
     base: "Distribution | None"
     null: Float[Array, ""] | None
-    num_cells: int = jax.tree.static()
+    num_cells: int = field(metadata={"static": True})
 
     @classmethod
     def flat(cls, breaks: Array, owner: NDArray, share: Array, null: Array | None) -> "Cells":

@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     """Rows of data, and the number of units that each stands for."""
 
     columns: Columns
-    weights: NDArray[np.float64]
+    weights: NDArray
 
     def take(self, index: NDArray | slice) -> "Rows":
         return Rows(tuple(column[index] for column in self.columns), self.weights[index])

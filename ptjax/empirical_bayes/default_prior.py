@@ -63,7 +63,7 @@ def survey(family: Family, rows: Columns, weights: Float[Array, " rows"]) -> Sur
     if family.support is Support.UNIT:
         ends = jnp.minimum(ends, (_HIGHEST_LOGIT - centre) / spread)
 
-    levels, window = (np.arange(_NUM_CENTRES) + 0.5) / _NUM_CENTRES, jnp.maximum(1 / 8, 4 / count)
+    levels, window = (jnp.arange(_NUM_CENTRES) + 0.5) / _NUM_CENTRES, jnp.maximum(1 / 8, 4 / count)
     levels = jnp.stack([levels - window, levels, levels + window])
     at = _quantile_rows(x, weights, levels)
     gaps = jnp.where(jnp.abs(levels[::2] - 0.5) < 0.5, jnp.diff(x[at], axis=0), jnp.inf)

@@ -161,7 +161,8 @@ class ShrinkFit:
 
         probabilities = interval_probabilities(level)
         if grid is None:
-            grid = np.linspace(*self.new_unit_quantiles([0.005, 0.995]), 400)
+            low, high = self.new_unit_quantiles([0.005, 0.995])
+            grid = np.linspace(low, high, 400)
         columns = {"x": self._read_grid(grid)}
         for name, draws in (("pdf", self.population_pdf(grid)), ("cdf", self.population_cdf(grid))):
             columns[name] = draws.mean(axis=(0, 1))

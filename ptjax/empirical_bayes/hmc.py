@@ -41,13 +41,13 @@ def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMC
     whitening, start, dtype = tuning.whitening, state.population, state.step_size.dtype
     size = start.logits.size
 
-    def place(position: Array) -> tuple[tuple[Array, Array, Array, Array], Array]:
-        """The logits, the alphas, the log Jacobian and the hyperprior; and the hyperparameters."""
+    def place(position: Array) -> tuple[Array, ...]:
+        """The logits, the alphas, the log Jacobian, the hyperprior and the hyperparameters."""
         hyper = start.hyper + whitening.hyper_factor @ position[size:]
         alpha = model.prior.alpha(hyper)
         mean, sd = whitening.conditional(alpha)
         logits = whitening.centre.logits + whitening.basis @ (mean + sd * position[:size])
-        return (logits, alpha, jnp.sum(jnp.log(sd)), model.prior.log_density(hyper)), hyper
+        return logits, alpha, jnp.sum(jnp.log(sd)), model.prior.log_density(hyper), hyper
 
     mean, sd = whitening.conditional(model.prior.alpha(start.hyper))
     position = (whitening.inverse @ (start.logits - whitening.centre.logits) - mean) / sd
@@ -61,9 +61,9 @@ def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMC
 
     def leapfrog(index: Array, carry: tuple) -> tuple:
         position, momentum = carry[:2]
-        (logits, alpha, log_jacobian, _), pull_back, hyper = jax.vjp(place, position, has_aux=True)
+        (logits, alpha, log_jacobian, _, hyper), pull_back = jax.vjp(place, position)
         one = jnp.ones((), dtype)
-        (force,) = pull_back((*slopes(model, logits, alpha), one, one))
+        (force,) = pull_back((*slopes(model, logits, alpha), one, one, jnp.zeros_like(hyper)))
         momentum += jnp.where((index == 0) | (index == num_leapfrogs), 0.5, 1) * step_size * force
         return position + step_size * momentum, momentum, State(logits, hyper), log_jacobian
 

@@ -33,9 +33,8 @@ def population(
     ax, (grid, logarithmic) = axes_or_new(ax), _grid(fit)
     bands = fit.population(grid, level)
     per_decade = grid * np.log(10) if logarithmic else 1
-    draw_band(
-        ax, grid, *(bands[name] * per_decade for name in ("pdf", "pdf_lower", "pdf_upper")), level
-    )
+    mean, lower, upper = (bands[name] * per_decade for name in ("pdf", "pdf_lower", "pdf_upper"))
+    draw_band(ax, grid, mean, lower, upper, level)
     if fit.cells.null is not None:
         share = fit.hyperparameters["null_share"].mean()
         ax.axvline(float(fit.cells.null), color=ORANGE, label=f"atom: {share:.1%} of units")

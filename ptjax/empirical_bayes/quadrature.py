@@ -151,6 +151,9 @@ def _peak(
 
     low, high = bracket(breaks, (allowed | jnp.roll(allowed, 1)) & jnp.isfinite(breaks))
     ends = lax.fori_loop(
-        0, 8, lambda _, ends: bracket(jnp.linspace(*ends, 17), jnp.array(True)), (low, high)
+        0,
+        8,
+        lambda _, ends: bracket(jnp.linspace(ends[0], ends[1], 17), jnp.array(True)),
+        (low, high),
     )
     return (ends[0] + ends[1]) / 2, high - low

@@ -1,5 +1,7 @@
 """Posterior ranks of the units, where 1 is the smallest value and ties share their mean rank."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -37,5 +39,5 @@ def ensemble_ranks(
         )
         return np.clip(0.5 + (below + at_most) / 2, 1, counts[-1])
 
-    mean = sum(rank(column) for column in quantiles[:, 2:].T) / len(_LEVELS)
+    mean: Any = sum(rank(column) for column in quantiles[:, 2:].T) / len(_LEVELS)
     return np.column_stack([mean, np.floor(rank(quantiles[:, 0])), np.ceil(rank(quantiles[:, 1]))])

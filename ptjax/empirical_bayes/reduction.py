@@ -56,7 +56,8 @@ class Reduction:
 
         Returns the error that the rows had before, and leaves the new one in `error`.
         """
-        draws = draws / draws.sum(axis=1, keepdims=True)
+        # Draws that underflowed to 0 would make the comparison NaN.
+        draws = draws / draws.sum(axis=1, keepdims=True) + 1e-100
         centre = draws.mean(axis=0)
         target, slope, own_error = self._check_reference(cells, draws, centre)
         first_error = None

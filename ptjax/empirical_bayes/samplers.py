@@ -125,12 +125,10 @@ class HMCRun(GibbsRun):
             for _ in range(3):
                 start = jax.device_get(improve_mode(summed_out, self._whitening))
                 self._whitening = self._whiten(_repeat(start, 1))
-        return _repeat(hmc.HMCState(start, np.array(0.25, start.logits.dtype)), num_chains)
+        return _repeat(hmc.HMCState(start, start.logits.dtype.type(0.25)), num_chains)
 
     def _context(self, adaptation: float = 0.0) -> Any:
-        return self.model, hmc.Tuning(
-            self._whitening, np.array(adaptation, self.model.likelihood.dtype)
-        )
+        return self.model, hmc.Tuning(self._whitening, self.model.likelihood.dtype.type(adaptation))
 
     def _whiten(self, draws: State) -> Whitening:
         def spaced(values: NDArray, count: int) -> NDArray:

@@ -71,10 +71,15 @@ def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> 
 
     columns = tuple(arrays[f"column_{index}"] for index in range(header["num_columns"]))
     null = None if header["null"] is None else np.asarray(header["null"])
-    cell_arrays: list[Any] = [*(arrays[name] for name in _CELL_ARRAYS), base, null]
+    cell_arrays: list[Any] = [
+        *(arrays[name] for name in _CELL_ARRAYS),
+        base,
+        null,
+        arrays["masses"].shape[-1],
+    ]
     return ShrinkFit(
         UnitData(family, columns, arrays["frequencies"]),
-        Cells(*cell_arrays, num_cells=arrays["masses"].shape[-1]),
+        Cells(*cell_arrays),
         arrays["masses"],
         {name: arrays[name] for name in header["hyperparameters"]},
         Diagnostics(**header["diagnostics"]),

@@ -30,7 +30,8 @@ class Scorer:
 
     def __init__(self, data: UnitData, cells: Cells, masses: NDArray, *, fitted: bool) -> None:
         self._data, self._cells, self._fitted = data, cells, fitted
-        self._masses = masses.astype(np.float64)
+        # A float32 draw may have underflowed to 0 in the only cells that suit some row.
+        self._masses = masses.astype(np.float64) + 1e-100
         self._masses /= self._masses.sum(axis=1, keepdims=True)
         self._predictive = self._masses.mean(axis=0)
 
@@ -80,20 +81,17 @@ class Scorer:
         """One value of each of these rows' units for each draw, (draws, rows)."""
         key, num_draws = seed_key(seed), len(self._masses)
         columns = tuple(x[rows] for x in self._data.columns)
-        draws = np.empty((num_draws, len(rows)))
-        for start in range(0, num_draws, _DRAWS_PER_CHUNK):
+
+        def for_block(start: int) -> NDArray:
             block = self._masses[np.arange(start, start + _DRAWS_PER_CHUNK) % num_draws]
-            with jax.enable_x64(True):
-                block_key = jax.random.fold_in(key, start)
-                found = map_chunks(
-                    lambda chunk, key=block_key, block=block: draw_units(
-                        key, self._data.family, self._cells, *chunk, block
-                    ),
-                    (columns, rows),
-                    _ROWS_PER_DRAW,
-                )
-            draws[start : start + _DRAWS_PER_CHUNK] = found.T[: num_draws - start]
-        return draws
+            given = jax.random.fold_in(key, start), self._data.family, self._cells
+            found = map_chunks(
+                lambda chunk: draw_units(*given, *chunk, block), (columns, rows), _ROWS_PER_DRAW
+            )
+            return found.T[: num_draws - start]
+
+        with jax.enable_x64(True):
+            return np.concatenate([for_block(i) for i in range(0, num_draws, _DRAWS_PER_CHUNK)])
 
     def _evaluate(self, evaluate: Callable[[Columns, bool], tuple[NDArray, NDArray]]) -> NDArray:
         data = self._data

@@ -1,6 +1,6 @@
 """From checked data and a choice of prior to the arrays that the kernels take."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -80,16 +80,15 @@ def choose_prior(
     low, high = family.support.value
     if null is not None and not (np.ndim(null) == 0 and np.isfinite(null) and low <= null <= high):
         raise InputError(f"null is {null}: it must be one finite value from {low:g} to {high:g}")
-    atom = None if null is None else np.asarray(null, np.float64)
+    atom: Any = None if null is None else np.asarray(null, np.float64)
     if tree is None:
         size = bucket(len(rows.weights), 1024)
         found = survey(
             family, tuple(_pad(x, size, np.nan) for x in rows.columns), _pad(rows.weights, size, 0)
         )
         found = jax.device_get(found)
-        return Choice(
-            *jax.device_get(default_prior(found, family.support, choose_depth(found), atom)), found
-        )
+        prior, cells = default_prior(found, family.support, choose_depth(found), atom)
+        return jax.device_get(Choice(prior, cells, found))
 
     from ptjax.empirical_bayes.tree_cells import from_tree
     from ptjax.tree import PolyaTree
@@ -101,7 +100,8 @@ def choose_prior(
             f"the prior has {tree.layout.num_cells:,} cells, and the limit for shrink is "
             f"{MAX_CELLS:,}: use a depth of 12 or less"
         )
-    return Choice(*jax.device_get(from_tree(tree, family.support, atom)), None)
+    prior, cells = from_tree(tree, family.support, atom)
+    return jax.device_get(Choice(prior, cells, None))
 
 
 def likelihoods(data: UnitData, cells: Cells, columns: Columns) -> NDArray[np.float64]:
@@ -155,7 +155,7 @@ def assemble(
 ) -> Model:
     """A `Model` of NumPy arrays. Given `least_size`, rows and units are padded to few sizes."""
 
-    def padded(array: NDArray, filler: float) -> NDArray:
+    def padded(array: NDArray, filler: float) -> Any:
         return (
             array
             if least_size is None
@@ -174,7 +174,7 @@ def assemble(
         )
     return Model(
         jax.tree.map(lambda x: np.asarray(x, dtype), prior),
-        np.ascontiguousarray(padded(likelihood, 1).T, dtype),
+        padded(likelihood, 1).T.astype(dtype, order="C"),
         padded(weights, 0).astype(np.float64 if weights.sum() > _UNITS_FOR_FLOAT32 else dtype),
         unit_rows,
     )

@@ -49,8 +49,16 @@ def from_tree(tree: PolyaTree, support: Support, null: Array | None) -> tuple[Fi
     prior = FixedTree(tree.layout, jnp.asarray(alpha, float))
     if null is not None:
         prior = FixedTree(WithAtom(tree.layout), alpha_with_atom(prior.alphas))
-    arrays = map(jnp.asarray, (breaks, owner + (null is not None), log_scale, share))
-    return prior, Cells(*arrays, base, null, prior.layout.num_cells)
+    cells = Cells(
+        jnp.asarray(breaks),
+        jnp.asarray(owner + (null is not None)),
+        jnp.asarray(log_scale),
+        jnp.asarray(share),
+        base,
+        null,
+        prior.layout.num_cells,
+    )
+    return prior, cells
 
 
 @jax.jit

@@ -20,13 +20,16 @@ _BISECTIONS = 26
 
 
 class Posterior(NamedTuple):
-    """Summaries of each row's posterior. `below` and `above` are strict, and exclude equality."""
+    """Each row's mean, sd, quantiles, and mass strictly below and above each threshold.
 
-    mean: Float[Array, " rows"]
-    sd: Float[Array, " rows"]
-    quantiles: Float[Array, "rows probabilities"]
-    below: Float[Array, "rows thresholds"]
-    above: Float[Array, "rows thresholds"]
+    The arrays, JAX's or NumPy's, are (rows,), (rows, probabilities) and (rows, thresholds).
+    """
+
+    mean: Any
+    sd: Any
+    quantiles: Any
+    below: Any
+    above: Any
 
 
 def own_weights(likelihood: Any, masses: Any) -> Any:
@@ -125,7 +128,7 @@ def _tails(pieces: Pieces, thresholds: Array) -> tuple[Array, Array]:
     def at(threshold: Array) -> tuple[Array, Array]:
         gap = threshold - pieces.starts
         inside = (gap > 0) & (gap < pieces.widths)
-        part = _mass_up_to(_TO_CDF @ pieces.masses, gap / pieces.widths).clip(0, totals)
+        part = _mass_up_to(jnp.matmul(_TO_CDF, pieces.masses), gap / pieces.widths).clip(0, totals)
         below = jnp.where(inside, part, totals * (gap > 0))
         above = jnp.where(inside, totals - part, totals * (gap < pieces.widths))
         return jnp.sum(below), jnp.sum(above)
@@ -137,7 +140,7 @@ def _invert(pieces: Pieces, running: Array, targets: Array) -> Array:
     """The points with the target masses below them, without the atom."""
     piece = jnp.searchsorted(running, jnp.minimum(targets, running[-1]))
     masses = pieces.masses[:, piece]
-    coefficients, wanted = _TO_CDF @ masses, targets - running[piece] + sum(masses)
+    coefficients, wanted = jnp.matmul(_TO_CDF, masses), targets - running[piece] + sum(masses)
 
     def bisect(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         t, step = carry

@@ -37,7 +37,7 @@ def seed_key(seed: int) -> Array:
     """The key for a user's seed, whatever JAX's default generator and precision."""
     require_count("seed", seed, 0, 2**64 - 1)
     words = np.array(divmod(int(seed), 2**32), np.uint32)
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
 
 
 class Chains:

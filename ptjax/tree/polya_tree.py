@@ -20,6 +20,8 @@ from ptjax.tree.measure import RandomMeasure
 from ptjax.tree.partition import Partition
 from ptjax.tree.schedules import Power, Schedule
 
+Values = ArrayLike | Sequence[float]
+
 _VANISHING_CONCENTRATION = 1e-20
 
 
@@ -72,7 +74,7 @@ class PolyaTree:
         concentration: ArrayLike | None = None,
         *,
         schedule: Schedule | None = None,
-        cut_points: ArrayLike | Sequence[float] | None = None,
+        cut_points: Values | None = None,
         alpha: ArrayLike | Sequence[Any] | None = None,
     ) -> None:
         bases.require_usable(base)
@@ -86,14 +88,14 @@ class PolyaTree:
         if alpha is None:
             schedule = Power() if schedule is None else schedule
             concentration = arguments.read_concentration(concentration, schedule)
-            alpha = _scheduled_alpha(layout, partition, schedule, concentration)
+            values = _scheduled_alpha(layout, partition, schedule, concentration)
         elif concentration is None and schedule is None:
-            alpha = arguments.read_alpha(alpha, layout)
+            values = arguments.read_alpha(alpha, layout)
         else:
             raise InputError("alpha replaces concentration and schedule: give one or the other")
-        arguments.require_alpha(alpha, layout, partition)
+        arguments.require_alpha(values, layout, partition)
         vars(self).update(
-            zip(self._FIELDS, (alpha, partition, layout, concentration, schedule), strict=True)
+            zip(self._FIELDS, (values, partition, layout, concentration, schedule), strict=True)
         )
 
     @classmethod
@@ -166,15 +168,15 @@ class PolyaTree:
         log_mean = jnp.where(mean == 0, -jnp.inf, jnp.log(jnp.where(mean == 0, 1, mean)))
         return RandomMeasure(self.partition, self.layout.along_paths(log_mean))
 
-    def count(self, x: ArrayLike, weights: ArrayLike | None = None) -> Float[Array, " cells"]:
+    def count(self, x: Values, weights: Values | None = None) -> Float[Array, " cells"]:
         """The number of points, or their total weight, in each cell."""
         return _count(self.partition, *arguments.read_points(x, weights, self.edges))
 
-    def update(self, x: ArrayLike, weights: ArrayLike | None = None) -> "PolyaTree":
+    def update(self, x: Values, weights: Values | None = None) -> "PolyaTree":
         """The posterior given points `x`: each adds its weight to every alpha on its path."""
         return _add_counts(self, self.count(x, weights))
 
-    def update_cells(self, counts: ArrayLike | Mapping[str, ArrayLike]) -> "PolyaTree":
+    def update_cells(self, counts: Values | Mapping[str, ArrayLike]) -> "PolyaTree":
         """The posterior given points that are known only by the cell that they fell in.
 
         Args:
@@ -222,7 +224,7 @@ class PolyaTree:
         arguments.require_draws(tuple(shape), self.layout)
         return _sample_measures(self, key, tuple(shape))
 
-    def log_evidence(self, x: ArrayLike, weights: ArrayLike | None = None) -> Float[Array, ""]:
+    def log_evidence(self, x: Values, weights: Values | None = None) -> Float[Array, ""]:
         """The joint log density of the points, log E[∏ p(xᵢ)^wᵢ], with P integrated out.
 
         It is Σ wᵢ log g(xᵢ) plus, for each split with counts n and base shares s,

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import ptjax
 from tests.empirical_bayes.oracles import ExactPosterior, assert_within_error
@@ -53,7 +53,7 @@ def test_example_2_by_the_other_samplers(sampler, depth):
 def test_the_dirichlet_process_case(sampler, mass, x64, means):
     with jax.enable_x64(x64):
         tree = ptjax.PolyaTree(dist.Uniform(0.0, 1.0), 8, mass, schedule=ptjax.DirichletProcess())
-        fit = run(LOTS, tree, sampler=sampler, num_samples=4000)
+        fit = run(LOTS, tree, sampler=sampler, num_samples=10_000)
     # Depth 8 is within 2e-5 of the process itself.
     assert_within_error(fit, lambda f: f.summary()["mean"][[0, 1, 4]], means, rounding=2e-5)
 
@@ -63,9 +63,8 @@ Y, E = np.array([1, 2, 9, 1]), np.array([2.0, 1.0, 1.5, 6.0])
 
 
 def truncated(y, e, t):
-    return stats.poisson.pmf(y, t * e) / max(
-        stats.poisson.pmf(np.arange(1, 10), t * e).sum(), 1e-300
-    )
+    counts = np.arange(1, 10)
+    return special.softmax(counts * np.log(t * e) - special.gammaln(counts + 1))[y - 1]
 
 
 def laplace(theta, x):

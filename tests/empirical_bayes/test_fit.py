@@ -10,8 +10,13 @@ import pytest
 from scipy import integrate, stats
 
 import ptjax
-from ptjax.empirical_bayes import gibbs, ranks
+from ptjax.empirical_bayes import gibbs, hmc, ranks
+from ptjax.empirical_bayes.default_prior import default_prior, survey
+from ptjax.empirical_bayes.model import Model, central_state
 from ptjax.empirical_bayes.plots import KINDS
+from ptjax.empirical_bayes.quadrature import cell_likelihoods
+from ptjax.empirical_bayes.unit_posterior import own_weights, summarise
+from ptjax.empirical_bayes.whitening import whiten
 
 RNG = np.random.default_rng(5)
 DATA = ptjax.NormalData(RNG.normal(0, 2, 100), RNG.uniform(0.5, 1.5, 100))
@@ -32,11 +37,10 @@ def test_the_same_seed_gives_the_same_fit_and_compiles_nothing(fit, caplog):
 
 
 def test_the_population_density_integrates_to_its_cdf(fit):
-    grid = np.linspace(-15, 15, 6001)
-    few = fit.thinned(8)
-    integral = integrate.cumulative_trapezoid(few.population_pdf(grid), grid)
-    cdf = few.population_cdf(grid)
-    np.testing.assert_allclose(integral, cdf[..., 1:] - cdf[..., :1], atol=5e-3)
+    # The density is constant between these points, so the midpoint rule is exact.
+    grid, few = np.union1d(fit.cells.breaks, np.linspace(-9, 9, 50)), fit.thinned(8)
+    integral = np.cumsum(few.population_pdf((grid[1:] + grid[:-1]) / 2) * np.diff(grid), axis=-1)
+    np.testing.assert_allclose(integral, few.population_cdf(grid[1:]), atol=1e-5)
     np.testing.assert_allclose(
         few.population_cdf([-np.inf, np.inf]).mean(axis=(0, 1)), [0, 1], atol=1e-5
     )
@@ -176,3 +180,30 @@ def test_the_gibbs_kernel_reports_an_impossible_unit_as_nan():
     model = model._replace(likelihood=model.likelihood.at[:, 1].set(0))
     state = gibbs.State(jnp.zeros(3), jnp.zeros(0))
     assert np.isnan(jax.jit(gibbs.step)(jax.random.key(0), state, model)[0].logits).all()
+
+
+def test_the_whole_default_maps_over_padded_data_sets(x64):
+    def method(key, estimates, weights):
+        rows = (estimates, jnp.ones_like(estimates))
+        prior, cells = default_prior(survey(DATA.family, rows, weights), DATA.family.support, 3)
+        likelihood = cell_likelihoods(DATA.family, cells, rows)[0]
+        model = Model(prior, likelihood.T, weights)
+        start = central_state(model)
+        draws = jax.tree.map(lambda x: x[None], start)
+        tuning = hmc.Tuning(whiten(model, draws, draws.logits), jnp.zeros(()))
+
+        def step(state, key):
+            state = hmc.step(key, state, model, tuning)[0]
+            return state, prior.layout.masses(state.population.logits)
+
+        masses = jax.lax.scan(step, hmc.HMCState(start, jnp.array(0.3)), jax.random.split(key, 20))[
+            1
+        ]
+        queries = jnp.array([0.5]), jnp.zeros(1)
+        return summarise(DATA.family, cells, rows, own_weights(likelihood, masses), *queries).mean
+
+    x = np.array([-3.0, -1, 0, 2, 4])
+    tables, weights = np.array([[*x, 0], [*(x + 100), -1e6]]), np.array([1.0, 1, 1, 1, 1, 0])
+    means = jax.jit(jax.vmap(method, (None, 0, None)))(jax.random.key(0), tables, weights)[:, :5]
+    np.testing.assert_allclose(means[1], means[0] + 100, atol=1e-4)
+    assert np.ptp(means[0]) < np.ptp(x)

@@ -176,7 +176,7 @@ def _plot(
 ) -> None:
     import matplotlib.pyplot as plt
 
-    shape = {"shape": config.shape, "mode": config.mode}
+    shape: dict[str, Any] = {"shape": config.shape, "mode": config.mode}
     figure, axes = plt.subplot_mosaic("aabbcc;dddeee", figsize=(14, 8), layout="constrained")
     for ax in axes.values():
         ax.spines[["top", "right"]].set_visible(False)

@@ -96,7 +96,8 @@ def run(arguments: argparse.Namespace) -> None:
             groups = (
                 pd.Series(range(len(table))).groupby(table.labels(arguments.by), sort=False).indices
             )
-        fits, parts = {}, []
+        fits: dict[str | None, Any] = {}
+        parts = []
         for group, rows in groups.items():
             try:
                 fits[group], part = _analyse(data.take(rows), prior, arguments)
