@@ -68,7 +68,7 @@ def _read_workbook(path: Path, wanted: Sequence[str]) -> Sheet:
         with CalamineWorkbook.from_path(path) as book:
             for about in book.sheets_metadata:
                 if about.visible == SheetVisibleEnum.Visible:
-                    sheet = book.get_sheet_by_name(about.name)
+                    sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
                     head = sheet.to_python(skip_empty_area=False, nrows=HEAD_ROWS)
                     header = find_header([list(map(_spell, row)) for row in head], wanted)
                     if any(header.cells):
