@@ -1,7 +1,6 @@
 """`shrink`'s default against NumPyro's NUTS on the same model, warm, with a chain on each core.
 
-NUTS is given ptjax's cells and its compressed rows, for free. On all the rows of the two large
-tables it would be about a hundred times slower.
+NUTS is given ptjax's cells and its compressed rows, for free.
 """
 
 import argparse
