@@ -87,7 +87,10 @@ def test_both_ways_of_ranking_agree(fit, monkeypatch):
     joint = fit.ranks()
     assert joint["mean"].sum() == pytest.approx(100 * 101 / 2)
     monkeypatch.setattr(ranks, "UNITS_RANKED_JOINTLY", 0)
-    assert np.abs(fit.ranks() - joint).max(axis=None) <= np.sqrt(100) / 2
+    # The stated approximation, plus four Monte Carlo errors of a 5% point from 1,000 joint draws.
+    sd = (joint["upper"] - joint["lower"]) / 3.29
+    limit = np.sqrt(100) / 2 + 4 * sd * np.sqrt(0.05 * 0.95 / 1000) / stats.norm.pdf(1.645)
+    assert np.abs(fit.ranks() - joint).le(limit, axis=0).all(axis=None)
 
 
 def test_a_saved_fit_loads_whole(fit, tmp_path):
