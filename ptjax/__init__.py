@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ptjax.density import *  # noqa: F403
     from ptjax.empirical_bayes import *  # noqa: F403
     from ptjax.linear_bayes import *  # noqa: F403
+    from ptjax.regression import *  # noqa: F403
     from ptjax.robust import *  # noqa: F403
     from ptjax.storage import *  # noqa: F403
     from ptjax.tree import *  # noqa: F403

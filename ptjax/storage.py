@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 _RESTORERS = {
     "shrink": "ptjax.empirical_bayes.saving",
     "density": "ptjax.density.saving",
+    "regression": "ptjax.regression.saving",
 }
 
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.families import Columns, Family, Support
@@ -73,9 +73,9 @@ def survey(family: Family, rows: Columns, weights: Float[Array, " rows"]) -> Sur
     return found._replace(span=jnp.diff(found.stretch(ends))[0])
 
 
-def choose_depth(found: Survey) -> int:
+def choose_depth(found: Survey) -> Int[Array, ""]:
     """Depth 7, or more where outliers or far clusters would leave the cells coarse."""
-    return 7 + int(found.span > 12) + int(found.span > 36)
+    return 7 + (found.span > 12) + (found.span > 36)
 
 
 @jax.jit(static_argnums=(1, 2))

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, require_count
-from ptjax.empirical_bayes import samplers
+from ptjax.empirical_bayes import samplers, warmup
 from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.fit import ShrinkFit
 from ptjax.empirical_bayes.model import Model
-from ptjax.empirical_bayes.priors import FixedTree, Prior
+from ptjax.empirical_bayes.monitoring import CDF_LEVELS, cdf_at_levels
 from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
+from ptjax.empirical_bayes.samplers import SAMPLERS
 from ptjax.empirical_bayes.setup import (
     Choice,
     assemble,
@@ -26,13 +27,7 @@ from ptjax.sampling.progress import Progress
 if TYPE_CHECKING:
     from ptjax.tree import PolyaTree
 
-SAMPLERS = ("auto", "gibbs", "collapsed", "hmc")
 MAX_KEPT_MASSES = 2**28
-MAX_HMC_CELLS = 1024
-
-_UNITS_WORTH_A_SWEEP = 2048
-_UNITS_FOR_PLAIN_GIBBS = 128
-_LEAST_ALPHA_FOR_HMC = 0.1
 _PILOT_DRAWS = 128
 
 
@@ -43,7 +38,7 @@ def shrink(
     null: float | None = None,
     sampler: str = "auto",
     num_chains: int = 4,
-    num_warmup: int = samplers.DEFAULT_WARMUP,
+    num_warmup: int = warmup.DEFAULT_STEPS,
     num_samples: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -88,8 +83,7 @@ def shrink(
     with jax.enable_x64(True), jax.default_matmul_precision("highest"), Progress(progress) as bar:
         choice = choose_prior(data.family, reduction.rows, prior, null)
         _require_room(num_chains, num_samples, choice.cells.num_cells)
-        method = _method(sampler, choice.prior, num_units)
-        sweeps = method != "hmc" or (sampler == "auto" and num_units <= _UNITS_WORTH_A_SWEEP)
+        method, sweeps = samplers.choose_sampler(sampler, choice.prior, num_units)
 
         def build_model() -> Model:
             columns, weights = reduction.rows
@@ -121,21 +115,6 @@ def shrink(
     )
 
 
-def _method(sampler: str, prior: Prior, num_units: float) -> str:
-    if sampler in ("gibbs", "collapsed"):
-        return sampler
-    least_alpha = np.min(prior.alphas) if isinstance(prior, FixedTree) else np.inf
-    fits = prior.layout.num_splits <= MAX_HMC_CELLS
-    if sampler == "auto":
-        few = isinstance(prior, FixedTree) and num_units <= _UNITS_FOR_PLAIN_GIBBS
-        return "hmc" if fits and least_alpha >= _LEAST_ALPHA_FOR_HMC and not few else "gibbs"
-    if not fits or least_alpha == 0:
-        raise InputError(
-            f"sampler='hmc' needs positive alphas and at most {MAX_HMC_CELLS:,} cells: use 'gibbs'"
-        )
-    return sampler
-
-
 def _require_room(num_chains: int, num_samples: int | None, num_cells: int) -> None:
     size = num_chains * (num_samples or 4000) * num_cells
     if size > MAX_KEPT_MASSES:
@@ -158,13 +137,6 @@ def _hyperparameters(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]
 
 
 def _monitored(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]:
-    """The hyperparameters, and P's CDF at 15 cell edges from its 1% to 99% quantile."""
-    masses = draws.masses[..., int(choice.cells.null is not None) :]
-    cdf = np.cumsum(masses, axis=-1, dtype=np.float64)
-    mean, levels = cdf.mean(axis=(0, 1)), np.linspace(0.01, 0.99, 15)
-    edges = np.searchsorted(mean, levels * mean[-1]).clip(max=len(mean) - 2)
-    named = {
-        f"the CDF at its {level:.0%} point": cdf[..., k]
-        for level, k in zip(levels, edges, strict=True)
-    }
+    cdf = cdf_at_levels(draws.masses[..., int(choice.cells.null is not None) :])
+    named = {f"the CDF at its {level:.0%} point": cdf[..., k] for k, level in enumerate(CDF_LEVELS)}
     return named | _hyperparameters(choice, draws)

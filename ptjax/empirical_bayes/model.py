@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
 from ptjax.empirical_bayes.priors import Prior
+
+_UNITS_FOR_FLOAT32 = 30_000
 
 
 class Model(NamedTuple):
@@ -15,7 +18,7 @@ class Model(NamedTuple):
     Attributes:
         likelihood: E[p(row | θ) | θ in cell], with each row on a scale of its own.
         weights: How many units share each row. Rows of weight 0 are padding. HMC judges a
-            trajectory's end in this dtype, which should be float64 above about 30,000 units.
+            trajectory's end in this dtype: see `weight_dtype`.
         unit_rows: The row of each unit, in order, with -1 as padding. If it is None, Gibbs kernels
             take each row of positive weight as one unit.
     """
@@ -36,6 +39,11 @@ class State(NamedTuple):
 
     logits: Float[Array, " splits"]
     hyper: Float[Array, " hyper"]
+
+
+def weight_dtype(num_units: float, dtype: DTypeLike) -> DTypeLike:
+    """The log likelihood of many units needs float64 to be good to a tenth."""
+    return jnp.float64 if num_units > _UNITS_FOR_FLOAT32 else dtype
 
 
 def central_state(model: Model) -> State:

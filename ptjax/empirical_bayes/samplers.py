@@ -1,5 +1,6 @@
-"""Runs each kernel's chains from the host: starting, warming up and sampling."""
+"""Picks a sampler, and runs its chains from the host: starting, warming up and sampling."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -7,38 +8,56 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from ptjax.empirical_bayes import collapsed, gibbs, hmc
+from ptjax.checks import InputError
+from ptjax.empirical_bayes import collapsed, gibbs, hmc, warmup
 from ptjax.empirical_bayes.model import Model, State, central_state
-from ptjax.empirical_bayes.whitening import Whitening, whiten
+from ptjax.empirical_bayes.priors import FixedTree, Prior
 from ptjax.sampling.chains import Chains, Monitor
-from ptjax.sampling.diagnostics import Diagnostics, diagnose
+from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.streams import subkey
 
-DEFAULT_WARMUP = 200
-# Each stage's share of HMC's warm-up. The coordinates are fitted again after all but the last.
-_STAGES = np.array([0.08, 0.12, 0.2, 0.4, 0.2])
-_UNITS_THAT_NEED_A_MODE = 2048
-_TRIAL_DRAWS, _TRIAL_ESS_SHARE, _SECOND_WARMUP = 250, 0.04, 600
-_WHITENING_DRAWS, _WHITENING_PROBES = 256, 16
+SAMPLERS = ("auto", "gibbs", "collapsed", "hmc")
+MAX_HMC_CELLS = 1024
+
+_UNITS_WORTH_A_SWEEP = 2048
+_UNITS_FOR_PLAIN_GIBBS = 128
+_LEAST_ALPHA_FOR_HMC = 0.1
+_SLOW_ESS_SHARE, _SECOND_WARMUP = 0.04, 600
+
+
+def choose_sampler(sampler: str, prior: Prior, num_units: float) -> tuple[str, bool]:
+    """The key in `RUNS`, and whether its steps visit every unit."""
+    if sampler in ("gibbs", "collapsed"):
+        return sampler, True
+    least_alpha = np.min(prior.alphas) if isinstance(prior, FixedTree) else np.inf
+    fits = prior.layout.num_splits <= MAX_HMC_CELLS
+    if sampler == "auto":
+        few = isinstance(prior, FixedTree) and num_units <= _UNITS_FOR_PLAIN_GIBBS
+        if few or not fits or least_alpha < _LEAST_ALPHA_FOR_HMC:
+            return "gibbs", True
+        return "hmc", num_units <= _UNITS_WORTH_A_SWEEP
+    if not fits or least_alpha == 0:
+        raise InputError(
+            f"sampler='hmc' needs positive alphas and at most {MAX_HMC_CELLS:,} cells: use 'gibbs'"
+        )
+    return sampler, False
 
 
 class Draw(NamedTuple):
-    """What is kept from a step. Only HMC's warm-up looks at the `state`."""
+    """What is kept from a step. Warm-up reads HMC's `state`, and shares sampling's program."""
 
     masses: Any
     hyper: Any
     state: Any = None
 
 
-class GibbsRun:
+class Run(ABC):
     """Chains on `model`, which may be swapped for another with the same cells."""
 
     # Where an open-ended run gives up.
-    max_steps: ClassVar[int] = 200_000
-    init: ClassVar[Callable] = staticmethod(gibbs.init)
+    max_steps: ClassVar[int]
 
     def __init__(self, key: Array, model: Model, num_chains: int, progress: Progress) -> None:
         self.model = model
@@ -51,7 +70,27 @@ class GibbsRun:
         return self._chains.run(self.step, self._context(), num_draws)
 
     def sample(self, monitor: Monitor, num_samples: int | None) -> tuple[Draw, Diagnostics]:
-        return self._chains.sample(self.step, self._context(), monitor, num_samples, self.max_steps)
+        return self._chains.sample(
+            self.step, self._context(), monitor, num_samples, self.max_steps, self._retune
+        )
+
+    @staticmethod
+    @abstractmethod
+    def step(key: Array, state: Any, context: Any) -> tuple[Any, Draw]: ...
+
+    @abstractmethod
+    def _start(self, key: Array, num_chains: int) -> Any: ...
+
+    def _context(self) -> Any:
+        return self.model
+
+    def _retune(self, ess_share: float) -> Any:
+        """A new context if the first draws call for one, or None."""
+        return None
+
+
+class GibbsRun(Run):
+    max_steps = 200_000
 
     @staticmethod
     def step(key: Array, state: Any, context: Any) -> tuple[Any, Draw]:
@@ -59,56 +98,33 @@ class GibbsRun:
         return state, _draw(state, context)
 
     def _start(self, key: Array, num_chains: int) -> Any:
-        return _initial_states(type(self).init, num_chains, key, self.model)
-
-    def _context(self) -> Any:
-        return self.model
+        return _initial_states(gibbs.init, num_chains, key, self.model)
 
 
-class CollapsedRun(GibbsRun):
+class CollapsedRun(Run):
     max_steps = 50_000
-    init = staticmethod(collapsed.init)
 
     @staticmethod
     def step(key: Array, state: Any, context: Any) -> tuple[Any, Draw]:
         state = collapsed.step(key, state, context)[0]
         return state, _draw(state.population, context)
 
+    def _start(self, key: Array, num_chains: int) -> Any:
+        return _initial_states(collapsed.init, num_chains, key, self.model)
 
-class HMCRun(GibbsRun):
-    """The chains pool what they learn in warm-up, then share one step size and whitening."""
 
+class HMCRun(Run):
     max_steps = 20_000
 
     def warm_up(self, num_steps: int) -> None:
-        chains, dtype = self._chains, self.model.likelihood.dtype
-        lengths = np.ceil(num_steps * _STAGES).astype(int) if num_steps else []
-        for stage, length in enumerate(lengths, start=1):
-            last = stage == len(_STAGES)
-            context = self._context(adaptation=0.15 if last else 0.5)
-            visited = chains.run(
-                self.step, context, length, label=f"warm-up {stage}/{len(_STAGES)}"
-            )
-            settled = jax.tree.map(
-                lambda x, skip=length // 4: np.concatenate(x[:, skip:]), visited.state
-            )
-            step_size = np.full(chains.num_chains, np.exp(np.log(settled.step_size).mean()), dtype)
-            chains.states = chains.states._replace(step_size=step_size)
-            if not last:
-                self._whitening = self._whiten(settled.population)
-
-    def sample(self, monitor: Monitor, num_samples: int | None) -> tuple[Draw, Diagnostics]:
-        if num_samples is not None:
-            return super().sample(monitor, num_samples)
-        trial: Any = self.draw(_TRIAL_DRAWS)
-        if (
-            diagnose(monitor(trial)).min_ess
-            < _TRIAL_ESS_SHARE * trial.hyper.shape[0] * _TRIAL_DRAWS
-        ):
-            # Slow chains saw too little in warm-up to learn the posterior's shape.
-            self.warm_up(_SECOND_WARMUP)
-            trial = None
-        return self._chains.sample(self.step, self._context(), monitor, None, self.max_steps, trial)
+        chains, count = self._chains, len(warmup.ADAPTATION)
+        for stage, length in enumerate(warmup.stage_lengths(num_steps) if num_steps else []):
+            context, label = self._context(warmup.ADAPTATION[stage]), f"warm-up {stage + 1}/{count}"
+            pooled = warmup.pool(chains.run(self.step, context, length, label=label).state, length)
+            step_sizes = warmup.repeat(pooled.step_size, chains.num_chains)
+            chains.states = chains.states._replace(step_size=step_sizes)
+            if stage < count - 1:
+                self._whitening = warmup.whiten_pooled(self.model, pooled.population)
 
     @staticmethod
     def step(key: Array, state: Any, context: Any) -> tuple[Any, Draw]:
@@ -118,39 +134,34 @@ class HMCRun(GibbsRun):
     def _start(self, key: Array, num_chains: int) -> Any:
         summed_out = self.model._replace(unit_rows=None)
         start = jax.device_get(jax.jit(central_state)(summed_out))
-        self._whitening = self._whiten(_repeat(start, 1))
-        if self.model.weights.sum() > _UNITS_THAT_NEED_A_MODE:
+        self._whitening = warmup.whiten_at(self.model, start)
+        if self.model.weights.sum() > warmup.UNITS_THAT_NEED_A_MODE:
             from ptjax.empirical_bayes.mode import improve_mode
 
-            for _ in range(3):
+            for _ in range(warmup.MODE_ROUNDS):
                 start = jax.device_get(improve_mode(summed_out, self._whitening))
-                self._whitening = self._whiten(_repeat(start, 1))
-        return _repeat(hmc.HMCState(start, start.logits.dtype.type(0.25)), num_chains)
+                self._whitening = warmup.whiten_at(self.model, start)
+        step_size = start.logits.dtype.type(warmup.FIRST_STEP_SIZE)
+        return warmup.repeat(hmc.HMCState(start, step_size), num_chains)
 
     def _context(self, adaptation: float = 0.0) -> Any:
         return self.model, hmc.Tuning(self._whitening, self.model.likelihood.dtype.type(adaptation))
 
-    def _whiten(self, draws: State) -> Whitening:
-        def spaced(values: NDArray, count: int) -> NDArray:
-            return values[np.arange(count) * len(values) // count]
-
-        draws = jax.tree.map(lambda x: spaced(x, _WHITENING_DRAWS), draws)
-        return whiten(
-            self.model._replace(unit_rows=None), draws, spaced(draws.logits, _WHITENING_PROBES)
-        )
+    def _retune(self, ess_share: float) -> Any:
+        if ess_share >= _SLOW_ESS_SHARE:
+            return None
+        # Slow chains saw too little in warm-up to learn the posterior's shape.
+        self.warm_up(_SECOND_WARMUP)
+        return self._context()
 
 
-RUNS = {"gibbs": GibbsRun, "collapsed": CollapsedRun, "hmc": HMCRun}
+RUNS: dict[str, type[Run]] = {"gibbs": GibbsRun, "collapsed": CollapsedRun, "hmc": HMCRun}
 
 
 @jax.jit(static_argnums=(0, 1))
 def _initial_states(init: Callable, num_chains: int, key: Array, model: Model) -> Any:
     # Chains use the subkeys from 0 up, so these come from the other end.
     return jax.vmap(lambda index: init(subkey(key, -1 - index), model))(jnp.arange(num_chains))
-
-
-def _repeat(tree: Any, count: int) -> Any:
-    return jax.tree.map(lambda x: np.repeat(x[None], count, axis=0), tree)
 
 
 def _draw(state: State, model: Model) -> Draw:

@@ -14,7 +14,7 @@ from ptjax.empirical_bayes.compression import Rows, merge
 from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.default_prior import Survey, choose_depth, default_prior, survey
 from ptjax.empirical_bayes.families import Columns, Family
-from ptjax.empirical_bayes.model import Model
+from ptjax.empirical_bayes.model import Model, weight_dtype
 from ptjax.empirical_bayes.priors import Prior
 from ptjax.empirical_bayes.quadrature import cell_likelihoods
 from ptjax.sampling.threads import bucket, map_chunks
@@ -26,7 +26,6 @@ MAX_CELLS = 4096
 MAX_LIKELIHOODS = 2**27
 MAX_GIBBS_UNITS = 2**24
 _ROWS_PER_CHUNK, _FEW_ROWS = 128, 16
-_UNITS_FOR_FLOAT32 = 30_000
 
 
 class Choice(NamedTuple):
@@ -77,19 +76,17 @@ def choose_prior(
     family: Family, rows: Rows, tree: "PolyaTree | None", null: float | None
 ) -> Choice:
     """The user's tree or the default, with an atom at `null` if that is given."""
-    low, high = family.support.value
-    if null is not None and not (np.ndim(null) == 0 and np.isfinite(null) and low <= null <= high):
-        raise InputError(f"null is {null}: it must be one finite value from {low:g} to {high:g}")
-    atom: Any = None if null is None else np.asarray(null, np.float64)
-    if tree is None:
-        size = bucket(len(rows.weights), 1024)
-        found = survey(
-            family, tuple(_pad(x, size, np.nan) for x in rows.columns), _pad(rows.weights, size, 0)
-        )
-        found = jax.device_get(found)
-        prior, cells = default_prior(found, family.support, choose_depth(found), atom)
-        return jax.device_get(Choice(prior, cells, found))
+    if tree is not None:
+        return choose_tree(family, tree, null)
+    atom, size = _atom(family, null), bucket(len(rows.weights), 1024)
+    columns = tuple(_pad(x, size, np.nan) for x in rows.columns)
+    found = jax.device_get(survey(family, columns, _pad(rows.weights, size, 0)))
+    prior, cells = default_prior(found, family.support, int(choose_depth(found)), atom)
+    return jax.device_get(Choice(prior, cells, found))
 
+
+def choose_tree(family: Family, tree: "PolyaTree", null: float | None = None) -> Choice:
+    """A user's tree as a prior for this kind of data, with an atom at `null` if that is given."""
     from ptjax.empirical_bayes.tree_cells import from_tree
     from ptjax.tree import PolyaTree
 
@@ -100,8 +97,9 @@ def choose_prior(
             f"the prior has {tree.layout.num_cells:,} cells, and the limit for shrink is "
             f"{MAX_CELLS:,}: use a depth of 12 or less"
         )
-    prior, cells = from_tree(tree, family.support, atom)
-    return jax.device_get(Choice(prior, cells, None))
+    with jax.enable_x64(True):
+        prior, cells = from_tree(tree, family.support, _atom(family, null))
+        return jax.device_get(Choice(prior, cells, None))
 
 
 def likelihoods(data: UnitData, cells: Cells, columns: Columns) -> NDArray[np.float64]:
@@ -175,9 +173,16 @@ def assemble(
     return Model(
         jax.tree.map(lambda x: np.asarray(x, dtype), prior),
         padded(likelihood, 1).T.astype(dtype, order="C"),
-        padded(weights, 0).astype(np.float64 if weights.sum() > _UNITS_FOR_FLOAT32 else dtype),
+        padded(weights, 0).astype(weight_dtype(weights.sum(), dtype)),
         unit_rows,
     )
+
+
+def _atom(family: Family, null: float | None) -> Any:
+    low, high = family.support.value
+    if null is not None and not (np.ndim(null) == 0 and np.isfinite(null) and low <= null <= high):
+        raise InputError(f"null is {null}: it must be one finite value from {low:g} to {high:g}")
+    return None if null is None else np.asarray(null, np.float64)
 
 
 def _fine_bucket(size: int, least: int) -> int:

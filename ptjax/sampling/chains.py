@@ -112,17 +112,26 @@ class Chains:
         monitor: Monitor,
         num_samples: int | None,
         max_steps: int,
-        begun: Any = None,
+        retune: Callable[[float], Any] = lambda _: None,
     ) -> tuple[Any, Diagnostics]:
         """Keep `num_samples` draws a chain or, given None, run until the diagnostics are good.
 
         An open-ended run stops at `max_steps` a chain, and thins to keep at most 4,000 draws a
         chain. `monitor` maps the records to the named quantities (chains, draws) to diagnose.
-        An open-ended run counts any records in `begun` as its first.
+        After an open-ended run's first draws, `retune` gets their ESS per draw. If it returns a
+        new `model`, those draws are dropped.
         """
-        records = self.run(step, model, num_samples or _FIRST_DRAWS) if begun is None else begun
-        kept, thin = jax.tree.leaves(records)[0].shape[1], 1
-        diagnostics = diagnose(monitor(records))
+
+        def begin() -> tuple[Any, Diagnostics]:
+            records = self.run(step, model, kept)
+            return records, diagnose(monitor(records))
+
+        kept, thin = num_samples or _FIRST_DRAWS, 1
+        records, diagnostics = begin()
+        ess_share = diagnostics.min_ess / (kept * self.num_chains)
+        if num_samples is None and (retuned := retune(ess_share)) is not None:
+            model = retuned
+            records, diagnostics = begin()
         while num_samples is None and not diagnostics.converged and kept * thin < max_steps:
             growth = float(np.clip(1.2 * TARGET_ESS / diagnostics.min_ess, 1.4, 4))
             steps = min(math.ceil(kept * thin * growth), max_steps)

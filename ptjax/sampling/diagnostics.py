@@ -1,11 +1,12 @@
-"""Rank-normalised split R-hat and bulk ESS (Vehtari and others 2021), on the host."""
+"""Rank-normalised split R-hat and bulk ESS (Vehtari and others 2021)."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
 TARGET_R_HAT = 1.01
@@ -53,19 +54,48 @@ def diagnose(draws: Mapping[str, NDArray]) -> Diagnostics:
     values = np.stack(list(draws.values()), axis=-1).astype(np.float64)
     if np.isnan(values).any():
         raise FloatingPointError("the sampler returned NaN, so its results cannot be used")
-    half = values.shape[1] // 2
-    split = np.concatenate([values[:, :half], values[:, -half:]])
-    bulk = _normal_scores(split)
-    folded = _normal_scores(np.abs(split - np.median(split, axis=(0, 1))))
+    folded = np.abs(values - np.median(values, axis=(0, 1)))
     with np.errstate(invalid="ignore", divide="ignore"):
-        r_hat = np.fmax(gelman_rubin(bulk), gelman_rubin(folded))
-        ess = effective_sample_size(bulk)
-    # Anticorrelated draws can give a huge or negative estimate; this is the paper's cap.
-    count = split.shape[0] * half
-    ess = count / np.maximum(count / ess, 1 / np.log10(count))
-    constant = (split == split[:1, :1]).all(axis=(0, 1))
-    r_hat, ess = (np.where(constant, np.nan, each).tolist() for each in (r_hat, ess))
+        r_hat, ess = split_r_hat_and_ess(_normal_scores(values))
+        r_hat = np.fmax(r_hat, _variances(_split(_normal_scores(folded)))[0])
+    r_hat, ess = r_hat.tolist(), ess.tolist()
     return Diagnostics(dict(zip(draws, r_hat, strict=True)), dict(zip(draws, ess, strict=True)))
+
+
+def split_r_hat_and_ess(values: Any) -> tuple[Any, Any]:
+    """R-hat and ESS of each quantity in `values` (chains, draws, quantities); NaN if constant.
+
+    The values are used as they are, not ranked. Unlike NumPyro's functions, it takes JAX arrays
+    under `jit` as well as NumPy's.
+    """
+    xp, split = values.__array_namespace__(), _split(values)
+    chains, draws = split.shape[:2]
+    r_hat, within, overall = _variances(split)
+    size = 1 << (2 * draws - 1).bit_length()
+    spectrum = xp.fft.rfft(split - split.mean(axis=1, keepdims=True), size, axis=1)
+    covariances = xp.fft.irfft((abs(spectrum) ** 2).mean(axis=0), size, axis=0)[1:draws] / draws
+    correlations = xp.concat(
+        [xp.ones_like(within)[None], 1 - (within[None] - covariances) / overall[None]]
+    )
+    # Geyer's initial monotone sequence.
+    pairs = correlations[:-1:2] + correlations[1::2]
+    time = 2 * (pairs[0] + xp.minimum.accumulate(pairs[1:].clip(min=0), axis=0).sum(axis=0)) - 1
+    # Anticorrelated draws can give a huge or negative estimate; this is the paper's cap.
+    ess = chains * draws / xp.maximum(time, 1 / math.log10(chains * draws))
+    constant = (split == split[:1, :1]).all(axis=(0, 1))
+    return xp.where(constant, xp.nan, r_hat), xp.where(constant, xp.nan, ess)
+
+
+def _split(values: Any) -> Any:
+    half = values.shape[1] // 2
+    return values.__array_namespace__().concat([values[:, :half], values[:, -half:]])
+
+
+def _variances(values: Any) -> tuple[Any, Any, Any]:
+    """R-hat, the variance within chains, and the estimate of the whole variance."""
+    within = values.var(axis=1, ddof=1).mean(axis=0)
+    overall = within * (1 - 1 / values.shape[1]) + values.mean(axis=1).var(axis=0, ddof=1)
+    return (overall / within) ** 0.5, within, overall
 
 
 def _normal_scores(values: NDArray) -> NDArray:

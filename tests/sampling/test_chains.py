@@ -1,13 +1,15 @@
 import signal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.signal import lfilter
 
 from ptjax.sampling import chains as chains_module
 from ptjax.sampling.chains import Chains, seed_key
-from ptjax.sampling.diagnostics import diagnose
+from ptjax.sampling.diagnostics import diagnose, split_r_hat_and_ess
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.streams import to_normal, uniform_pair
 
@@ -64,3 +66,12 @@ def test_diagnostics_know_an_autoregression_a_stray_chain_and_a_constant():
     assert found.ess["x"] == pytest.approx(x.size * 0.2 / 1.8, rel=0.1)
     assert found.r_hat["x"] < 1.01 < min(found.r_hat["shifted"], found.r_hat["wide"])
     assert np.isnan(found.ess["constant"]) and not found.converged
+
+
+def test_diagnostics_under_jit_match_numpyro():
+    x = lfilter([1], [1, -0.6], np.random.default_rng(1).normal(size=(3, 200, 2)), axis=1)
+    r_hat, ess = jax.jit(split_r_hat_and_ess)(x)
+    np.testing.assert_allclose(r_hat, split_gelman_rubin(x), rtol=1e-4)
+    np.testing.assert_allclose(
+        ess, effective_sample_size(np.concatenate(np.split(x, 2, 1))), rtol=1e-3
+    )

@@ -1,0 +1,52 @@
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import ptjax
+from ptjax.empirical_bayes.on_device import shrink_kernel
+from ptjax.empirical_bayes.setup import choose_tree
+
+
+def assert_agree(found, fit):
+    table = fit.summary()
+    error = np.sqrt(1 / found.min_ess + 1 / fit.diagnostics.min_ess) * table["sd"].to_numpy()
+    assert found.min_ess > 100 and found.max_r_hat < 1.05
+    assert np.all(np.abs(found.mean - table["mean"]) < 3 * error)
+    np.testing.assert_allclose(found.null_probability, table.get("lfdr", 0), atol=0.03)
+    # Beside an atom, a quantile jumps.
+    smooth = found.null_probability < 0.01
+    for name in ("lower", "upper"):
+        assert np.all((np.abs(getattr(found, name) - table[name]) < 4 * error)[smooth])
+
+
+def test_the_default_with_a_null_agrees_with_shrink():
+    rng = np.random.default_rng(0)
+    data = ptjax.NormalData(np.repeat([0, 4], 20) + rng.normal(size=40), 1)
+    with jax.enable_x64(True):
+        run = jax.jit(
+            lambda key, rows: shrink_kernel(key, data.family, rows, null=0, num_samples=500)
+        )
+        found = jax.device_get(run(jax.random.key(0), data.columns))
+    fit = ptjax.shrink(data, null=0)
+    assert_agree(found, fit)
+    assert 2**found.wanted_depth + 1 == fit.cells.num_cells
+
+
+def test_a_fixed_tree_mapped_over_data_sets_agrees_with_shrink():
+    tree = ptjax.PolyaTree(dist.Uniform(0, 1), depth=3)
+    sets = [ptjax.BinomialData(x, [5, 5, 0]) for x in ([0, 1, 0], [5, 4, 0])]
+    family = sets[0].family
+    choice = choose_tree(family, tree)
+    with jax.enable_x64(True):
+        run = jax.vmap(lambda key, rows: shrink_kernel(key, family, rows, choice, num_samples=1000))
+        columns = tuple(np.stack(x) for x in zip(*(data.columns for data in sets), strict=True))
+        found = jax.device_get(jax.jit(run)(jax.random.split(jax.random.key(0)), columns))
+    for index, data in enumerate(sets):
+        assert_agree(jax.tree.map(lambda x, i=index: x[i], found), ptjax.shrink(data, tree))
+
+
+def test_it_refuses_to_integrate_in_float32():
+    data = ptjax.NormalData([0, 1], 1)
+    with pytest.raises(ptjax.InputError, match="enable_x64"):
+        shrink_kernel(jax.random.key(0), data.family, data.columns)
