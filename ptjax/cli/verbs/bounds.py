@@ -28,8 +28,8 @@ import numpy as np
 import ptjax
 from ptjax.checks import InputError, require_rows
 from ptjax.cli import tables
-from ptjax.cli.configs import Section, read_config
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
+from ptjax.configs import Section, read_config
 
 if TYPE_CHECKING:
     from ptjax.robust import Envelope
