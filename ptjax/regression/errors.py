@@ -1,0 +1,196 @@
+"""The prior on the errors: a Pólya tree for each value of the coefficients and hyperparameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from ptjax.regression.mixture import StudentMixture
+from ptjax.tree import PolyaTree, bases
+from ptjax.tree.layout import Balanced, Layout
+from ptjax.tree.partition import locate
+
+DEPTH = 6
+HYPERPARAMETERS = ("location", "scale", "concentration")
+CONCENTRATION_SHAPE = 2
+# Alphas that no count can move. They hold the root's split at one half, and so the median at 0.
+_PINNED = 2.0**56
+
+
+class HalvedTree(NamedTuple):
+    """The default tree. Its base is `mixture`, rescaled on each side of 0 to have mass one half.
+
+    Cells lie at base quantiles, so a value's cell follows from its CDF, and no edge is computed.
+    """
+
+    mixture: StudentMixture
+    concentration: Array
+
+    @property
+    def layout(self) -> Layout:
+        return Balanced(DEPTH)
+
+    @property
+    def alpha(self) -> Float[Array, "splits 2"]:
+        levels = jnp.asarray(self.layout.levels, self.concentration.dtype)
+        each = jnp.where(levels == 1, _PINNED, self.concentration * levels**2)
+        return jnp.stack([each, each], axis=-1)
+
+    @property
+    def base_masses(self) -> Float[Array, " cells"]:
+        return jnp.full(2**DEPTH, 2.0**-DEPTH, self.concentration.dtype)
+
+    @property
+    def base_shares(self) -> float:
+        return 0.5
+
+    @property
+    def least_mass(self) -> float:
+        """Stands in for an interval's mass where that underflows."""
+        return float(np.finfo(np.float32).tiny)
+
+    def log_density(self, x: Array) -> Array:
+        left, right = self._stretches()
+        return self.mixture.log_density(x) + jnp.where(x < 0, jnp.log(left), jnp.log(right))
+
+    def tails(self, x: Array) -> tuple[Array, Array]:
+        (below, above), (left, right) = self.mixture.tails(x), self._stretches()
+        outer = jnp.where(x < 0, left * below, right * above)
+        return jnp.where(x < 0, outer, 1 - outer), jnp.where(x < 0, 1 - outer, outer)
+
+    def cell_of(self, x: Array) -> Array:
+        return self.cell_at(self.tails(x)[0])
+
+    def cell_at(self, probability: Array) -> Array:
+        """The cell that holds this quantile of the base."""
+        return jnp.clip((probability * 2**DEPTH).astype(jnp.int32), 0, 2**DEPTH - 1)
+
+    def _stretches(self) -> list[Array]:
+        halves = self.mixture.tails(jnp.zeros_like(self.concentration))
+        return [0.5 / jnp.maximum(half, self.least_mass) for half in halves]
+
+
+class StatedTree(NamedTuple):
+    """A user's tree, with the members of `HalvedTree`."""
+
+    tree: PolyaTree
+    alpha: Float[Array, "splits 2"]
+
+    @property
+    def layout(self) -> Layout:
+        return self.tree.layout
+
+    @property
+    def base_masses(self) -> Float[Array, " cells"]:
+        return self.tree.partition.base_masses
+
+    @property
+    def base_shares(self) -> Float[Array, "splits 2"]:
+        return self.tree.base_shares
+
+    @property
+    def least_mass(self) -> float:
+        return 0.0
+
+    def log_density(self, x: Array) -> Array:
+        return bases.log_density(self.tree.base, x)
+
+    def tails(self, x: Array) -> tuple[Array, Array]:
+        return bases.tails(self.tree.base, x)
+
+    def cell_of(self, x: Array) -> Array:
+        return self.tree.partition.locate(x)
+
+    def cell_at(self, probability: Array) -> Array:
+        return locate(jnp.cumulative_sum(self.base_masses, include_initial=True), probability)
+
+
+class LearnedErrors(NamedTuple):
+    """The default prior. The sampler's hyperparameters are, with their priors:
+
+    - location / spread ~ N(0, 1), which moves the base;
+    - log(scale / the base's mean scale) ~ N(0, 1), which widens each of its components;
+    - log(concentration / typical_concentration), where that ratio is Gamma(2) with mean 1.
+    """
+
+    base: StudentMixture
+    spread: Array
+    typical_concentration: Array
+
+    @classmethod
+    def around(cls, base: StudentMixture, spread: Array, num_rows: Array) -> "LearnedErrors":
+        """The prior for a base whose median is near 0."""
+        # The base has seen these rows, so the evidence alone would make the tree too stiff to show
+        # the doubt about the shape. The Gamma's light tail holds it near n^¾, the rate at which
+        # the jumps in the log posterior add up to a constant across the posterior of β.
+        return cls(base, spread, num_rows**0.75 / 30)
+
+    @property
+    def num_hyperparameters(self) -> int:
+        return len(HYPERPARAMETERS)
+
+    @property
+    def mean_scale(self) -> Array:
+        return (self.base.weights * self.base.scales).sum()
+
+    def tree(self, beta: Any, hyper: Float[Array, " 3"]) -> HalvedTree:
+        weights, locations, scales = self.base
+        moved = locations + self.spread * hyper[0], scales * jnp.exp(hyper[1])
+        concentration = self.typical_concentration * jnp.exp(hyper[2])
+        return HalvedTree(StudentMixture(weights, *moved), concentration)
+
+    def log_prior(self, hyper: Float[Array, " 3"]) -> Array:
+        normal = -(hyper[0] ** 2 + hyper[1] ** 2) / 2
+        return normal + CONCENTRATION_SHAPE * (hyper[2] - jnp.exp(hyper[2]))
+
+    def in_own_units(self, hyper: Any) -> tuple[Any, ...]:
+        """The location, scale and concentration, from a NumPy or JAX array (..., 3)."""
+        exp = hyper.__array_namespace__().exp
+        return (
+            self.spread * hyper[..., 0],
+            self.mean_scale * exp(hyper[..., 1]),
+            self.typical_concentration * exp(hyper[..., 2]),
+        )
+
+    def from_own_units(self, location: Any, scale: Any, concentration: Any) -> np.ndarray:
+        """The inverse of `in_own_units`, on the host."""
+        logs = np.log(scale / self.mean_scale), np.log(concentration / self.typical_concentration)
+        return np.stack(np.broadcast_arrays(location / self.spread, *logs), axis=-1)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class StatedErrors:
+    """A user's prior: one `fixed` tree, or a function that gives the tree for each β."""
+
+    fixed: PolyaTree | None
+    function: Callable[[Any], PolyaTree] | None = field(metadata={"static": True})
+    median_zero: bool = field(metadata={"static": True})
+
+    @property
+    def num_hyperparameters(self) -> int:
+        return 0
+
+    def tree(self, beta: Any, hyper: Float[Array, " 0"]) -> StatedTree:
+        tree = self.fixed if self.function is None else self.function(beta)
+        assert tree is not None
+        alpha = tree.proper_alpha
+        return StatedTree(tree, alpha.at[0].set(_PINNED) if self.median_zero else alpha)
+
+    def log_prior(self, hyper: Float[Array, " 0"]) -> float:
+        return 0.0
+
+    def in_own_units(self, hyper: Any) -> tuple[Any, ...]:
+        return ()
+
+    def from_own_units(self) -> np.ndarray:
+        return np.zeros(0)
+
+
+ErrorTree = HalvedTree | StatedTree
+Errors = LearnedErrors | StatedErrors

@@ -1,0 +1,48 @@
+"""The responses as the kernels see them."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float
+
+
+class Rows(NamedTuple):
+    """Each value lies from `lower` to `upper`, and is exact where they are equal.
+
+    Attributes:
+        upper: None if every value is exact, which spares the kernels the work of censoring.
+        present: False for the rows that only pad the data to a shape already compiled.
+    """
+
+    lower: Float[Array, " rows"]
+    upper: Float[Array, " rows"] | None
+    present: Bool[Array, " rows"]
+
+    @property
+    def count(self) -> Array:
+        return jnp.sum(self.present).astype(self.lower.dtype)
+
+    @property
+    def widths(self) -> Float[Array, " rows"]:
+        return jnp.zeros_like(self.lower) if self.upper is None else self.upper - self.lower
+
+    @property
+    def points(self) -> Float[Array, " rows"]:
+        """One number to stand for each row: its midpoint, or its only finite end."""
+        if self.upper is None:
+            return self.lower
+        ends = jnp.where(jnp.isinf(self.lower), self.upper, self.lower)
+        return jnp.where(jnp.isinf(self.widths), ends, ends + self.widths / 2)
+
+    def standardised(self, centres: Array, unit: Array | float = 1.0) -> "Rows":
+        upper = None if self.upper is None else (self.upper - centres) / unit
+        return Rows((self.lower - centres) / unit, upper, self.present)
+
+    def exact_within(self, width: Array) -> "Rows":
+        """Intervals narrower than `width`, whose mass float32 would lose, become midpoints."""
+        if self.upper is None:
+            return self
+        narrow = self.widths < width
+        lower, upper = (jnp.where(narrow, self.points, end) for end in (self.lower, self.upper))
+        return Rows(lower, upper, self.present)
