@@ -31,6 +31,8 @@ class RandomMeasure(Distribution):
     """
 
     pytree_data_fields = ("partition", "log_masses")
+    # A draw picks its cell first, so no gradient reaches the masses. `icdf` has one.
+    has_rsample = False
 
     def __init__(self, partition: Partition, log_masses: Float[Array, "*batch cells"]) -> None:
         self.partition, self.log_masses = partition, log_masses
@@ -55,7 +57,7 @@ class RandomMeasure(Distribution):
         """The log density; -inf outside the support."""
         x = self._as_points(value)
         cell = self.partition.locate(x)
-        log_mass = _take(self.log_masses, cell)
+        log_mass = take(self.log_masses, cell)
         return log_mass + jnp.broadcast_to(self.partition.log_density(cell, x), log_mass.shape)
 
     @jax.jit
@@ -64,7 +66,7 @@ class RandomMeasure(Distribution):
         x = self._as_points(value)
         cell = self.partition.locate(x)
         cumulative = self._cumulative()
-        start, stop = _take(cumulative, cell), _take(cumulative, cell + 1)
+        start, stop = take(cumulative, cell), take(cumulative, cell + 1)
         fraction = jnp.broadcast_to(self.partition.fraction_below(cell, x), start.shape)
         return start + fraction * (stop - start)
 
@@ -118,9 +120,9 @@ class RandomMeasure(Distribution):
         cell = jnp.zeros(q.shape, jnp.int32)
         for power in reversed(range((num_cells - 1).bit_length())):
             further = jnp.minimum(cell + 2**power, num_cells - 1)
-            start = _take(cumulative, further)
+            start = take(cumulative, further)
             cell = jnp.where((start < q) | (start == 0), further, cell)
-        start, stop = _take(cumulative, cell), _take(cumulative, cell + 1)
+        start, stop = take(cumulative, cell), take(cumulative, cell + 1)
         return cell, jnp.where((q >= 0) & (q <= 1), (q - start) / (stop - start), jnp.nan)
 
 
@@ -135,7 +137,7 @@ def _moment(measure: RandomMeasure, order: int) -> Array:
     return measure.expectation(lambda x: x**order)
 
 
-def _take(table: Array, index: Array) -> Array:
+def take(table: Array, index: Array) -> Array:
     """table[..., index], where the batch axes of `table` broadcast against `index`."""
     rank = max(table.ndim, index.ndim + 1)
     table, index = (

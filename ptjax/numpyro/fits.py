@@ -1,0 +1,32 @@
+"""From draws of the cell masses to each unit's posterior."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ptjax.checks import InputError
+from ptjax.empirical_bayes import ShrinkFit, UnitData, setup
+from ptjax.empirical_bayes.monitoring import CDF_LEVELS, cdf_at_levels
+from ptjax.numpyro.population import require_tree
+from ptjax.sampling.diagnostics import diagnose
+from ptjax.tree import PolyaTree
+
+
+def to_fit(masses: ArrayLike, tree: PolyaTree, data: UnitData) -> ShrinkFit:
+    """The units that `SummedOut` integrated away, as the result that `ptjax.shrink` returns.
+
+    Args:
+        masses: The site `{name}_masses` from `get_samples(group_by_chain=True)`.
+        tree, data: Those of the model, which must have a fixed base and no shift.
+    """
+    require_tree(tree)
+    setup.informative_rows(data)
+    masses = np.asarray(masses)
+    if masses.ndim != 3 or masses.shape[1] < 4 or masses.shape[2] != tree.layout.num_cells:
+        raise InputError(
+            f"masses has shape {masses.shape}: it must be (chains, 4 or more draws, "
+            f"{tree.layout.num_cells}), from get_samples(group_by_chain=True)"
+        )
+    cdf = np.moveaxis(cdf_at_levels(masses), -1, 0)
+    names = (f"the CDF at its {level:.0%} point" for level in CDF_LEVELS)
+    diagnostics = diagnose(dict(zip(names, cdf, strict=True)))
+    return ShrinkFit(data, setup.choose_tree(data.family, tree).cells, masses, {}, diagnostics, 0.0)

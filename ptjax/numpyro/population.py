@@ -1,0 +1,200 @@
+"""`polya_tree`: an unknown distribution as one statement of a model."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+from numpy.typing import NDArray
+
+from ptjax.checks import InputError
+from ptjax.numpyro import centring
+from ptjax.numpyro.centring import Centring
+from ptjax.numpyro.jumps import refuse_gradient
+from ptjax.numpyro.splits import StandardSplits, expected_information
+from ptjax.tree import PolyaTree, RandomMeasure
+from ptjax.tree.arguments import visible
+from ptjax.tree.layout import Layout
+from ptjax.tree.partition import Partition
+from ptjax.tree.smooth import DENSE_SIZE, SmoothMeasure, invert
+
+# The logit of a split that has an alpha of 0. It is finite so that it can be multiplied by 0.
+_CLOSED = 1e30
+_JUMPS = (
+    "this Pólya tree's density jumps at the edges of its cells, and a latent variable moves the "
+    "points or the edges, so NUTS and SVI would give a wrong answer. For observed errors, pass "
+    "smooth=True to polya_tree. For latent effects, use sample_effects(name, population)"
+)
+
+
+class Origin(NamedTuple):
+    """The site that a measure came from, and how that site's splits make up the tree."""
+
+    site: str
+    layout: Layout
+    centring: Centring
+
+
+class StepMeasure(RandomMeasure):
+    """A `RandomMeasure` whose `log_prob` refuses a gradient that would miss its jumps."""
+
+    pytree_aux_fields = ("origin",)
+
+    def __init__(self, partition: Partition, log_masses: Array, origin: Origin) -> None:
+        self.origin = origin
+        super().__init__(partition, log_masses)
+
+    @property
+    def cells(self) -> PolyaTree:
+        """A tree with the same cells, and alphas that mean nothing."""
+        layout = self.origin.layout
+        alpha: Any = np.ones((layout.num_splits, 2), self.log_masses.dtype)
+        return PolyaTree.from_parts(alpha, self.partition, layout)
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        """The log density. Differentiating it in `value` or the edges raises `InputError`."""
+        return refuse_gradient(_JUMPS, super().log_prob(value), (value, self.partition.edges))
+
+    @jax.jit
+    def icdf(self, q: ArrayLike) -> Array:
+        """The quantile at probability `q`, which is continuous in `q` and the masses."""
+        q = self._as_points(q)
+        return self.tail_quantile(jnp.where(q > 0.5, 1 - q, q), q > 0.5)
+
+    def tail_quantile(self, tail: Array, upper: Array) -> Array:
+        """The point with mass `tail` above it where `upper`, and otherwise below it."""
+        cells = self.partition
+        return invert(cells.base, cells.base_masses, self.masses, None, tail, upper)
+
+
+Population = StepMeasure | SmoothMeasure
+
+
+def polya_tree(
+    name: str,
+    tree: PolyaTree,
+    *,
+    concentration: ArrayLike | None = None,
+    smooth: bool = False,
+    fix_median: bool = False,
+    symmetric: bool = False,
+    num_points: ArrayLike = 0,
+) -> Population:
+    """Sample a distribution P from `tree`, and return it as a NumPyro distribution.
+
+    The site `name` holds the splits, as `StandardSplits`. The deterministic site `{name}_masses`
+    holds the mass of each cell. Inside a plate, each member gets a distribution of its own.
+
+    Args:
+        name: The name of the site.
+        tree: The prior. It may be built in the model, from latent values.
+        concentration: Multiplies the tree's alphas, so that a tree built once, outside the model,
+            can have a latent concentration.
+        smooth: Return a `SmoothMeasure`, whose density is continuous. It is needed wherever
+            `log_prob` sees points or cells that depend on latent values, as residuals do.
+        fix_median: Give P exactly the base's median, so that an intercept is identified.
+        symmetric: Make P symmetric about the centre of a symmetric base.
+        num_points: Roughly how many points are observed from P without noise. It changes only the
+            sampler's coordinates, and speeds up a latent concentration.
+
+    >>> import numpyro, numpyro.distributions as dist, ptjax
+    >>> with numpyro.handlers.seed(rng_seed=0):
+    ...     population = polya_tree("P", ptjax.PolyaTree(dist.Normal(), depth=4), fix_median=True)
+    >>> print(f"{population.cdf(0.0):.3f}")
+    0.500
+    """
+    require_tree(tree)
+    how = centring.choose(tree, fix_median, symmetric)
+    factor = 1.0 if concentration is None else concentration
+    _require_number("concentration", factor, may_be_zero=False)
+    _require_number("num_points", num_points, may_be_zero=True)
+    if tree.concentration is not None:
+        _require_number("the tree's concentration", tree.concentration, may_be_zero=False)
+
+    splits = _free_splits(tree, factor, num_points, how)
+    value = jnp.asarray(numpyro.sample(name, splits))
+    if value.shape[-1:] != splits.event_shape:
+        raise InputError(
+            f"site {name!r} was given shape {value.shape}: this tree has "
+            f"{splits.event_shape[0]} free splits, which must be the last axis"
+        )
+    log_masses = _log_masses(tree, splits, value, how, bool(smooth))
+    numpyro.deterministic(f"{name}_masses", jnp.exp(log_masses))
+    if smooth:
+        return SmoothMeasure(tree.partition, log_masses)
+    return StepMeasure(tree.partition, log_masses, Origin(name, tree.layout, how))
+
+
+def require_tree(tree: object) -> None:
+    if not isinstance(tree, PolyaTree):
+        raise InputError(
+            f"tree is a {type(tree).__name__}: it must be a tree, like "
+            "ptjax.PolyaTree(dist.Normal(), depth=5)"
+        )
+    if jnp.ndim(tree.alpha) != 2:
+        raise InputError(
+            f"the tree's alphas have shape {jnp.shape(tree.alpha)}: give one tree, inside a plate "
+            "if you want several distributions"
+        )
+    _ = tree.base  # Raises if the tree has none.
+
+
+def _require_number(name: str, value: Any, *, may_be_zero: bool) -> None:
+    if jnp.shape(value) != ():
+        raise InputError(f"{name} has shape {jnp.shape(value)}: it must be one number")
+    if visible(value) and not (0 < float(value) < np.inf or (may_be_zero and float(value) == 0)):
+        rule = "at least 0" if may_be_zero else "above 0"
+        raise InputError(f"{name} is {value}: it must be finite and {rule}")
+
+
+@jax.jit(static_argnums=3)
+def _free_splits(
+    tree: PolyaTree, factor: Array, num_points: Array, how: Centring
+) -> StandardSplits:
+    """A split with an alpha of 0 is not random, and gets a stand-in that nothing reads."""
+    alpha = jnp.where(_is_closed(tree.alpha)[:, None], 1, factor * tree.alpha)
+    masses = tree.layout.branch_totals(tree.partition.base_masses)
+    information = expected_information(masses, num_points * (2 if how is Centring.MIRROR else 1))
+    free = centring.free_splits(tree.layout, how)
+    return StandardSplits(alpha[free], information[free])
+
+
+def _is_closed(alpha: Float[Array, "splits 2"]) -> Array:
+    return (alpha[:, 0] == 0) | (alpha[:, 1] == 0)
+
+
+@jax.jit(static_argnums=(3, 4))
+def _log_masses(
+    tree: PolyaTree, splits: StandardSplits, value: Array, how: Centring, smooth: bool
+) -> Array:
+    layout, logits = tree.layout, centring.all_logits(splits.logits(value), tree.layout, how)
+    closed, to_left = (
+        jnp.broadcast_to(each, logits.shape)
+        for each in (_is_closed(tree.alpha), tree.alpha[:, 0] > 0)
+    )
+    logits = jnp.where(closed, jnp.where(to_left, _CLOSED, -_CLOSED), logits)
+    if layout.num_cells <= DENSE_SIZE:
+        # log σ(±x) = min(±x, 0) - log(1 + e^-|x|), and one product then sums along every path.
+        size = jnp.where(logits > 0, logits, -logits)
+        shared = jnp.log1p(jnp.exp(-size))
+        falls = jnp.concatenate([(size - logits) / 2 + shared, (size + logits) / 2 + shared], -1)
+        log_masses = -jnp.dot(falls, _paths(layout).astype(falls.dtype), precision="highest")
+    else:
+        log_masses = layout.log_masses(logits)
+    log_masses = jnp.where(log_masses < -_CLOSED / 2, -jnp.inf, log_masses)
+    if how is Centring.MEDIAN and smooth:
+        return centring.balance_smoothing(log_masses, tree)
+    return log_masses
+
+
+@cache
+def _paths(layout: Layout) -> NDArray[np.bool_]:
+    """Whether each cell lies under each branch: all the left branches, then all the right."""
+    with jax.core.eval_context():
+        under = jax.jit(layout.branch_totals)(np.eye(layout.num_cells, dtype=np.int32))
+    return np.asarray(under).T.reshape(-1, layout.num_cells) > 0

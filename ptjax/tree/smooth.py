@@ -1,0 +1,264 @@
+"""A continuous density from a tree's cell masses, for samplers that follow gradients.
+
+The work is done on the base's probability scale u = G(x), where a cell is as wide as its base mass
+and the ratio p / g is a density on (0, 1).
+"""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array, lax
+from jax.scipy import special
+from jax.typing import ArrayLike
+from jaxtyping import Float
+from numpyro.distributions import Distribution, constraints
+
+from ptjax.checks import require_rows
+from ptjax.sampling.streams import uniform_pair
+from ptjax.tree import bases
+from ptjax.tree.arguments import visible
+from ptjax.tree.measure import take
+from ptjax.tree.partition import Partition
+
+# Up to this size one dense operation beats a chain of small ones.
+DENSE_SIZE = 256
+
+
+class SmoothMeasure(Distribution):
+    """A batch of distributions with density p(x) = h(G(x)) · g(x), where h is continuous.
+
+    At the middle of cell B, h is P(B) / G(B), as for a `RandomMeasure`. Where two cells meet it is
+    the same ratio for their union. It is linear in between, and flat in the two outer half cells.
+    So p integrates to exactly 1, its CDF equals the step density's at the middle of every cell,
+    and, being linear in the masses, a tree's draws stay centred on the base.
+
+    Args:
+        partition: The cells, none of them empty, and the base G with density g.
+        log_masses: log P(B) for each cell, before smoothing, (..., cells).
+
+    >>> import jax.numpy as jnp, numpyro.distributions as dist, ptjax
+    >>> halves = ptjax.PolyaTree(dist.Uniform(0, 1), depth=1).partition
+    >>> measure = SmoothMeasure(halves, jnp.log(jnp.array([0.25, 0.75])))
+    >>> print(jnp.exp(measure.log_prob(jnp.array([0.1, 0.5, 0.9]))).round(3))
+    [0.5 1.  1.5]
+    """
+
+    pytree_data_fields = ("partition", "log_masses")
+    pytree_aux_fields = ("_equal_cells",)
+
+    def __init__(self, partition: Partition, log_masses: Float[Array, "*batch cells"]) -> None:
+        self.partition, self.log_masses, self._equal_cells = partition, log_masses, False
+        if visible(partition.base_masses):
+            widths = np.asarray(partition.base_masses)
+            rule = "a smooth density cannot cross an empty cell, so remove the repeated cut point"
+            require_rows(widths > 0, "the base's mass of a cell", widths, rule)
+            self._equal_cells = bool(np.all(widths == widths[0]))
+        super().__init__(batch_shape=jnp.shape(log_masses)[:-1], validate_args=False)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return jnp.shape(self.log_masses)[:-1]
+
+    @constraints.dependent_property(is_discrete=False, event_dim=0)
+    def support(self) -> constraints.Constraint:
+        return self.partition.base.support
+
+    @jax.jit
+    def log_prob(self, value: ArrayLike) -> Array:
+        """The log density; -inf outside the support."""
+        x = jnp.asarray(value, jnp.result_type(value, self.log_masses))
+        half, fraction = self._locate(x)
+        starts, stops = self._heights()
+        height = _between(take(starts, half), take(stops, half), fraction)
+        log_base = bases.log_density(self.partition.base, x)
+        return jnp.log(height) + jnp.broadcast_to(log_base, height.shape)
+
+    @jax.jit
+    def cdf(self, value: ArrayLike) -> Array:
+        """P(X ≤ value)."""
+        half, fraction = self._locate(jnp.asarray(value, jnp.result_type(value, self.log_masses)))
+        masses, tilts = self._masses_and_tilts()
+        running = mass_before(masses)
+        total = running[..., -1:] + masses[..., -1:]
+        before, mass, tilt = (take(t, half) for t in (running / total, masses / total, tilts))
+        fraction = jnp.broadcast_to(fraction, before.shape)
+        inside = before + mass * fraction * (1 - tilt + tilt * fraction)
+        return jnp.where((inside > 1) | ((fraction >= 1) & (before + mass > 1)), 1, inside)
+
+    @jax.jit
+    def icdf(self, q: ArrayLike) -> Array:
+        """The quantile at probability `q`; NaN outside [0, 1]."""
+        q = jnp.asarray(q, jnp.result_type(q, self.log_masses))
+        return self.tail_quantile(jnp.where(q > 0.5, 1 - q, q), q > 0.5)
+
+    def tail_quantile(self, tail: Array, upper: Array) -> Array:
+        """The point with mass `tail` above it where `upper`, and otherwise below it."""
+        return invert(self.partition.base, self._widths(), *self._masses_and_tilts(), tail, upper)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Independent draws, (*sample_shape, *batch_shape), differentiable in the parameters."""
+        return _sample(self, key, (*sample_shape, *self.batch_shape))
+
+    def expectation(self, function: Callable[[Array], Array]) -> Float[Array, "*batch"]:
+        """∫ function dP, for an elementwise function that is smooth inside each cell."""
+        cells, widths = self.partition, self._widths()
+        middles = cells.quantile(jnp.arange(cells.base_masses.size), jnp.asarray(0.5, widths.dtype))
+        edges = jnp.append(_interleave(cells.edges[:-1], middles), cells.edges[-1])
+        halves = Partition(edges, cells.base, widths)
+
+        def weighted(x: Array) -> Array:
+            fraction = halves.fraction_below(jnp.arange(widths.size)[:, None], x)
+            return function(x)[None] * jnp.stack([1 - fraction, fraction])
+
+        starts, stops = self._heights()
+        from_start, from_stop = halves.cell_means(weighted) * widths[None]
+        return _dot(starts, from_start) + _dot(stops, from_stop)
+
+    @property
+    @jax.jit
+    def mean(self) -> Float[Array, "*batch"]:
+        return self.expectation(lambda x: x)
+
+    @property
+    @jax.jit
+    def variance(self) -> Float[Array, "*batch"]:
+        # Measured from a central edge, so that it does not cancel far from zero.
+        origin = self.partition.edges[self.partition.edges.size // 2]
+        shift = self.expectation(lambda x: x - origin)
+        return self.expectation(lambda x: (x - origin) ** 2) - shift**2
+
+    def _widths(self) -> Float[Array, " halves"]:
+        return jnp.repeat(self.partition.base_masses / 2, 2)
+
+    def _heights(self) -> tuple[Float[Array, "*batch halves"], Float[Array, "*batch halves"]]:
+        """h at the start and at the stop of each half cell."""
+        masses = jnp.exp(self.log_masses)
+        widths = lax.broadcast_to_rank(self.partition.base_masses, masses.ndim)
+        middles, joints = masses / widths, _neighbour_sums(masses) / _neighbour_sums(widths)
+        return _interleave(joints[..., :-1], middles), _interleave(middles, joints[..., 1:])
+
+    def _masses_and_tilts(self) -> tuple[Array, Array]:
+        starts, stops = self._heights()
+        sums = starts + stops
+        masses = sums * lax.broadcast_to_rank(self._widths() / 2, sums.ndim)
+        return masses, (stops - starts) / jnp.where(sums > 0, sums, 1)
+
+    def _locate(self, x: Array) -> tuple[Array, Array]:
+        """The half cell that holds each point, and how far across it the point lies."""
+        u, widths = bases.tails(self.partition.base, x)[0], self._widths()
+        if self._equal_cells:
+            half = jnp.clip((u * widths.size).astype(jnp.int32), 0, widths.size - 1)
+            return half, u * widths.size - half
+        starts = mass_before(widths)
+        half = _last_at_most(starts, u)
+        return half, jnp.clip((u - starts[half]) / widths[half], 0, 1)
+
+
+def invert(
+    base: Distribution,
+    widths: Float[Array, " pieces"],
+    masses: Float[Array, "*batch pieces"],
+    tilts: Float[Array, "*batch pieces"] | None,
+    tail: Array,
+    upper: Array,
+) -> Array:
+    """The point with mass `tail` beyond it, when p / g is linear on each of consecutive pieces.
+
+    A piece has base mass `widths`, and at a fraction t across it p / g ∝ 1 + tilt · (2t - 1); None
+    means flat. Where `upper` is true, mass is counted from the right, so both tails keep their
+    digits. The result is continuous in `tail`, the masses and the base's parameters.
+    """
+    shape = jnp.broadcast_shapes(tail.shape, masses.shape[:-1])
+    tail, upper = jnp.broadcast_to(tail, shape), jnp.broadcast_to(upper, shape)
+    below, above = mass_before(masses), mass_after(masses)
+    piece = jnp.where(upper, _last_at_most(-above - masses, -tail), _last_at_most(below, tail))
+    beyond = take(jnp.concatenate([below, above], axis=-1), piece + upper * widths.size)
+    mass = take(masses, piece)
+    fraction = (tail - beyond) / jnp.where(mass > 0, mass, 1)
+    fraction = jnp.where(fraction > 1, 1, fraction)
+    if tilts is not None:
+        tilt = jnp.where(upper, -1, 1) * take(tilts, piece)
+        square = jnp.maximum((1 - tilt) ** 2 + 4 * tilt * fraction, jnp.finfo(tail.dtype).tiny)
+        fraction = 2 * fraction / (1 - tilt + jnp.sqrt(square))
+    outer = jnp.where(upper, mass_after(widths)[piece], mass_before(widths)[piece])
+    base_tail = jnp.where(tail >= 0, outer + fraction * widths[piece], jnp.nan)
+    return _base_quantile(base, base_tail, upper)
+
+
+@jax.custom_jvp
+def normal_quantile(p: Array) -> Array:
+    """`ndtri`, with a slope that costs one exponential."""
+    return special.ndtri(p)
+
+
+normal_quantile.defjvps(lambda slope, z, _: slope * math.sqrt(2 * math.pi) * jnp.exp(z**2 / 2))
+
+
+def _base_quantile(base: Distribution, tail: Array, upper: Array) -> Array:
+    """The common bases skip the iterative solver, which would dominate a gradient's cost."""
+    if type(base) is dist.Uniform:
+        length = tail * (base.high - base.low)
+        return jnp.where(upper, base.high - length, base.low + length)
+    if type(base) in (dist.Normal, dist.Logistic):
+        z = normal_quantile(tail) if type(base) is dist.Normal else special.logit(tail)
+        return base.loc + base.scale * jnp.where(upper, -z, z)
+    return bases.quantile(base, jnp.where(upper, 1 - tail, tail), jnp.where(upper, tail, 1 - tail))
+
+
+@jax.jit(static_argnums=2)
+def _sample(measure: SmoothMeasure, key: Array, shape: tuple[int, ...]) -> Array:
+    size, side = uniform_pair(key, 0, shape, measure.log_masses.dtype)
+    return measure.tail_quantile(size / 2, side > 0.5)
+
+
+def _last_at_most(table: Array, x: Array) -> Array:
+    """The last index at which an ascending table (..., size) is at most x; 0 if there is none."""
+    size = table.shape[-1]
+    table, x = lax.stop_gradient((table, x))
+    if size <= DENSE_SIZE:
+        entries = jnp.moveaxis(lax.broadcast_to_rank(table[..., 1:], x.ndim + 1), -1, 0)
+        return jnp.sum(entries <= x[None], axis=0, dtype=jnp.int32)
+    index = jnp.zeros(x.shape, jnp.int32)
+    for power in reversed(range((size - 1).bit_length())):
+        further = jnp.minimum(index + 2**power, size - 1)
+        index = jnp.where(take(table, further) <= x, further, index)
+    return index
+
+
+def mass_before(masses: Array) -> Array:
+    """The sum of the entries before each, along the last axis."""
+    size = masses.shape[-1]
+    if size <= DENSE_SIZE:
+        return _dot(masses, np.tri(size, k=-1, dtype=masses.dtype).T)
+    return jnp.insert(jnp.cumsum(masses[..., :-1], axis=-1), 0, 0, axis=-1)
+
+
+def mass_after(masses: Array) -> Array:
+    """The sum of the entries after each, along the last axis."""
+    size = masses.shape[-1]
+    if size <= DENSE_SIZE:
+        return _dot(masses, np.tri(size, k=-1, dtype=masses.dtype))
+    return mass_before(masses[..., ::-1])[..., ::-1]
+
+
+def _dot(left: Array, right: ArrayLike) -> Array:
+    return jnp.dot(left, right, precision="highest")
+
+
+def _between(start: Array, stop: Array, fraction: Array) -> Array:
+    fraction = jnp.broadcast_to(fraction, start.shape)
+    return (1 - fraction) * start + fraction * stop
+
+
+def _neighbour_sums(cells: Array) -> Array:
+    """The sum of the cells on the two sides of each edge, (..., cells + 1)."""
+    others = [(0, 0)] * (cells.ndim - 1)
+    return jnp.pad(cells, [*others, (1, 0)]) + jnp.pad(cells, [*others, (0, 1)])
+
+
+def _interleave(first: Array, second: Array) -> Array:
+    return lax.collapse(jnp.stack([first, second], axis=-1), -2)
