@@ -17,7 +17,7 @@ from ptjax.tree.partition import locate
 
 DEPTH = 6
 HYPERPARAMETERS = ("location", "scale", "concentration")
-CONCENTRATION_SHAPE = 2
+CONCENTRATION_SHAPE = 4
 # Alphas that no count can move. They hold the root's split at one half, and so the median at 0.
 _PINNED = 2.0**56
 
@@ -25,7 +25,8 @@ _PINNED = 2.0**56
 class HalvedTree(NamedTuple):
     """The default tree. Its base is `mixture`, rescaled on each side of 0 to have mass one half.
 
-    Cells lie at base quantiles, so a value's cell follows from its CDF, and no edge is computed.
+    Alpha is concentration · 4^m at level m, the rate at which a smooth density's splits approach
+    one half. Cells lie at base quantiles, so a value's cell follows from its CDF, and no edge is computed.
     """
 
     mixture: StudentMixture
@@ -38,7 +39,7 @@ class HalvedTree(NamedTuple):
     @property
     def alpha(self) -> Float[Array, "splits 2"]:
         levels = jnp.asarray(self.layout.levels, self.concentration.dtype)
-        each = jnp.where(levels == 1, _PINNED, self.concentration * levels**2)
+        each = jnp.where(levels == 1, _PINNED, self.concentration * 4**levels)
         return jnp.stack([each, each], axis=-1)
 
     @property
@@ -111,24 +112,31 @@ class StatedTree(NamedTuple):
 
 
 class LearnedErrors(NamedTuple):
-    """The default prior. The sampler's hyperparameters are, with their priors:
+    """The default prior, around a pilot's `base`. The sampler's three hyperparameters are:
 
-    - location / spread ~ N(0, 1), which moves the base;
-    - log(scale / the base's mean scale) ~ N(0, 1), which widens each of its components;
-    - log(concentration / typical_concentration), where that ratio is Gamma(2) with mean 1.
+    - location / spread, which moves the base. Given β, it is normal with sd 1 / √n around the value
+      that leaves the base where the pilot put it on the response's axis.
+    - log(scale / the base's mean scale), which widens each component. It is N(0, 4 / n).
+    - log(concentration / its prior mean). The concentration is Gamma(4) with mean n^¾ / 50.
+
+    Looser priors let the base drift off and leave the tree to climb back in steps, which makes the
+    posterior of β rough. The Gamma's light upper tail stops the opposite fault: the base has seen
+    these rows, so the evidence alone would stiffen the tree until it showed no doubt of the shape.
+
+    Attributes:
+        spread: A robust sd of the base.
+        pilot_level: The mean of the pilot's fitted values.
     """
 
     base: StudentMixture
     spread: Array
-    typical_concentration: Array
+    num_rows: Array
+    pilot_level: Array
 
-    @classmethod
-    def around(cls, base: StudentMixture, spread: Array, num_rows: Array) -> "LearnedErrors":
-        """The prior for a base whose median is near 0."""
-        # The base has seen these rows, so the evidence alone would make the tree too stiff to show
-        # the doubt about the shape. The Gamma's light tail holds it near n^¾, the rate at which
-        # the jumps in the log posterior add up to a constant across the posterior of β.
-        return cls(base, spread, num_rows**0.75 / 30)
+    @property
+    def typical_concentration(self) -> Array:
+        """At this rate the jumps in the log posterior of β sum to a constant across its width."""
+        return self.num_rows**0.75 / 50
 
     @property
     def num_hyperparameters(self) -> int:
@@ -144,8 +152,10 @@ class LearnedErrors(NamedTuple):
         concentration = self.typical_concentration * jnp.exp(hyper[2])
         return HalvedTree(StudentMixture(weights, *moved), concentration)
 
-    def log_prior(self, hyper: Float[Array, " 3"]) -> Array:
-        normal = -(hyper[0] ** 2 + hyper[1] ** 2) / 2
+    def log_prior(self, hyper: Float[Array, " 3"], level: Array) -> Array:
+        """Up to a constant, given the mean `level` of the fitted values."""
+        drift = hyper[0] + (level - self.pilot_level) / self.spread
+        normal = -self.num_rows * (drift**2 + (hyper[1] / 2) ** 2) / 2
         return normal + CONCENTRATION_SHAPE * (hyper[2] - jnp.exp(hyper[2]))
 
     def in_own_units(self, hyper: Any) -> tuple[Any, ...]:
@@ -182,7 +192,7 @@ class StatedErrors:
         alpha = tree.proper_alpha
         return StatedTree(tree, alpha.at[0].set(_PINNED) if self.median_zero else alpha)
 
-    def log_prior(self, hyper: Float[Array, " 0"]) -> float:
+    def log_prior(self, hyper: Float[Array, " 0"], level: Array) -> float:
         return 0.0
 
     def in_own_units(self, hyper: Any) -> tuple[Any, ...]:

@@ -27,6 +27,7 @@ class Linear(NamedTuple):
     """
 
     columns: Float[Array, "terms rows"]
+    column_means: Float[Array, " terms"]
     anchor: Float[Array, " terms"]
     basis: Float[Array, "terms terms"]
     prior_mean: Float[Array, " terms"]
@@ -39,6 +40,9 @@ class Linear(NamedTuple):
 
     def fitted(self, free: Array) -> Array:
         return free @ self.columns
+
+    def level(self, free: Array) -> Array:
+        return free @ self.column_means
 
     def log_prior(self, free: Array) -> Array:
         # Less its value at 0, which float32 could not hold beside the changes.
@@ -89,7 +93,7 @@ def linear_posterior(
     prior_sd = _PRIOR_WIDTH * jnp.maximum(jnp.sqrt(variation) / spread, 1)
 
     if stated is None:
-        errors, residuals = LearnedErrors.around(base, spread, count), pilot.rows
+        errors, residuals = LearnedErrors(base, spread, count, 0 * count), pilot.rows
         start = _learned_start(constant, median_error / spread, count)
     else:
         # A stated base may be centred anywhere, so the start is as wide as the errors themselves.
@@ -98,6 +102,7 @@ def linear_posterior(
     inverse = solve_triangular(start, jnp.eye(len(start), dtype=start.dtype), lower=True)
     regression = Linear(
         spread * q.T,
+        spread * constant,
         to_terms @ anchor,
         spread * to_terms,
         (flat - anchor) / spread,
@@ -117,5 +122,5 @@ def _learned_start(constant: Array, median_error: Array, count: Array) -> Array:
     size, error = len(constant), _START_WIDTH / jnp.sqrt(count)
     extra = (_START_WIDTH * median_error) ** 2 * jnp.outer(constant, constant)
     free = jnp.linalg.cholesky(error**2 * jnp.eye(size, dtype=constant.dtype) + extra)
-    factor = jnp.diag(jnp.full(size + 3, error).at[-1].set(1))
+    factor = jnp.diag(jnp.full(size + 3, error).at[-1].set(0.7))
     return factor.at[:size, :size].set(free).at[size, :size].set(-constant @ free)

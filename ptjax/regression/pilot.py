@@ -26,7 +26,8 @@ from ptjax.tree.bases import probability_between
 _ROBUST_STEPS, _EM_STEPS = 25, 60
 _ROWS_FOR_A_RICHER_BASE = 2048
 _ROWS_PER_COMPONENT = 12
-_PRIOR_SCALE = 0.3  # Each component has one imaginary row, this many units from its centre.
+# Each component has one imaginary row, at this many typical scales and units from its centre.
+_PRIOR_SCALES, _PRIOR_UNITS = 1.5, 0.05
 _NARROWEST_INTERVAL = 1e-3
 _NEGLIGIBLE = 1e-30
 
@@ -110,7 +111,7 @@ def _from_quantile_groups(residuals: Rows, size: Array, most: int) -> StudentMix
         return jnp.sum(jnp.where(member, values, 0), axis=1) / jnp.maximum(counts, 1)
 
     locations = average(ordered[None])
-    scales = 1.25 * average(jnp.abs(ordered[None] - locations[:, None])) + _PRIOR_SCALE / size
+    scales = 1.25 * average(jnp.abs(ordered[None] - locations[:, None])) + 0.3 / size
     return StudentMixture(counts / residuals.count, locations, scales)
 
 
@@ -131,7 +132,9 @@ def _em_step(
     step, blur = _weighted_step(design, inverse**2 @ precision, pulls)
     # Adding the fitted values' variance stops a component from closing on the rows they pass through.
     spread = base.scales**2 * jnp.maximum(jnp.sum(square, axis=1) - shift**2 * precisions, 0)
-    variances = (spread + blur * precisions + _PRIOR_SCALE**2) / (counts + 1)
+    typical = jnp.exp(base.weights @ jnp.log(base.scales))
+    imaginary = (_PRIOR_SCALES * typical) ** 2 + _PRIOR_UNITS**2
+    variances = (spread + blur * precisions + imaginary) / (counts + 1)
     updated = StudentMixture(
         counts / rows.count, base.locations + base.scales * shift, jnp.sqrt(variances)
     )

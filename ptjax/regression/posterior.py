@@ -19,6 +19,9 @@ class Regression(Protocol):
 
     def fitted(self, free: Array) -> Float[Array, " rows"]: ...
 
+    def level(self, free: Array) -> Array:
+        """The mean of the fitted values."""
+
     def log_prior(self, free: Array) -> Array: ...
 
     def log_start(self, point: Array) -> Array:
@@ -49,5 +52,6 @@ class Posterior(NamedTuple):
         """The log posterior up to a constant, or -inf where it is undefined; and the counts."""
         free, hyper = self.split(point)
         evidence, counts = log_evidence(*self.at(point), positions, self.offset)
-        total = evidence + self.regression.log_prior(free) + self.errors.log_prior(hyper)
+        level = self.regression.level(free)
+        total = evidence + self.regression.log_prior(free) + self.errors.log_prior(hyper, level)
         return jnp.where(jnp.isfinite(total), total, -jnp.inf), counts
