@@ -111,7 +111,14 @@ def shrink(
     warn_if_poor(diagnostics)
     hyperparameters = _hyperparameters(choice, draws)
     return ShrinkFit(
-        data, choice.cells, draws.masses, hyperparameters, diagnostics, reduction.error
+        data,
+        choice.cells,
+        draws.masses,
+        hyperparameters,
+        diagnostics,
+        reduction.error,
+        choice.prior,
+        draws.hyper,
     )
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
-from ptjax.empirical_bayes import ranks
+from ptjax.empirical_bayes import leave_one_out, ranks
 from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.families import Normal
+from ptjax.empirical_bayes.priors import Prior
 from ptjax.empirical_bayes.scoring import Scorer
 from ptjax.sampling.diagnostics import Diagnostics
 
@@ -39,6 +40,7 @@ class ShrinkFit:
         diagnostics: R-hat and ESS.
         compression_error: A bound on how far compressing the rows moved any posterior mean, in
             posterior sds; 0 if they were not compressed.
+        prior, hyper: The prior and the draws of its hyperparameters, as the kernels take them.
         in_sample: False if `data` are new units, from `for_new_units`.
     """
 
@@ -48,6 +50,8 @@ class ShrinkFit:
     hyperparameters: dict[str, NDArray]
     diagnostics: Diagnostics
     compression_error: float
+    prior: Prior
+    hyper: NDArray
     in_sample: bool = True
 
     def summary(self, level: float = 0.9, rows: ArrayLike | None = None) -> "pd.DataFrame":
@@ -209,13 +213,21 @@ class ShrinkFit:
         """Leave-one-out: each row's `log_predictive` density given all the other units.
 
         It is -log E[1 / p(row | P)], with the unit's own value integrated out. `efficiency` is the
-        share of the draws that is effective for it; under 0.1, the figure is likely too high.
+        share of the draws that is effective for it. Where that would be under a half, as for an
+        outlier, P is integrated out too.
         """
         import pandas as pd
 
-        return pd.DataFrame(
-            self._scorer().log_predictive(), columns=["log_predictive", "efficiency"]
-        )
+        found = self._scorer().log_predictive()
+        poor = np.flatnonzero(found[:, 1] < leave_one_out.LEAST_EFFICIENCY)
+        if poor.size:
+            few = self.thinned(leave_one_out.NUM_DRAWS)
+            draws = np.concatenate(few.masses), np.concatenate(few.hyper)
+            with jax.enable_x64(True):
+                found[poor] = leave_one_out.given_other_cells(
+                    self.data, poor, self.prior, self.cells, *draws
+                )
+        return pd.DataFrame(found, columns=["log_predictive", "efficiency"])
 
     def thinned(self, most_draws: int) -> "ShrinkFit":
         """The fit with about `most_draws` evenly spaced draws at most, over all chains."""
@@ -224,7 +236,8 @@ class ShrinkFit:
         each = min(draws, -(-most_draws // chains))
         index = np.arange(each) * draws // each
         hyperparameters = {name: x[:, index] for name, x in self.hyperparameters.items()}
-        return replace(self, masses=self.masses[:, index], hyperparameters=hyperparameters)
+        masses, hyper = self.masses[:, index], self.hyper[:, index]
+        return replace(self, masses=masses, hyper=hyper, hyperparameters=hyperparameters)
 
     def plot(self, kind: str = "overview", **options: Any) -> "Figure":
         """Draw the fit, and return the matplotlib figure.

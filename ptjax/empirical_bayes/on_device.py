@@ -86,7 +86,7 @@ def shrink_kernel(
         raise InputError("null belongs to the choice of tree: give it to choose_tree")
     else:
         prior, cells, _ = choice
-        wanted_depth = depth
+        wanted_depth = jnp.asarray(depth)
     method, sweeps = choose_sampler("auto", prior, num_units)
 
     likelihood = cell_likelihoods(family, cells, columns)[0].astype(jnp.float32)
@@ -112,11 +112,12 @@ def shrink_kernel(
     return Estimates(
         units.mean,
         units.sd,
-        *units.quantiles.T,
+        units.quantiles[:, 0],
+        units.quantiles[:, 1],
         atoms * (likelihood * reweighting)[:, 0],
         jnp.nanmax(r_hat),
         jnp.nanmin(ess),
-        jnp.asarray(wanted_depth),
+        wanted_depth,
     )
 
 

@@ -24,7 +24,7 @@ MAX_HMC_CELLS = 1024
 _UNITS_WORTH_A_SWEEP = 2048
 _UNITS_FOR_PLAIN_GIBBS = 128
 _LEAST_ALPHA_FOR_HMC = 0.1
-_SLOW_ESS_SHARE, _SECOND_WARMUP = 0.04, 600
+_SLOW_ESS_SHARE, _SECOND_WARMUP, _LONG_RUN = 0.04, 600, 2000
 
 
 def choose_sampler(sampler: str, prior: Prior, num_units: float) -> tuple[str, bool]:
@@ -84,8 +84,8 @@ class Run(ABC):
     def _context(self) -> Any:
         return self.model
 
-    def _retune(self, ess_share: float) -> Any:
-        """A new context if the first draws call for one, or None."""
+    def _retune(self, ess: float, num_steps: int) -> Any:
+        """A new context if the draws so far call for one, or None."""
         return None
 
 
@@ -115,6 +115,7 @@ class CollapsedRun(Run):
 
 class HMCRun(Run):
     max_steps = 20_000
+    _looked = _cautious = False
 
     def warm_up(self, num_steps: int) -> None:
         chains, count = self._chains, len(warmup.ADAPTATION)
@@ -147,12 +148,18 @@ class HMCRun(Run):
     def _context(self, adaptation: float = 0.0) -> Any:
         return self.model, hmc.Tuning(self._whitening, self.model.likelihood.dtype.type(adaptation))
 
-    def _retune(self, ess_share: float) -> Any:
-        if ess_share >= _SLOW_ESS_SHARE:
-            return None
-        # Slow chains saw too little in warm-up to learn the posterior's shape.
-        self.warm_up(_SECOND_WARMUP)
-        return self._context()
+    def _retune(self, ess: float, num_steps: int) -> Any:
+        chains = self._chains
+        first_look, self._looked = not self._looked, True
+        if first_look and ess < _SLOW_ESS_SHARE * chains.num_chains * num_steps:
+            # Slow chains saw too little in warm-up to learn the posterior's shape.
+            self.warm_up(_SECOND_WARMUP)
+            return self._context()
+        if num_steps >= _LONG_RUN and not self._cautious:
+            # Warm-up missed some stiff region, where full steps are rejected and chains stick.
+            chains.states = chains.states._replace(step_size=chains.states.step_size / 2)
+            self._cautious = True
+        return None
 
 
 RUNS: dict[str, type[Run]] = {"gibbs": GibbsRun, "collapsed": CollapsedRun, "hmc": HMCRun}

@@ -14,7 +14,9 @@ from ptjax.empirical_bayes import families
 from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.fit import ShrinkFit
+from ptjax.empirical_bayes.priors import FixedTree, LearnedTree, Prior, WithAtom
 from ptjax.sampling.diagnostics import Diagnostics
+from ptjax.tree.layout import Balanced, Layout, Unbalanced
 
 _FAMILIES: dict[str, Callable[..., families.Family]] = {
     "Normal": families.Normal,
@@ -28,12 +30,14 @@ _CELL_ARRAYS = ("breaks", "owner", "log_scale", "share")
 
 def save_fit(fit: ShrinkFit, path: str | os.PathLike[str]) -> None:
     family, cells = fit.data.family, fit.cells
+    tree: Any = getattr(fit.prior.layout, "rest", fit.prior.layout)
     header: dict[str, Any] = {
         "family": {"name": "Custom"},
         "support": family.support.name,
         "num_columns": len(fit.data.columns),
         "null": None if cells.null is None else float(cells.null),
         "base": None,
+        "layout": asdict(tree),
         "hyperparameters": list(fit.hyperparameters),
         "diagnostics": asdict(fit.diagnostics),
         "compression_error": fit.compression_error,
@@ -48,6 +52,8 @@ def save_fit(fit: ShrinkFit, path: str | os.PathLike[str]) -> None:
     arrays = {"masses": fit.masses, "frequencies": fit.data.frequencies, **fit.hyperparameters}
     arrays |= {f"column_{index}": column for index, column in enumerate(fit.data.columns)}
     arrays |= {name: np.asarray(getattr(cells, name)) for name in _CELL_ARRAYS}
+    arrays |= {name: x for name, x in vars(fit.prior).items() if name != "layout"}
+    arrays["hyper"] = fit.hyper
     storage.save(path, "shrink", header, arrays)
 
 
@@ -84,5 +90,16 @@ def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> 
         {name: arrays[name] for name in header["hyperparameters"]},
         Diagnostics(**header["diagnostics"]),
         header["compression_error"],
+        _restore_prior(header, arrays),
+        arrays["hyper"],
         header["in_sample"],
     )
+
+
+def _restore_prior(header: dict[str, Any], arrays: dict[str, Any]) -> Prior:
+    shape = header["layout"]
+    layout: Layout = Balanced(**shape) if "depth" in shape else Unbalanced(tuple(shape["paths"]))
+    layout = layout if header["null"] is None else WithAtom(layout)
+    if "alphas" in arrays:
+        return FixedTree(layout, arrays["alphas"])
+    return LearnedTree(layout, arrays["midpoints"], arrays["widths"], arrays["fade"])

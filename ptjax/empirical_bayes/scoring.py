@@ -22,6 +22,13 @@ _ROWS_TIMES_DRAWS = 2**21
 _DRAWS_PER_CHUNK, _ROWS_PER_DRAW = 256, 32
 
 
+def harmonic_mean(densities: NDArray) -> NDArray:
+    """Its log over each row's draws, and the share of the draws that is effective, (rows, 2)."""
+    ratios = 1 / densities
+    mean = ratios.mean(axis=1)
+    return np.column_stack([-np.log(mean), mean**2 / (ratios**2).mean(axis=1)])
+
+
 class Scorer:
     """Rows of `data` under the population draws `masses` (draws, cells).
 
@@ -62,9 +69,7 @@ class Scorer:
         """log p(row | all the other rows), and the share of the draws that is effective for it."""
 
         def leave_out(likelihood: NDArray, masses: NDArray) -> NDArray:
-            ratios = 1 / (likelihood @ masses.T)
-            mean = ratios.mean(axis=1)
-            return np.column_stack([-np.log(mean), mean**2 / (ratios**2).mean(axis=1)])
+            return harmonic_mean(likelihood @ masses.T)
 
         def evaluate(columns: Columns, fitted: bool) -> tuple[NDArray, NDArray]:
             likelihood, log_unit = scaled_likelihoods(self._data.family, self._cells, columns)

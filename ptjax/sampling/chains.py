@@ -112,27 +112,21 @@ class Chains:
         monitor: Monitor,
         num_samples: int | None,
         max_steps: int,
-        retune: Callable[[float], Any] = lambda _: None,
+        retune: Callable[[float, int], Any] = lambda *_: None,
     ) -> tuple[Any, Diagnostics]:
         """Keep `num_samples` draws a chain or, given None, run until the diagnostics are good.
 
         An open-ended run stops at `max_steps` a chain, and thins to keep at most 4,000 draws a
         chain. `monitor` maps the records to the named quantities (chains, draws) to diagnose.
-        After an open-ended run's first draws, `retune` gets their ESS per draw. If it returns a
-        new `model`, those draws are dropped.
+        Before a run is lengthened, `retune` gets its ESS and its steps so far. If that returns a
+        new `model`, the run starts over with it.
         """
-
-        def begin() -> tuple[Any, Diagnostics]:
-            records = self.run(step, model, kept)
-            return records, diagnose(monitor(records))
-
         kept, thin = num_samples or _FIRST_DRAWS, 1
-        records, diagnostics = begin()
-        ess_share = diagnostics.min_ess / (kept * self.num_chains)
-        if num_samples is None and (retuned := retune(ess_share)) is not None:
-            model = retuned
-            records, diagnostics = begin()
+        records = self.run(step, model, kept)
+        diagnostics = diagnose(monitor(records))
         while num_samples is None and not diagnostics.converged and kept * thin < max_steps:
+            if (retuned := retune(diagnostics.min_ess, kept * thin)) is not None:
+                return self.sample(step, retuned, monitor, None, max_steps, retune)
             growth = float(np.clip(1.2 * TARGET_ESS / diagnostics.min_ess, 1.4, 4))
             steps = min(math.ceil(kept * thin * growth), max_steps)
             while steps > 2 * _MOST_KEPT_DRAWS * thin:

@@ -63,6 +63,7 @@ class ExactPosterior:
 
 def assert_within_error(fit, statistic, exact, rounding=2e-6):
     """Compare with Monte Carlo error taken from the spread between the fit's chains."""
-    values = np.array([statistic(replace(fit, masses=chain[None])) for chain in fit.masses])
+    chains = zip(fit.masses[:, None], fit.hyper[:, None], strict=True)
+    values = np.array([statistic(replace(fit, masses=m, hyper=h)) for m, h in chains])
     limit = stats.t(len(values) - 1).isf(2e-5) * stats.sem(values, axis=0) + rounding
     np.testing.assert_array_less(np.abs(values.mean(axis=0) - exact), limit)

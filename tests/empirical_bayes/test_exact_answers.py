@@ -174,3 +174,13 @@ def test_a_unit_far_from_the_base_is_integrated_where_the_two_meet():
     )
     expected = [25, 0.5**0.5, *stats.norm(25, 0.5**0.5).interval(0.9)]
     np.testing.assert_allclose(fit.summary().iloc[0, 1:], expected, atol=1e-3)
+
+
+def test_leaving_out_a_lone_outlier_matches_a_fit_without_it():
+    tree = ptjax.PolyaTree(dist.Normal(0.0, 2.0), 2, concentration=0.05)
+    data = ptjax.NormalData([-3, -2.5, -2, -1.8, -1.4, 4], 0.5)
+    fit, without = (run(x, tree, sampler="gibbs") for x in (data, data.take(np.arange(5))))
+    expected = without.log_predictive(data.take(5))[0]
+    assert fit.loo()["log_predictive"][5] == pytest.approx(expected, abs=0.1)
+    # Reweighting the draws of P would be far too high.
+    assert fit._scorer().log_predictive()[5, 0] > expected + 0.5

@@ -97,6 +97,7 @@ def test_a_saved_fit_loads_whole(fit, tmp_path):
     fit.save(tmp_path / "fit.npz")
     loaded = ptjax.load(tmp_path / "fit.npz")
     pd.testing.assert_frame_equal(loaded.summary(), fit.summary())
+    pd.testing.assert_frame_equal(loaded.loo(), fit.loo())
     assert loaded.to_dataset().equals(fit.to_dataset()) and repr(loaded) == repr(fit)
     with pytest.raises(ptjax.InputError, match="does not need base"):
         ptjax.load(tmp_path / "fit.npz", base=dist.Normal())

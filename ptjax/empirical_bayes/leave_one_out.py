@@ -1,0 +1,65 @@
+"""log p(row | the other rows) for the rows where reweighting the draws of P fails.
+
+Only the row itself keeps P's mass near a lone outlier away from 0, so 1 / p(row | P) has infinite
+variance. With P integrated out, 1 / p(row | the other units' cells, the hyperparameters) has the
+same mean and a light tail.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+from numpy.typing import NDArray
+
+from ptjax.empirical_bayes.cells import Cells
+from ptjax.empirical_bayes.compression import Rows, compress, merge
+from ptjax.empirical_bayes.data import UnitData
+from ptjax.empirical_bayes.priors import Prior
+from ptjax.empirical_bayes.scoring import harmonic_mean
+from ptjax.empirical_bayes.setup import scaled_likelihoods
+from ptjax.sampling.threads import map_chunks, thread_map
+from ptjax.tree.beta import shares
+
+LEAST_EFFICIENCY = 0.5
+NUM_DRAWS = 512
+_ROWS_WORTH_COMPRESSING, _BIN_SIZE, _ROWS_PER_CHUNK = 2048, 0.5, 8
+
+
+def given_other_cells(
+    data: UnitData, rows: NDArray, prior: Prior, cells: Cells, masses: NDArray, hyper: NDArray
+) -> NDArray:
+    """The log density and the efficiency of these `rows`, (rows, 2), from draws of P and hyper."""
+    frequencies = data.frequencies * data.informative
+    frequencies[rows] -= 1
+    rest = merge(Rows(data.columns, frequencies).take(frequencies > 0))
+    if data.family.smooth and len(rest.weights) > _ROWS_WORTH_COMPRESSING:
+        rest = compress(data.family, rest, _BIN_SIZE)
+    columns = tuple(np.append(x[rows], y) for x, y in zip(data.columns, rest.columns, strict=True))
+    sizes = np.append(np.ones(len(rows)), rest.weights).astype(np.int64)
+    likelihood, log_unit = scaled_likelihoods(data.family, cells, columns)
+
+    def allocate(draw: int) -> tuple[NDArray, NDArray]:
+        joint = likelihood * (masses[draw].astype(float) + 1e-100)
+        counts = np.random.default_rng(draw).multinomial(sizes, joint / joint.sum(axis=1)[:, None])
+        return counts.sum(axis=0), counts[: len(rows)].argmax(axis=1)
+
+    counts, own_cells = map(np.array, zip(*thread_map(allocate, range(len(masses))), strict=True))
+    densities = map_chunks(
+        lambda chunk: _densities(prior, hyper.astype(float), counts, *chunk),
+        (likelihood[: len(rows)], own_cells.T),
+        _ROWS_PER_CHUNK,
+    )
+    return harmonic_mean(densities) + log_unit[: len(rows), None] * [1, 0]
+
+
+@jax.jit
+def _densities(
+    prior: Prior, hyper: Array, counts: Array, likelihood: Array, own_cells: Array
+) -> Float[Array, "rows draws"]:
+    layout, alpha = prior.layout, jax.vmap(prior.alpha)(hyper)
+    others = counts[None] - jax.nn.one_hot(own_cells, layout.num_cells)
+    predictive = layout.along_paths(
+        shares(alpha[None] + layout.branch_totals(others)), jnp.multiply
+    )
+    return jnp.einsum("rdc,rc->rd", predictive, likelihood)
