@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+IMAGES = Path(__file__).parents[1] / "docs" / "images"
+
 
 def timed(function):
     """The wall time of one call in seconds, and its result. The call must wait for its work."""

@@ -8,32 +8,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.polynomial import polynomial
 from numpy.testing import assert_allclose
 
 import ptjax
+from benchmarks.papers import normal_family, printed_quartic
 from tests.linear_bayes import oracles
 
 positive = st.fractions(Fraction(1, 10), 10, max_denominator=20)
-
-
-def normal_family(sigma2, tau2, k):
-    """The mixed moments when F = N(μ, σ² + kμ²) and μ ~ N(0, τ²)."""
-
-    def moment(*orders):
-        # Each moment of F is a polynomial in μ.
-        by_order = [np.array([Fraction(1)]), np.array([0, Fraction(1)])]
-        for j in range(1, max(orders)):
-            spread = j * np.convolve([sigma2, 0, k], by_order[-2])
-            by_order.append(polynomial.polyadd(np.append(0, by_order[-1]), spread))
-        product = np.array([1], object)
-        for order in orders:
-            product = np.convolve(product, by_order[order])
-        return sum(
-            c * tau2**j * math.prod(range(1, 2 * j, 2)) for j, c in enumerate(product[::2].tolist())
-        )
-
-    return moment
 
 
 def quartic(*parameters):
@@ -71,13 +52,8 @@ def test_equal_variances_give_a_linear_quartic(variance, k):
 
 @given(positive, positive, positive)
 def test_general_quartic(s, t, k):
-    b1, b2, b3 = 1 + k, 3 * k**2 + 6 * k + 1, 15 * k**3 + 45 * k**2 + 15 * k + 1
-    a1, a2 = s + b1 * t, 3 * (b2 * t**2 + 2 * b1 * s * t + s**2)
-    a3 = 15 * (t**3 * b3 + 3 * t**2 * s * b2 + 3 * t * s**2 * b1 + s**3)
-    a4, a5 = t, 3 * (s * t + t**2 * (b1 + 2 * k))
-    c2, c1 = a1 * a3 - a2**2, a3 * a4 - a2 * a5  # (3.19)
-    c3 = 6 * k * t**2 * (s - t)  # (3.20)
-    expected = [0, float(c1 / c2), 0, float(c3 / c2), 0]  # (3.18)
+    linear, cubic = printed_quartic(s, t, k)
+    expected = [0, linear, 0, cubic, 0]
     assert_allclose(quartic(s, t, k)[0], expected, atol=1e-11)
 
 
