@@ -1,4 +1,7 @@
-"""Censored fits beside Kaplan–Meier and Turnbull's estimate. `--plot` draws the second."""
+"""Censored fits beside Kaplan–Meier and Turnbull's estimate, and the error of their evidence.
+
+`--plot` draws the fits beside Turnbull's estimate.
+"""
 
 import argparse
 
@@ -32,6 +35,19 @@ def right_censored(size):
         f"largest gap to Kaplan–Meier, n = {size:,}",
         f"{gap:.4f} ({1 - observed.mean():.0%} censored)",
     )
+    report(f"log evidence, n = {size:,}", f"{fit.log_evidence:.2f} ± {fit.log_evidence_se:.2f}")
+
+
+def evidence_error(repeats):
+    """Each of 300 items is inspected once, so no value is seen: a hard case for the evidence."""
+    rng = np.random.default_rng(0)
+    times, visits = rng.weibull(1.5, 300), rng.uniform(0, 2.5, 300)
+    failed = times < visits
+    data = ptjax.CensoredData(np.where(failed, 0, visits), np.where(failed, visits, np.inf))
+    fits = [ptjax.fit_density(data, support=(0, None), seed=seed) for seed in range(repeats)]
+    spread = np.std([fit.log_evidence for fit in fits], ddof=1)
+    stated = np.mean([fit.log_evidence_se for fit in fits])
+    report(f"log evidence's sd over {repeats} seeds", f"{spread:.2f} (stated {stated:.2f})")
 
 
 def breast_cosmesis(path, picture):
@@ -44,7 +60,8 @@ def breast_cosmesis(path, picture):
         ends, survival = (each[:-1] for each in turnbull(lower, upper))
         gaps = abs(fit.survival(ends) - survival)
         report(f"gap to Turnbull, {name}", f"mean {gaps.mean():.3f}, largest {gaps.max():.3f}")
-        ax = fit.plot("survival", ax=panels[chemo], label="months")
+        ax = panels[chemo]
+        fit.plot("survival", ax=ax, label="months")
         ax.plot(ends, survival, color=ORANGE, label="Turnbull")
         ax.set(title=name, ylabel="share without retraction")
         ax.legend(frameon=False)
@@ -59,6 +76,7 @@ def main():
     arguments = parser.parse_args()
     for size in (300,) if arguments.quick else (300, 3000, 30_000):
         right_censored(size)
+    evidence_error(2 if arguments.quick else 12)
     if path := data_file("breast_cosmesis"):
         breast_cosmesis(path, arguments.plot)
     else:

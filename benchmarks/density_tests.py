@@ -5,7 +5,9 @@ Each test rejects above the 95th percentile of its own statistic when nothing di
 
 import argparse
 
+import jax
 import numpy as np
+from scipy.special import logsumexp
 from scipy.stats import ks_2samp
 
 import ptjax
@@ -26,15 +28,21 @@ ALTERNATIVES = {
 }
 
 
+def log_bayes_factor(x, y):
+    """That of `two_sample` for untied values, without the work of its sensitivity curve."""
+    cells = (np.r_[x, y].argsort().argsort() + 0.5) * 256 // (x.size + y.size)
+    counts = [np.bincount(each.astype(int), minlength=256) for each in np.split(cells, [x.size])]
+    with jax.enable_x64(True):
+        by_shift = ptjax.two_sample_factors(np.array(counts, float), np.float64(1))[0]
+    return logsumexp(np.asarray(by_shift)) - np.log(256)
+
+
 def statistics(rng, draw_second, repeats):
     """The log Bayes factor and the KS statistic of each of many pairs, (repeats, 2)."""
     pairs = [(rng.normal(size=SIZE), draw_second(rng)) for _ in range(repeats)]
     # KS is discrete; a little noise breaks its ties, so that its false alarms are 5% too.
     return np.array(
-        [
-            (ptjax.two_sample(x, y).log_bayes_factor, ks_2samp(x, y, method="asymp").statistic)
-            for x, y in pairs
-        ]
+        [(log_bayes_factor(x, y), ks_2samp(x, y, method="asymp").statistic) for x, y in pairs]
     ) + np.outer(rng.random(repeats), [0, 1e-6])
 
 

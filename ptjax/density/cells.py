@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -12,9 +12,9 @@ from jax import Array
 from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
+from ptjax.density.families import masses_between
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree import bases
-from ptjax.tree.partition import Partition
 
 _CHUNK = 4096
 _TANH_SINH_STEPS = np.linspace(-3.5, 3.5, 29)
@@ -117,50 +117,46 @@ class BaseCells(Cells):
 
     @classmethod
     def at_quantiles(cls, base: Distribution, num_cells: int) -> "BaseCells":
-        with jax.enable_x64(True):
-            return cls(np.asarray(Partition.at_quantiles(base, num_cells).edges), base)
+        below = np.arange(num_cells + 1) / num_cells
+        return cls(on_host(_quantile, base, below, below[::-1], -np.inf, np.inf), base)
 
     @cached_property
     def masses(self) -> NDArray:
         """The base's mass in each cell."""
-        return np.asarray(self._partition.base_masses)
+        return masses_between(*self._tails)
 
     def fractions(self, cell: NDArray, x: NDArray) -> tuple[NDArray, NDArray]:
-        return self._apply(_fractions, cell, x)
+        tails = zip(self._tails, on_host(bases.tails, self.base, x), strict=True)
+        parts = masses_between(*(np.stack([at[cell], mid, at[cell + 1]], -1) for at, mid in tails))
+        mass = self.masses[cell][..., None]
+        parts = np.divide(parts, mass, out=np.full_like(parts, 0.5), where=mass > 0)
+        return parts[..., 0], parts[..., 1]
 
     def log_density(self, cell: NDArray, x: NDArray) -> NDArray:
-        return self._apply(_log_density, cell, x)
+        mass = self.masses[cell]
+        return on_host(bases.log_density, self.base, x) - np.log(np.where(mass > 0, mass, 1))
 
     def quantile(self, cell: NDArray, below: NDArray, above: NDArray) -> NDArray:
-        return self._apply(_quantile, cell, below, above)
+        mass = self.masses[cell]
+        tails = self._tails[0][cell] + below * mass, self._tails[1][cell + 1] + above * mass
+        return on_host(_quantile, self.base, *tails, self.edges[cell], self.edges[cell + 1])
 
     @cached_property
-    def _partition(self) -> Partition:
-        with jax.enable_x64(True):
-            return Partition.at_edges(self.base, jax.numpy.asarray(self.edges))
-
-    def _apply(self, kernel: Callable, cell: NDArray, *columns: NDArray) -> Any:
-        # One spare row, so that empty input still has a row to pad with.
-        rows = [np.append(each, each.dtype.type(0)) for each in (cell, *columns)]
-        with jax.enable_x64(True):
-            results = map_chunks(partial(_call, kernel, self._partition), rows, _CHUNK)
-        return jax.tree.map(lambda each: each[:-1].reshape(cell.shape), results)
+    def _tails(self) -> tuple[NDArray, NDArray]:
+        return on_host(bases.tails, self.base, self.edges)
 
 
-@jax.jit(static_argnums=0)
-def _call(kernel: Callable, partition: Partition, columns: list[Array]) -> Any:
-    return kernel(partition, *columns)
+def on_host(kernel: Callable, base: Distribution, *columns: Any) -> Any:
+    """An elementwise kernel of the base, in float64. One program serves every shape of input."""
+    arrays = np.broadcast_arrays(*columns)
+    # One spare row, so that empty input still has a row to pad with.
+    rows = [np.append(each, 0.0) for each in arrays]
+    with jax.enable_x64(True):
+        results = map_chunks(lambda chunk: kernel(base, *chunk), rows, _CHUNK)
+    return jax.tree.map(lambda each: each[:-1].reshape(arrays[0].shape), results)
 
 
-def _fractions(partition: Partition, cell: Array, x: Array) -> tuple[Array, Array]:
-    below, above = bases.tails(partition.base, partition.edges)
-    at_x, mass = bases.tails(partition.base, x), partition.base_masses[cell]
-    parts = (
-        bases.probability_between((below[cell], above[cell]), at_x),
-        bases.probability_between(at_x, (below[cell + 1], above[cell + 1])),
-    )
-    first, second = (jax.numpy.where(mass == 0, 0.5, part / mass) for part in parts)
-    return first, second
-
-
-_log_density, _quantile = Partition.log_density, Partition.quantile
+@jax.jit
+def _quantile(base: Distribution, below: Array, above: Array, low: Array, high: Array) -> Array:
+    lowest, highest = bases.support(base)
+    return bases.quantile(base, below, above, (low.clip(min=lowest), high.clip(max=highest)))

@@ -1,7 +1,17 @@
-"""Censored values, by Gibbs sampling: place each one given P, then draw P given the counts.
+"""Censored values in one tree, by Gibbs sampling: place each given P, then draw P given the counts.
 
 A value is placed only as finely as its interval demands, in the largest node that the interval
 covers. Splits that no interval cuts then get no imputed counts, and mix at once.
+
+The same sweep anneals to give the evidence. Let Q be a guess at P, R a guess at the
+placed counts n, and x the uncensored counts. At heat β the target is
+
+    prior(P) · ∏ over nodes of P^(x + β n + (1 - β) R) · Q^((1 - β) n).
+
+At β = 1 this is the posterior. At β = 0 the placements follow Q and the tree is conjugate, so the
+integral is known. Good guesses make the path short, and any guesses leave the estimate unbiased.
+
+Nodes are numbered as in `one_tree`. Number 0 stands for no node, and has no mass.
 """
 
 from typing import Any, NamedTuple
@@ -10,106 +20,161 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
+from jax.scipy.special import xlogy
 
-from ptjax.density.cells import Cells
+from ptjax.density.intervals import Intervals
+from ptjax.density.one_tree import draw_masses, subtree_totals, tree_splits
 from ptjax.density.priors import States
-from ptjax.density.recursion import draw_masses, tree_splits
+from ptjax.density.recursion import Splits
 from ptjax.sampling.streams import subkey, uniform_pair
 from ptjax.sampling.threads import bucket
-from ptjax.tree.layout import Balanced
 
-_EM_STEPS = 50
+_BLOCK, _LEAST_BLOCKS = 64, 256
 
 
-class Intervals(NamedTuple):
-    """Censored values, by the cells at their two ends. Padding has weight 0.
+class Arcs(NamedTuple):
+    """Intervals on the circle of cells, in blocks: each array is (blocks, 64).
 
     Attributes:
-        first, last: The first and the last cell that each interval reaches.
-        before, after: The parts of those two cells' masses that lie outside it.
+        left, right: The arc covers every cell strictly between these two.
+        left_part, right_part: The parts of those two cells' masses that it also covers.
+        used: False for padding.
     """
 
-    first: NDArray
-    last: NDArray
-    before: NDArray
-    after: NDArray
-    weights: NDArray
+    left: Any
+    right: Any
+    left_part: Any
+    right_part: Any
+    used: Any
 
     @classmethod
-    def within(cls, cells: Cells, lower: NDArray, upper: NDArray) -> "Intervals":
-        first, last = cells.locate(lower)[0], cells.locate(upper, side="left")[0]
-        before, after = cells.fractions(first, lower)[0], cells.fractions(last, upper)[1]
-        # Any interval inside one cell says only that the value is in that cell.
-        before, after = (np.where(first == last, 0, part) for part in (before, after))
-        return cls(first, last, before, after, np.ones(lower.size))
-
-    def padded(self) -> "Intervals":
-        extra = (0, bucket(self.weights.size, 128) - self.weights.size)
-        copies = jax.tree.map(lambda each: np.pad(each, extra, mode="edge"), self)
-        return copies._replace(weights=np.pad(self.weights, extra))
-
-    def span(self, below: Any, masses: Any) -> tuple[Any, Any]:
-        """The CDF at the two ends of each interval, given the mass `below` each cell."""
-        start = below[self.first] + self.before * masses[self.first]
-        return start, below[self.last] + (1 - self.after) * masses[self.last]
+    def of(cls, intervals: Intervals, num_real: int, num_cells: int) -> "Arcs":
+        """An arc that reaches an end of the support takes in the empty cells beyond it."""
+        first, last, before, after = intervals
+        left, right = first - (before == 0), last + (after == 0)
+        from_start, to_end = left < 0, right == num_real
+        columns = (
+            np.where(from_start, num_real - num_cells - 1, left).astype(np.int32),
+            np.where(to_end, num_cells, right).astype(np.int32),
+            *(np.where(outside == 0, 0, 1 - outside) for outside in (before, after)),
+            np.ones(first.size, bool),
+        )
+        informative = ~(from_start & to_end)
+        size = informative.sum()
+        padding = (0, bucket(size, _BLOCK * _LEAST_BLOCKS) - size)
+        return cls(*(np.pad(each[informative], padding).reshape(-1, _BLOCK) for each in columns))
 
 
 class CensoredModel(NamedTuple):
-    """What `gibbs_step` needs. `counts` are those of the uncensored values."""
+    """What all runs share.
+
+    Attributes:
+        counts: Those of the uncensored values.
+        num_heats: The sweeps from β = 0 to 1, or 0 to stay at 1.
+    """
 
     states: States
-    base_masses: NDArray
-    counts: NDArray
-    intervals: Intervals
-    num_shifts: int
+    base_masses: Any
+    counts: Any
+    arcs: Arcs
+    num_heats: int = 0
 
 
-def gibbs_step(key: Array, masses: Array, model: CensoredModel) -> tuple[Array, Array]:
-    """One sweep, from cell masses to cell masses, on a partition shifted at random."""
-    layout, intervals = Balanced(len(model.states.transition)), model.intervals
-    place_key, draw_key = subkey(key, 0), subkey(key, 1)
-    shift = (uniform_pair(place_key, 0, (), masses.dtype)[0] * model.num_shifts).astype(int)
+class Run(NamedTuple):
+    """The state of one tree's sampler.
 
-    running = jnp.cumsum(masses)
-    start, stop = intervals.span(running - masses, masses)
-    uniform = uniform_pair(place_key, 1, start.shape, masses.dtype)[0]
-    cell = jnp.searchsorted(running, start + uniform * (stop - start))
-    cell = jnp.clip(cell, intervals.first, intervals.last)
+    Attributes:
+        shift: The cell at which the root starts.
+        masses, guessed_masses: P and Q, by cell.
+        placed, guessed_placed: n and R, by node.
+        heats_done: The annealing sweeps so far.
+        log_weight: After the last of them, the log of an unbiased estimate of the evidence.
+    """
 
-    # The node may grow until it would take in a cell that the interval does not wholly cover.
-    outside = intervals.first - (intervals.before == 0), intervals.last + (intervals.after == 0)
-    cell, left, right = ((each - shift) % layout.num_cells for each in (cell, *outside))
-    nearest = jnp.minimum(cell ^ left, cell ^ right).astype(jnp.int32)
-    node = (layout.num_cells + cell) >> jnp.maximum(31 - lax.clz(nearest), 0)
-    placed = jnp.zeros(2 * layout.num_cells, masses.dtype).at[node].add(intervals.weights)
-    counts = _with_descendants(placed.at[layout.num_cells :].add(jnp.roll(model.counts, -shift)))
-
-    splits = tree_splits(model.states, jnp.roll(model.base_masses, -shift), counts)
-    masses = jnp.roll(draw_masses(draw_key, model.states.transition, splits), shift)
-    return masses, masses
+    shift: Any
+    masses: Any
+    guessed_masses: Any
+    placed: Any
+    guessed_placed: Any
+    heats_done: Any
+    log_weight: Any
 
 
-def _with_descendants(placed: Array) -> Array:
-    """Branch counts from counts placed at nodes, where node i has children 2i and 2i + 1."""
-    levels = [placed[placed.size // 2 :]]
-    while (size := levels[0].size // 2) > 1:
-        levels.insert(0, placed[size : 2 * size] + levels[0][0::2] + levels[0][1::2])
-    return jnp.concatenate(levels).reshape(-1, 2)
+def gibbs_step(key: Array, run: Run, model: CensoredModel) -> tuple[Run, Array]:
+    """Place the values at this heat, move on to the next heat, and draw the cell masses there."""
+    annealing = model.num_heats > 0
+    cells = jnp.stack([run.masses, run.guessed_masses, model.base_masses, model.counts])
+    at_leaves = jnp.pad(jnp.roll(cells, -run.shift, axis=1), ((0, 0), (cells.shape[1], 0)))
+    (masses, guess, base), exact = subtree_totals(at_leaves[:3]), at_leaves[3]
+    # The steps shrink towards β = 1, where the guessed counts give out.
+    left_to_do = 1 - (run.heats_done + jnp.arange(2)) / jnp.maximum(model.num_heats, 1)
+    heats = jnp.where(annealing, 1 - left_to_do**2, 1).astype(base.dtype)
+
+    # A mass that underflowed must not leave an interval with nowhere to go.
+    masses = jnp.maximum(masses, base * jnp.finfo(base.dtype).tiny ** 0.5)
+    tempered = masses ** heats[0] * guess ** (1 - heats[0])
+    placed, log_arcs = _place(subkey(key, 0), tempered, model.arcs, run.shift)
+    log_guess = xlogy(placed, guess).sum()
+
+    @jax.jit  # So that it is traced once for its shapes and its body.
+    def update(heat: Array) -> tuple[Splits, Array]:
+        """The splits given the placements, and the log target with P integrated out."""
+        counts = exact + heat * placed + (1 - heat) * run.guessed_placed
+        splits, log_bayes_factor = tree_splits(model.states, base, subtree_totals(counts))
+        log_base = xlogy(counts, base).sum()
+        return splits, log_bayes_factor + log_base + (1 - heat) * log_guess
+
+    def visit(i: Array, carry: tuple[Splits, Array]) -> tuple[Splits, Array]:
+        splits, log_target = update(heats[i])
+        return splits, carry[1].at[i].set(log_target)
+
+    # A loop, so that the pass is compiled once, and runs twice only while annealing.
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, heats[0])[0])
+    splits, log_targets = lax.fori_loop(1 - annealing, 2, visit, (blank, jnp.zeros_like(heats)))
+    log_proposal = jnp.where(run.heats_done == 0, log_guess - log_arcs, log_targets[0])
+    masses = jnp.roll(draw_masses(subkey(key, 1), model.states.transition, splits), run.shift)
+    return run._replace(
+        masses=masses,
+        placed=placed,
+        heats_done=run.heats_done + annealing,
+        log_weight=run.log_weight + jnp.where(annealing, log_targets[1] - log_proposal, 0),
+    ), masses
 
 
-def expected_counts(counts: NDArray, intervals: Intervals, masses: NDArray) -> NDArray:
-    """`counts` plus each interval's weight, shared out by some steps of Turnbull's EM."""
-    size = counts.size
-    for _ in range(_EM_STEPS):
-        start, stop = intervals.span(np.cumsum(masses) - masses, masses)
-        rate = intervals.weights / np.maximum(stop - start, 1e-12)
-        opened, closed = (
-            np.bincount(end, rate, size + 1) for end in (intervals.first, intervals.last + 1)
-        )
-        cover = np.cumsum(opened - closed)[:-1]
-        cover -= np.bincount(intervals.first, rate * intervals.before, size)
-        cover -= np.bincount(intervals.last, rate * intervals.after, size)
-        expected = counts + masses * np.maximum(cover, 0)
-        masses = expected / expected.sum()
-    return expected
+def _place(key: Array, masses: Array, arcs: Arcs, shift: Array) -> tuple[Array, Array]:
+    """Draw a node in each arc by `masses`. Give the counts, and the sum of the arcs' log masses."""
+
+    def place_block(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        block = jax.tree.map(lambda each: each[index], arcs)
+        nodes = _nodes_within(block, shift, masses.size // 2)
+        parts = jnp.ones(nodes.shape, masses.dtype)
+        parts = parts.at[:2].set(jnp.stack([block.left_part, block.right_part]))
+        weights = parts * masses.at[nodes].get(mode="promise_in_bounds")
+        running = np.tri(len(nodes), dtype=masses.dtype) @ weights
+        uniform = uniform_pair(key, index, (1, _BLOCK), masses.dtype)[0]
+        chosen = jnp.sum(running < uniform * running[-1:], axis=0, keepdims=True)
+        placed = carry[0].at[jnp.take_along_axis(nodes, chosen, 0)[0]].add(block.used)
+        return placed, carry[1] + jnp.log(jnp.where(block.used, running[-1], 1)).sum()
+
+    start = jnp.zeros_like(masses), jnp.zeros((), masses.dtype)
+    return lax.fori_loop(0, arcs.used[:, 0].sum(), place_block, start)
+
+
+def _nodes_within(arcs: Arcs, shift: Array, num_cells: int) -> Array:
+    """Each arc's two end cells, then the largest nodes between them, or 0: (2 + 2 depth, arcs).
+
+    Those nodes are siblings of the end cells' ancestors, so each end gives at most one a level.
+    """
+    left = ((arcs.left - shift) & (num_cells - 1))[None]
+    right = left + (arcs.right - arcs.left)[None]
+    height = jnp.arange(num_cells.bit_length() - 1, dtype=left.dtype)[:, None]
+
+    def node(position: Array, height: Array | int) -> Array:
+        in_level = num_cells >> height
+        return in_level + (position & (in_level - 1))
+
+    after, before = (left >> height) + 1, (right >> height) - 1
+    fits_after = (after & 1 == 1) & ((after + 1) << height <= right)
+    fits_before = (before & 1 == 0) & (before << height > left)
+    inner = fits_after * node(after, height), fits_before * node(before, height)
+    return jnp.concatenate([node(left, 0), node(right, 0), *inner])

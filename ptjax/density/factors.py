@@ -1,16 +1,14 @@
-"""A split's Bayes factor against the base, which is most of the work in a density fit."""
+"""Ratios of gamma functions, which are most of the work in a density fit or a test."""
 
 import math
+from functools import reduce
 
 import jax.numpy as jnp
 from jax import Array
 
-from ptjax.tree.beta import split_log_evidence
+from ptjax.tree.beta import _SHIFT, _STIRLING, split_log_evidence
 
 Pair = tuple[Array, Array]
-
-_SHIFT = 8
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 
 
 def log_split_factor(concentration: Array, base_shares: Pair, counts: Pair) -> Array:
@@ -25,21 +23,34 @@ def log_split_factor(concentration: Array, base_shares: Pair, counts: Pair) -> A
             jnp.stack(jnp.broadcast_arrays(*each), -1) for each in (alpha, counts, base_shares)
         )
         return split_log_evidence(*pairs)
-    left, left_product = _rising(alpha[0], counts[0])
-    right, right_product = _rising(alpha[1], counts[1])
-    both, product = _rising(concentration, counts[0] + counts[1])
-    return left + right - both - jnp.log(left_product / product * right_product)
+
+    def rising(a: Array, n: Array) -> Pair:
+        term, divisor = gamma_ratio(a + n, a, n)
+        return term + n * jnp.log(rising_base(a) / a), divisor
+
+    left, right = (rising(jnp.where(n == 0, 1, a), n) for a, n in zip(alpha, counts, strict=True))
+    both = rising(concentration, counts[0] + counts[1])
+    return left[0] + right[0] - both[0] - jnp.log(left[1] / both[1] * right[1])
 
 
-def _rising(a: Array, n: Array) -> Pair:
-    """(u, v) with log[Γ(a + n) / (Γ(a) a^n)] = u - n - log v, by Stirling's series at a + 8."""
-    a = jnp.where(n == 0, 1, a)
-    b = a + _SHIFT
-    u = (b + n - 0.5) * jnp.log1p(n / b) + n * jnp.log(b / a) + _series(b + n) - _series(b)
-    above, below = (math.prod((x + k for k in range(1, _SHIFT)), start=x) for x in (a + n, a))
-    return u, above / below
+def gamma_ratio(top: Array, bottom: Array, gap: Array) -> Pair:
+    """(u, v) with log[Γ(top) / Γ(bottom)] = u - log v + gap · (log `rising_base`(bottom) - 1).
+
+    `gap` is top - bottom, which the caller knows without rounding. It can also multiply the v of
+    several ratios before it takes one logarithm, and cancel their last terms exactly.
+    """
+    (above, top_product), (below, bottom_product) = _stirling(top), _stirling(bottom)
+    term = (top - 0.5) * jnp.log1p(gap / rising_base(bottom)) + above - below
+    return term, top_product / bottom_product
 
 
-def _series(x: Array) -> Array:
-    inverse = 1 / x
-    return sum((c * inverse ** (2 * k + 1) for k, c in enumerate(_STIRLING)), jnp.zeros_like(x))
+def rising_base(x: Array) -> Array:
+    """Where Stirling's series is taken for Γ(x): far enough above x to be exact."""
+    return x + _SHIFT
+
+
+def _stirling(x: Array) -> Pair:
+    """The series at z = `rising_base`(x), and Γ(z) / (Γ(x) z^(z - x)), which cannot overflow."""
+    inverse = 1 / rising_base(x)
+    series = inverse * reduce(lambda rest, c: rest * inverse**2 + c, _STIRLING[::-1], 0 * inverse)
+    return series, math.prod(((x + k) * inverse for k in range(1, _SHIFT)), start=x * inverse)

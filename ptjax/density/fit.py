@@ -2,17 +2,19 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError, as_floats, interval_probabilities, require_count
+from ptjax.density.cells import BaseCells
 from ptjax.density.distributions import Distributions
-from ptjax.density.model import Model, Prior, read_model
+from ptjax.density.model import MAX_DRAWN_MASSES, Model, Prior, read_model
 from ptjax.density.observations import CensoredData, Observations, observe, read_support
-from ptjax.density.posterior import NUM_CHAINS, Posterior, draw_exactly, infer
+from ptjax.density.posterior import Posterior, draw_exactly, infer
+from ptjax.density.runs import NUM_CHAINS, NUM_TREES, require_few_samples
 from ptjax.sampling.chains import warn_if_poor
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree import PolyaTree
@@ -20,9 +22,10 @@ from ptjax.tree import PolyaTree
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 CURVES = ("pdf", "cdf", "survival", "hazard", "quantile")
-NUM_DRAWS, MAX_DRAWN_MASSES = 1000, 2**27
+NUM_DRAWS = 1000
 _HIDDEN_MASS = 0.01
 _SUMMARY_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
@@ -39,12 +42,13 @@ def fit_density(
     shift: bool | None = None,
     num_samples: int | None = None,
     seed: int = 0,
+    progress: bool | None = None,
 ) -> "DensityFit":
     """Estimate a density, with its uncertainty, from exact, rounded or censored values.
 
     The default is the average of 2,048 adaptive Pólya trees, one for each shift of a fine grid,
     centred on a simple distribution fitted to the data. It is exact, with no sampling, unless some
-    values are censored.
+    values are censored. Then it is the average of 16 shifted trees, each sampled by Gibbs.
 
     Args:
         x: The values, (n,), or `CensoredData`.
@@ -56,9 +60,10 @@ def fit_density(
         base: A NumPyro distribution to centre on. Its quantiles become the cells.
         depth: The number of levels, at most 13. The default is 11, or 8 for censored data.
         shift: Whether to average over shifted partitions, as by default. False gives one tree.
-        num_samples: For censored data, the draws to keep from each of 4 chains. By default the
-            chains run until they converge.
+        num_samples: For censored data, the draws to keep from each of 4 chains, rounded up to a
+            multiple of 16. By default the chains run until they converge.
         seed: Fixes the posterior draws, and so the bands.
+        progress: Whether a long run shows a bar. By default it does on a terminal.
 
     >>> import numpy as np, ptjax
     >>> fit = ptjax.fit_density(np.random.default_rng(0).normal(size=2000))
@@ -66,21 +71,17 @@ def fit_density(
     0.4 0.5
     """
     require_count("seed", seed, 0, 2**64 - 1)
-    censored = isinstance(x, CensoredData) and bool((x.lower < x.upper).any())
-    model = read_model(prior, base, depth, shift, censored)
+    model = read_model(prior, base, depth, shift)
     if model.cells is not None:
         if support is not None:
             raise InputError("the base sets the support: leave support out, or truncate the base")
         support = model.cells.edges[0], model.cells.edges[-1]
-    if num_samples is not None:
-        if not isinstance(x, CensoredData):
-            raise InputError("num_samples is for censored data: use fit.draws(number) instead")
-        require_count("num_samples", num_samples, 4, MAX_DRAWN_MASSES // NUM_CHAINS >> model.depth)
+    if num_samples is not None and not isinstance(x, CensoredData):
+        raise InputError("num_samples is for censored data: use fit.draws(number) instead")
     rounding = 0 if rounding is None and isinstance(prior, PolyaTree) else rounding
     batch = observe(x, weights, read_support(support), rounding)
-    fit = _fit(model, batch, _log_density_in_cells(model, batch), num_samples, seed)
-    if fit.diagnostics is not None:
-        warn_if_poor(fit.diagnostics)
+    fit = _fit(model, batch, _log_base_density(model, batch), num_samples, seed, progress)
+    warn_if_poor(fit.diagnostics)
     return fit
 
 
@@ -89,31 +90,44 @@ class DensityFit(Distributions):
     """The posterior of a density. Its curves are those of the posterior mean, E[P].
 
     Attributes:
-        log_evidence: The log marginal density of the data, given the cells and the base. It is
-            None if any value is censored.
-        diagnostics: How well the chains agree; None for an exact fit.
-        root_states: The posterior probability of each state of the root's split.
+        log_base_density: Under a stated base, the log density of the uncensored values.
     """
 
     model: Model
     data: Observations
     posterior: Posterior
-    log_density_in_cells: float
+    log_base_density: float
     num_samples: int | None
     seed: int
     _draws: list[Distributions] = field(default_factory=list, init=False)
 
     @property
-    def log_evidence(self) -> float | None:
-        of_cells = self.posterior.log_evidence
-        return None if of_cells is None else of_cells + self.log_density_in_cells
+    def log_evidence(self) -> float:
+        """The log marginal likelihood, given the cells and the base; estimated if censored.
+
+        An exact value counts by its density, and a censored one by its interval's probability.
+        """
+        held = np.flatnonzero(self.posterior.counts)
+        # The default cells that hold data are flat inside.
+        sizes = (
+            self.cells.masses if isinstance(self.cells, BaseCells) else np.diff(self.cells.edges)
+        )
+        in_cells = self.log_base_density - self.posterior.counts[held] @ np.log(sizes[held])
+        return float(self.posterior.log_evidence + in_cells)
 
     @property
-    def diagnostics(self) -> Diagnostics | None:
+    def log_evidence_se(self) -> float:
+        """The Monte Carlo standard error of `log_evidence`: 0 unless some value is censored."""
+        return self.posterior.log_evidence_se
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """R-hat and ESS of the CDF at up to ten points. An exact fit has none, and is converged."""
         return self.posterior.diagnostics
 
     @property
     def root_states(self) -> NDArray | None:
+        """The posterior probability of each state of the root's split; None if censored."""
         return self.posterior.root_states
 
     @property
@@ -131,10 +145,9 @@ class DensityFit(Distributions):
     def update(self, x: ArrayLike | CensoredData, weights: ArrayLike | None = None) -> "DensityFit":
         """The fit to this fit's data and one more batch. Batches may come in any order."""
         batch = observe(x, weights, self.data.support, self.data.rounding)
-        in_cells = self.log_density_in_cells + _log_density_in_cells(self.model, batch)
-        fit = _fit(self.model, self.data.merged(batch), in_cells, self.num_samples, self.seed)
-        if fit.diagnostics is not None:
-            warn_if_poor(fit.diagnostics)
+        log_base = self.log_base_density + _log_base_density(self.model, batch)
+        fit = _fit(self.model, self.data.merged(batch), log_base, self.num_samples, self.seed, None)
+        warn_if_poor(fit.diagnostics)
         return fit
 
     def draws(self, num_draws: int | None = None) -> Distributions:
@@ -151,7 +164,8 @@ class DensityFit(Distributions):
             return Distributions(self.cells, masses[np.arange(number) * len(masses) // number])
         if num_draws is None:
             if not self._draws:
-                self._draws.append(self.draws(NUM_DRAWS))
+                number = NUM_CHAINS * self.num_samples if self.num_samples else NUM_DRAWS
+                self._draws.append(self.draws(number))
             return self._draws[0]
         require_count("num_draws", num_draws, 1, MAX_DRAWN_MASSES >> self.model.depth)
         masses = draw_exactly(self.model, self.posterior, num_draws, self.seed)
@@ -212,8 +226,11 @@ class DensityFit(Distributions):
 
     def plot(
         self, curve: str = "pdf", level: float = 0.9, ax: "Axes | None" = None, label: str = "x"
-    ) -> "Axes":
-        """Draw a curve with its band; a density goes over the histogram. `label` names the data."""
+    ) -> "Figure":
+        """Draw a curve with its band, and return the matplotlib figure.
+
+        A density goes over the histogram. `label` names the data.
+        """
         from ptjax.density.plots import plot_fit
 
         return plot_fit(self, curve, level, ax, label)
@@ -237,33 +254,41 @@ class DensityFit(Distributions):
         notes = [f"{data.lower.size:,} censored"] * bool(data.lower.size)
         notes += ["rounded"] * (data.intervals is not None)
         quartiles = ", ".join(f"{each:.6g}" for each in self.quantile([0.25, 0.5, 0.75]))
-        lines: list[Any] = [
+        num_shifts = NUM_TREES if data.lower.size else model.num_shifts
+        error = f" (standard error {self.log_evidence_se:.2g})" * bool(data.lower.size)
+        lines = [
             ", ".join([f"Density of {data.total:,.10g} values", *notes]),
-            f"Prior: {model.name}" + f", over {model.num_shifts:,} shifts" * model.shift,
+            f"Prior: {model.name}" + f", over {num_shifts:,} shifts" * model.shift,
             f"Quartiles: {quartiles}",
-            self.diagnostics or f"Log evidence: {self.log_evidence:.2f}",
+            f"Log evidence: {self.log_evidence:.2f}{error}",
+            str(self.diagnostics),
         ]
         if self.observed_range != data.support:
             lines.append("Extrapolated outside {:.6g} to {:.6g}".format(*self.observed_range))
-        return "\n".join(map(str, lines))
+        return "\n".join(lines)
 
 
 def _fit(
-    model: Model, data: Observations, in_cells: float, num_samples: int | None, seed: int
+    model: Model,
+    data: Observations,
+    log_base: float,
+    num_samples: int | None,
+    seed: int,
+    progress: bool | None,
 ) -> DensityFit:
-    posterior = infer(model, data, num_samples, seed)
-    cells = posterior.cells
-    if model.cells is None:  # The default cells that hold data are flat inside.
-        held = np.flatnonzero(posterior.counts)
-        in_cells = -float(posterior.counts[held] @ np.log(np.diff(cells.edges)[held]))
-    data = data.compressed(cells.edges)
-    return DensityFit(cells, posterior.masses, model, data, posterior, in_cells, num_samples, seed)
+    model = model.for_censored_data() if data.lower.size else model
+    if num_samples is not None:
+        require_few_samples(model, num_samples)
+    posterior = infer(model, data, num_samples, seed, progress)
+    cells, data = posterior.cells, data.compressed(posterior.cells.edges)
+    return DensityFit(cells, posterior.masses, model, data, posterior, log_base, num_samples, seed)
 
 
-def _log_density_in_cells(model: Model, batch: Observations) -> float:
-    """The log density of the values given their cells, if the cells are fixed in advance."""
-    if model.cells is None:
+def _log_base_density(model: Model, batch: Observations) -> float:
+    """Taken batch by batch, since a fit does not keep every value."""
+    if not isinstance(model.cells, BaseCells):
         return 0.0
-    return float(
-        np.diff(batch.cumulative) @ model.cells.log_density(*model.cells.locate(batch.values))
-    )
+    cell, values = model.cells.locate(batch.values)
+    with np.errstate(divide="ignore"):
+        log_densities = model.cells.log_density(cell, values) + np.log(model.cells.masses[cell])
+    return float(np.diff(batch.cumulative) @ log_densities)

@@ -12,13 +12,14 @@ from numpyro.distributions import Distribution
 
 from ptjax.checks import as_floats, require_count, require_rows
 from ptjax.density.comparison import PLOTTED_LEVELS, Comparison, concentrations_around
+from ptjax.density.factors import log_split_factor
 from ptjax.density.hypotheses import Family, read_family
 from ptjax.density.observations import Observations, observe_exact
 from ptjax.density.quadrature import NODES_PER_AXIS, integrate
 from ptjax.density.recursion import node_positions
 from ptjax.density.rounding import between_intervals
 from ptjax.sampling.threads import map_chunks
-from ptjax.tree.beta import shares, split_log_evidence
+from ptjax.tree.beta import shares
 from ptjax.tree.layout import Balanced
 
 MAX_DEPTH = 10
@@ -39,24 +40,25 @@ def goodness_of_fit(
 ) -> Comparison:
     """The Bayes factor for a Pólya tree centred on a family against the family itself.
 
-    Both sides share the parameters θ, which are integrated out under a flat prior. The partition
-    is fixed at the quantiles of the fitted member, each split's alphas sum to 2 c m² and divide as
-    the member θ does, and inside a cell mass lies as it does under that member.
+        Both sides share the parameters θ, which are integrated out under a flat prior. The partition
+        is fixed at the quantiles of the fitted member, each split's alphas sum to 2 c m² and divide as
+        the member θ does, and inside a cell mass lies as it does under that member.
 
-    Args:
-        x: The sample.
-        family: "normal", "logistic", "cauchy", "lognormal", "loglogistic", "weibull" or
-            "exponential", whose θ is the location and the log scale of x or of log x. Or a NumPyro
-            distribution, with no θ. Or a function from up to 3 unconstrained parameters to one.
-        start: For a function, a rough guess at its parameters.
-        weights, rounding: As for `fit_density`. No cut falls inside a rounded value's interval.
-        concentration: c. The result also holds the Bayes factor at other values.
-        depth: The number of levels, at most 10.
+        Args:
+            x: The sample.
+            family: "normal", "logistic", "cauchy", "lognormal", "loglogistic", "weibull" or
+                "exponential", whose θ is the location and the log scale of x or of log x. Or a NumPyro
+                distribution, with no θ. Or a function from up to 3 unconstrained parameters to one.
+            start: For a function, a rough guess at its parameters.
+            weights, rounding: As for `fit_density`. No cut falls inside a rounded value's interval.
+            concentration: c. The result also holds the Bayes factor at other values.
+            depth: The number of levels, at most 10.
 
-    >>> import numpy as np, ptjax
-    >>> x = np.random.default_rng(0).exponential(size=200)
-    >>> [ptjax.goodness_of_fit(x, each).log_bayes_factor > 0 for each in ("normal", "weibull")]
-    [True, False]
+        >>> import jax.numpy as jnp
+    import numpy as np, ptjax
+        >>> x = np.random.default_rng(0).exponential(size=200)
+        >>> [ptjax.goodness_of_fit(x, each).log_bayes_factor > 0 for each in ("normal", "weibull")]
+        [True, False]
     """
     require_count("depth", depth, 1, MAX_DEPTH)
     concentrations, layout = concentrations_around(concentration), Balanced(depth)
@@ -134,13 +136,11 @@ def _require_possible(family: Family, data: Observations, x: NDArray) -> None:
 
 @jax.jit
 def _split_factors(layout: Balanced, counts: Array, c: float, masses: Array) -> Array:
-    """Each split's log Bayes factor against the member that has these cell masses."""
+    """Each split's log Bayes factor against each member, given their masses (members, cells)."""
     expected = shares(layout.branch_totals(masses.clip(min=_LEAST_MASS)))
-    total, branch_counts = (
-        jnp.broadcast_to(each, expected.shape)
-        for each in (2 * c * layout.levels[:, None] ** 2, layout.branch_totals(counts))
-    )
-    return split_log_evidence(total * expected, branch_counts, expected)
+    concentration = jnp.asarray(2 * c * layout.levels[None] ** 2)
+    counts = layout.branch_totals(counts)[None]
+    return log_split_factor(concentration, *((x[..., 0], x[..., 1]) for x in (expected, counts)))
 
 
 @jax.jit
@@ -151,4 +151,4 @@ def _describe_splits(
     ends = [edges[start + step * (layout.num_cells >> (level + 1))] for step in range(3)]
     totals = (layout.branch_totals(each) for each in (counts, masses))
     below = [each[:, 0] / each.sum(axis=1) for each in totals]
-    return [level + 1, *ends, *below, _split_factors(layout, counts, c, masses)]
+    return [level + 1, *ends, *below, _split_factors(layout, counts, c, masses[None])[0]]

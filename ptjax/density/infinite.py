@@ -8,19 +8,17 @@ from collections.abc import Iterator
 from copy import copy
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import as_floats, require_rows
+from ptjax.density.cells import on_host
 from ptjax.density.guarantees import read_schedule
-from ptjax.sampling.threads import map_chunks
 from ptjax.tree import Schedule, bases
 from ptjax.tree.base_records import in_float64
 
 _LEVELS_SUMMED, _LOG_LEVELS_INTEGRATED = 256, 40.0
-_CHUNK = 4096
 
 
 class InfiniteTree:
@@ -95,14 +93,10 @@ class InfiniteTree:
     def _place(self, points: NDArray) -> tuple[NDArray, NDArray]:
         """Positions G(x) or G(x) - 1, in [-½, ½) and so precise in both tails, and log g(x)."""
         require_rows(~np.isnan(points), "x", points, "remove missing values first")
-        with jax.enable_x64(True):
-            (below, above), log_base = map_chunks(
-                lambda x: (bases.tails(self.base, x), bases.log_density(self.base, x)),
-                np.append(points, 0.0),  # A spare point, so that no points is no special case.
-                _CHUNK,
-            )
+        below, above = on_host(bases.tails, self.base, points.ravel())
+        log_base = on_host(bases.log_density, self.base, points.ravel())
         from_top = -np.clip(above, np.finfo(float).tiny, 0.5)
-        return np.where(below < 0.5, below, from_top)[:-1], log_base[:-1]
+        return np.where(below < 0.5, below, from_top), log_base
 
     def _log_bayes_factor(self, positions: NDArray) -> float:
         """The log evidence less the base's, by the chain rule, which does not cancel."""

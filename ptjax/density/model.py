@@ -1,17 +1,18 @@
 """A density model: the user's choices, checked, and the cells and base that follow from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError, require_count
 from ptjax.density.cells import BaseCells, Cells, GridCells
-from ptjax.density.censoring import Intervals, expected_counts
 from ptjax.density.families import fit_base
 from ptjax.density.grid import choose_edges
+from ptjax.density.intervals import Intervals
 from ptjax.density.observations import Observations
 from ptjax.density.priors import AdaptiveTree, OptionalTree, PlainTree, States
 from ptjax.tree import PolyaTree, bases
@@ -19,6 +20,7 @@ from ptjax.tree.base_records import in_float64
 from ptjax.tree.layout import Balanced
 
 DEPTH, CENSORED_DEPTH, MAX_DEPTH = 11, 8, 13
+MAX_DRAWN_MASSES = 2**27
 _LEAST_GRID_DEPTH = 4
 
 Prior = AdaptiveTree | OptionalTree | PlainTree | PolyaTree
@@ -31,12 +33,14 @@ class Model:
     Attributes:
         name: The prior, in words.
         shift: Whether to average over all shifts of the partition.
+        depth_is_default: Whether the depth may fall once a censored value arrives.
         cells, base_masses: The cells and their prior mean masses; None until they see the data.
     """
 
     name: str
     states: States
     shift: bool
+    depth_is_default: bool
     cells: Cells | None = None
     base_masses: NDArray | None = None
 
@@ -52,6 +56,16 @@ class Model:
         """A value for every cell of the circle."""
         return np.pad(by_cell, (0, 2**self.depth - by_cell.size))
 
+    def for_censored_data(self) -> "Model":
+        """A default depth drops to what a sampler can afford, whichever batch is censored."""
+        if not self.depth_is_default:
+            return self
+        states = States(*(each[:CENSORED_DEPTH] for each in self.states))
+        if not isinstance(self.cells, BaseCells):
+            return replace(self, states=states)
+        cells = replace(self.cells, edges=self.cells.edges[:: 2 ** (self.depth - CENSORED_DEPTH)])
+        return replace(self, states=states, cells=cells, base_masses=cells.masses)
+
     def cells_for(self, data: Observations) -> tuple[Cells, NDArray]:
         """The cells and their base masses: the user's, or else chosen to suit the data."""
         if self.cells is not None and self.base_masses is not None:
@@ -61,13 +75,13 @@ class Model:
         if data.lower.size:
             even = np.full(counts.size, 1 / counts.size)
             intervals = Intervals.within(GridCells.under(edges, even), data.lower, data.upper)
-            counts = expected_counts(counts, intervals, even)
+            counts = intervals.expected_counts(counts, even)
         base_masses = fit_base(edges, counts)
         return GridCells.under(edges, base_masses), base_masses
 
 
 def read_model(
-    prior: Any, base: Distribution | None, depth: int | None, shift: bool | None, censored: bool
+    prior: Any, base: Distribution | None, depth: int | None, shift: bool | None
 ) -> Model:
     """Check the arguments of `fit_density` that describe the prior."""
     if isinstance(prior, PolyaTree):
@@ -80,21 +94,24 @@ def read_model(
             f"prior is {prior!r}: it must be ptjax.AdaptiveTree(), OptionalTree(), PlainTree() "
             "or a PolyaTree"
         )
-    depth = (CENSORED_DEPTH if censored else DEPTH) if depth is None else depth
+    is_default, depth = depth is None, DEPTH if depth is None else depth
     shift = True if shift is None else bool(shift)
     require_count("depth", depth, _LEAST_GRID_DEPTH if base is None or shift else 1, MAX_DEPTH)
     if base is None:
-        return Model(repr(prior), prior.states(depth), shift)
+        return Model(repr(prior), prior.states(depth), shift, is_default)
     bases.require_usable(base)
     cells = BaseCells.at_quantiles(in_float64(base), _num_cells(depth, shift))
     if np.isnan(cells.edges).any():
         raise InputError("the base's CDF is NaN: check its parameters")
-    return Model(repr(prior), prior.states(depth), shift, cells, cells.masses)
+    return Model(repr(prior), prior.states(depth), shift, is_default, cells, cells.masses)
 
 
 def _num_cells(depth: int, shift: bool) -> int:
     """An eighth of the circle stays empty, so that small nodes never join the two ends."""
     return 2**depth * 7 // 8 if shift else 2**depth
+
+
+_proper_alpha = jax.jit(lambda tree: tree.proper_alpha)
 
 
 def _from_tree(tree: PolyaTree) -> Model:
@@ -104,10 +121,12 @@ def _from_tree(tree: PolyaTree) -> Model:
             f"prior is {tree!r}: it must be a balanced tree of depth at most {MAX_DEPTH}. "
             "Use its own update method otherwise"
         )
-    levels = [np.asarray(each, np.float64) for each in layout.by_level(tree.proper_alpha)]
+    alphas = np.asarray(_proper_alpha(tree), np.float64)
+    levels = np.split(alphas, 2 ** np.arange(1, layout.depth) - 1)
     masses = np.ones(1)
     for alpha in levels:
         masses = (masses[:, None] * alpha / alpha.sum(axis=1, keepdims=True)).ravel()
     totals = [np.repeat(alpha.sum(axis=1), masses.size // len(alpha)) for alpha in levels]
     states = States(np.stack(totals)[:, None], np.ones((layout.depth, 1, 1)))
-    return Model(repr(tree), states, False, BaseCells(*in_float64((tree.edges, tree.base))), masses)
+    cells = BaseCells(*in_float64((tree.edges, tree.base)))
+    return Model(repr(tree), states, False, False, cells, masses)

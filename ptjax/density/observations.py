@@ -60,7 +60,7 @@ class Observations:
         values: The distinct uncensored values, in order.
         cumulative: The weight before each of `values`, then their total.
         knots, knot_cumulative: Values too many to keep, as the weight below each knot.
-        lower, upper: The ends of each censored value.
+        lower, upper: The ends of each censored value, in order.
     """
 
     support: Support
@@ -126,8 +126,7 @@ class Observations:
             *_tabulate(np.r_[self.values, other.values], weights),
             knots,
             self._knots_below(knots) + other._knots_below(knots),
-            lower,
-            upper,
+            *_in_order(lower, upper),
         )
 
     def compressed(self, edges: NDArray) -> "Observations":
@@ -178,8 +177,7 @@ def observe(
     values = x.lower if isinstance(x, CensoredData) else _column(name, x)
     if weights is not None:
         weights = _column("weights", weights, values.size)
-        rule = "it must be finite and at least 0"
-        require_rows(np.isfinite(weights) & (weights >= 0), "weights", weights, rule)
+        require_weights("weights", weights)
     if values.size == 0 or (weights is not None and not weights.any()):
         raise InputError(f"{name} has no values{'' if values.size == 0 else ' with any weight'}")
     if not isinstance(x, CensoredData):
@@ -202,6 +200,7 @@ def observe(
         np.repeat(np.clip(end[~exact], *support), weights[~exact].astype(int))
         for end in (x.lower, x.upper)
     )
+    lower, upper = _in_order(lower, upper)
     table = _tabulate(values[exact], weights[exact])
     return Observations(support, rounding, *table, lower=lower, upper=upper)
 
@@ -213,6 +212,16 @@ def observe_exact(name: str, x: Any, weights: Any, rounding: float | None = 0) -
             f"{name} is censored, and the tests need values: compare fits' bands instead"
         )
     return observe(x, weights, read_support(None), rounding, name)
+
+
+def require_weights(name: str, weights: NDArray) -> None:
+    rule = "it must be finite and at least 0"
+    require_rows(np.isfinite(weights) & (weights >= 0), name, weights, rule)
+
+
+def require_finite(name: str, values: NDArray, exempt: Any) -> None:
+    rule = "values must be finite numbers, so remove the missing ones first"
+    require_rows(np.isfinite(values) | exempt, name, values, rule)
 
 
 def _tabulate(values: NDArray, weights: NDArray | None) -> tuple[NDArray, NDArray]:
@@ -228,13 +237,18 @@ def _tabulate(values: NDArray, weights: NDArray | None) -> tuple[NDArray, NDArra
     return (values, cumulative) if first.all() else (values[first[:-1]], cumulative[first])
 
 
+def _in_order(lower: NDArray, upper: NDArray) -> tuple[NDArray, NDArray]:
+    """Sorted intervals, so that a seed gives the same draws whatever the order of the rows."""
+    order = np.lexsort((upper, lower))
+    return lower[order], upper[order]
+
+
 def _possible(values: NDArray, support: Support) -> NDArray:
     return np.isfinite(values) & (values >= support[0]) & (values <= support[1])
 
 
 def _require_possible(name: str, values: NDArray, support: Support, exempt: Any) -> None:
-    rule = "values must be finite numbers, so remove the missing ones first"
-    require_rows(np.isfinite(values) | exempt, name, values, rule)
+    require_finite(name, values, exempt)
     rule = f"values must lie within the support, from {support[0]:g} to {support[1]:g}"
     require_rows(_possible(values, support) | exempt, name, values, rule)
 

@@ -14,7 +14,7 @@ from ptjax.plotting import BLUE, GREY, ORANGE, axes_or_new, draw_band, literal, 
 _AXIS_NAMES = {"pdf": "density", "cdf": "cumulative probability"}
 
 
-def plot_fit(fit: DensityFit, curve: str, level: float, ax: Axes | None, label: str) -> Axes:
+def plot_fit(fit: DensityFit, curve: str, level: float, ax: Axes | None, label: str) -> Any:
     band, ax = fit.band(curve, level=level), axes_or_new(ax)
     if curve == "pdf" and fit.data.lower.size == 0:
         edges = _histogram_edges(fit)
@@ -26,7 +26,7 @@ def plot_fit(fit: DensityFit, curve: str, level: float, ax: Axes | None, label: 
     else:
         ax.set(xlabel=literal(label), ylabel=_AXIS_NAMES.get(curve, curve), ylim=(0, None))
     ax.legend(frameon=False)
-    return ax
+    return ax.figure
 
 
 def _histogram_edges(fit: DensityFit) -> NDArray:

@@ -16,8 +16,6 @@ from jaxtyping import Float, Int
 
 from ptjax.density.factors import Pair, log_split_factor
 from ptjax.density.priors import States
-from ptjax.sampling.streams import uniform_pair
-from ptjax.sampling.variates import beta_logits
 from ptjax.tree.layout import Balanced
 
 
@@ -77,7 +75,7 @@ def shifted_posterior(
     def descend(mass: Array, level: tuple[Splits, Array, Array]) -> tuple[Array, None]:
         splits, transition, child_width = level
         mass = _by_own_state(mass, transition, splits.likelihood)
-        (left, right), _ = _posterior_alpha(splits)
+        (left, right), _ = posterior_alpha(splits)
         mass = mass / (left + right)
         return mass * left + jnp.roll(mass * right, child_width, axis=-1), None
 
@@ -94,42 +92,6 @@ def shifted_splits(states: States, base_masses: Array, counts: Array) -> Splits:
     """The nodes of every shift: number level · N + i, at levels from 0, starts at cell i."""
     levels = _pass_up(states, base_masses, counts)[1]
     return jax.tree.map(lambda each: lax.collapse(jnp.moveaxis(each, 0, -2), -2), levels)
-
-
-def tree_splits(
-    states: States, base_masses: Float[Array, " cells"], counts: Float[Array, "splits 2"]
-) -> Splits:
-    """The nodes of one unshifted tree, level by level, given the count on each branch."""
-    layout = Balanced(len(states.transition))
-    level, first_cell = node_positions(layout)
-    concentration = states.concentration[level, :, first_cell % states.concentration.shape[-1]].T
-    pairs = _shares(*layout.branch_totals(base_masses).T), (counts[:, 0], counts[:, 1])
-    log_factors = _log_factors(concentration, *pairs)
-    below, levels = jnp.zeros((len(log_factors), 1), log_factors.dtype), []
-    for m in reversed(range(layout.depth)):
-        own = log_factors[:, 2**m - 1 : 2 ** (m + 1) - 1]
-        message, likelihood = _sum_out_state(states.transition[m], own + below)
-        below = message[:, 0::2] + message[:, 1::2]
-        levels.append(likelihood)
-    return Splits(jnp.concatenate(levels[::-1], axis=-1), concentration, *pairs)
-
-
-def draw_masses(key: Array, transition: Array, splits: Splits) -> Float[Array, " cells"]:
-    """Draw the states and then the shares of one tree, whose nodes run level by level."""
-    layout = Balanced(len(transition))
-    # Streams 0, 1, 2, ... go to the Betas and their retries.
-    uniform = uniform_pair(key, 2**30, (layout.num_splits,), transition.dtype)[0]
-    parent, drawn = jnp.zeros(1, jnp.int32), []
-    for m, step in enumerate(transition):
-        level = slice(2**m - 1, 2 ** (m + 1) - 1)
-        running = jnp.tril(jnp.ones_like(step)) @ (step[parent].T * splits.likelihood[:, level])
-        moved = jnp.sum(running < uniform[None, level] * running[-1:], 0, jnp.int32)
-        drawn.append(jnp.where(_is_absorbing(step)[parent], parent, moved))
-        parent = jnp.repeat(drawn[-1], 2)
-    concentration = jnp.take_along_axis(splits.concentration, jnp.concatenate(drawn)[None], 0)
-    (left, right), stopped = _posterior_alpha(splits._replace(concentration=concentration))
-    logits = beta_logits(key, jnp.stack([left, right], axis=-1))
-    return layout.masses(jnp.where(stopped, jnp.log(left) - jnp.log(right), logits)[0])
 
 
 def node_positions(layout: Balanced) -> tuple[Int[Array, " splits"], Int[Array, " splits"]]:
@@ -152,9 +114,9 @@ def _pass_up(states: States, base_masses: Array, counts: Array) -> tuple[Array, 
     def ascend(carry: tuple, level: tuple[States, Array]) -> tuple[tuple, Splits]:
         (concentration, transition), child_width = level
         masses, counts, messages = (children(each, child_width) for each in carry)
-        base_shares = _shares(*masses)
-        log_factors = _log_factors(concentration, base_shares, counts)
-        message, likelihood = _sum_out_state(transition, log_factors + jnp.add(*messages))
+        base_shares = shares(*masses)
+        factors = log_factors(concentration, base_shares, counts)
+        message, likelihood = sum_out_state(transition, factors + jnp.add(*messages))
         splits = Splits(likelihood, concentration, base_shares, counts)
         return (jnp.add(*masses), jnp.add(*counts), message), splits
 
@@ -168,12 +130,13 @@ def _child_widths(num_cells: int) -> Array:
     return num_cells >> jnp.arange(1, num_cells.bit_length())
 
 
-def _shares(left: Array, right: Array) -> Pair:
+def shares(left: Array, right: Array) -> Pair:
+    """Each child's part of their total; one half each where the total is 0."""
     total = left + right
     return jnp.where(total > 0, left / total, 0.5), jnp.where(total > 0, right / total, 0.5)
 
 
-def _posterior_alpha(splits: Splits) -> tuple[list[Array], Array]:
+def posterior_alpha(splits: Splits) -> tuple[list[Array], Array]:
     """The alphas in each state, and whether it has stopped; if so, they are the base's shares."""
     stopped = jnp.isinf(splits.concentration)
     pairs = zip(splits.base_shares, splits.counts, strict=True)
@@ -182,28 +145,28 @@ def _posterior_alpha(splits: Splits) -> tuple[list[Array], Array]:
     ], stopped
 
 
-def _log_factors(concentration: Array, base_shares: Pair, counts: Pair) -> Array:
+def log_factors(concentration: Array, base_shares: Pair, counts: Pair) -> Array:
     """log M for each state and node."""
     stopped = jnp.isinf(concentration)
     pairs = jax.tree.map(lambda each: each[None], (base_shares, counts))
     return jnp.where(stopped, 0, log_split_factor(jnp.where(stopped, 1, concentration), *pairs))
 
 
-def _is_absorbing(transition: Array) -> Array:
+def is_absorbing(transition: Array) -> Array:
     """States that are never left. They bypass the scaled Φ, in which they could underflow."""
     return jnp.diagonal(transition) == 1
 
 
-def _sum_out_state(transition: Array, log_evidence: Array) -> tuple[Array, Array]:
+def sum_out_state(transition: Array, log_evidence: Array) -> tuple[Array, Array]:
     """A subtree's log evidence for each state of its parent, and its scaled Φ."""
     largest = log_evidence.max(axis=0, keepdims=True)
     likelihood = jnp.exp(log_evidence - largest)
     moved = largest + jnp.log(transition @ likelihood)
-    return jnp.where(_is_absorbing(transition)[:, None], log_evidence, moved), likelihood
+    return jnp.where(is_absorbing(transition)[:, None], log_evidence, moved), likelihood
 
 
 def _by_own_state(mass: Array, transition: Array, likelihood: Array) -> Array:
     """Share out each node's mass by its own state, given its mass by its parent's state."""
-    absorbing = _is_absorbing(transition)[:, None]
+    absorbing = is_absorbing(transition)[:, None]
     moving = jnp.where(absorbing | (mass == 0), 0, mass / (transition @ likelihood))
     return jnp.where(absorbing, mass, 0) + likelihood * (transition.T @ moving)

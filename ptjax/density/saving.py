@@ -1,7 +1,7 @@
 """Writes and reads a density fit as plain arrays."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import jax
@@ -14,14 +14,14 @@ from ptjax.density.cells import BaseCells, Cells, GridCells
 from ptjax.density.fit import DensityFit
 from ptjax.density.model import Model
 from ptjax.density.observations import Observations
-from ptjax.density.posterior import Posterior
+from ptjax.density.posterior import Exact, Posterior
 from ptjax.density.priors import States
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree.base_records import describe, rebuild
 
 _DATA = ("values", "cumulative", "knots", "knot_cumulative", "lower", "upper")
 _POSTERIOR = ("base_masses", "counts", "masses", "root_states", "chains")
-_FIT = ("log_density_in_cells", "num_samples", "seed")
+_FIT = ("log_base_density", "num_samples", "seed")
 
 
 def save_fit(fit: DensityFit, path: str | os.PathLike[str]) -> None:
@@ -35,8 +35,10 @@ def save_fit(fit: DensityFit, path: str | os.PathLike[str]) -> None:
         "prior": fit.model.name,
         "shift": fit.model.shift,
         "rounding": fit.data.rounding,
+        "depth_is_default": fit.model.depth_is_default,
         "log_evidence": fit.posterior.log_evidence,
-        "diagnostics": fit.diagnostics and asdict(fit.diagnostics),
+        "log_evidence_se": fit.log_evidence_se,
+        "diagnostics": asdict(fit.diagnostics),
         "base": describe(fit.cells.base) if isinstance(fit.cells, BaseCells) else None,
         **{name: getattr(fit, name) for name in _FIT},
     }
@@ -53,17 +55,16 @@ def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> 
     if needed - code.keys():
         raise InputError(f"this fit's base was a {saved['name']}: pass it again, as base=")
     states = States(*(arrays[name] for name in States._fields))
+    model = Model(header["prior"], states, header["shift"], header["depth_is_default"])
     cells: Cells
     if saved is None:
         cells = GridCells.under(edges, base_masses)
-        model = Model(header["prior"], states, header["shift"])
     else:
         cells = BaseCells(edges, rebuild(saved, code))
-        model = Model(header["prior"], states, header["shift"], cells, base_masses)
+        model = replace(model, cells=cells, base_masses=base_masses)
     data = Observations((edges[0], edges[-1]), header["rounding"], *(arrays[k] for k in _DATA))
     results: dict[str, Any] = {name: arrays.get(name) for name in _POSTERIOR}
-    diagnostics = header["diagnostics"] and Diagnostics(**header["diagnostics"])
-    posterior = Posterior(
-        cells, log_evidence=header["log_evidence"], diagnostics=diagnostics, **results
-    )
+    results |= {name: header[name] for name in ("log_evidence", "log_evidence_se")}
+    kind = Diagnostics if "chains" in arrays else Exact
+    posterior = Posterior(cells, diagnostics=kind(**header["diagnostics"]), **results)
     return DensityFit(cells, posterior.masses, model, data, posterior, *(header[k] for k in _FIT))

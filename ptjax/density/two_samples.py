@@ -1,5 +1,7 @@
 """Whether two samples come from one distribution (Holmes, Caron, Griffin and Stephens 2015)."""
 
+from functools import partial
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -12,10 +14,11 @@ from scipy.special import logsumexp
 
 from ptjax.checks import require_count
 from ptjax.density.comparison import PLOTTED_LEVELS, Comparison, concentrations_around
-from ptjax.density.factors import log_split_factor
 from ptjax.density.model import MAX_DEPTH
 from ptjax.density.observations import Observations, observe_exact
 from ptjax.density.recursion import children
+from ptjax.density.relabelling import log_relabelled_factor
+from ptjax.sampling.threads import thread_map
 
 
 def two_sample(
@@ -53,7 +56,7 @@ def two_sample(
     edges = _pooled_edges(samples[0].merged(samples[1]), 2**depth)
     counts = np.stack([np.diff(np.r_[each.below(edges[:-1]), each.total]) for each in samples])
     with jax.enable_x64(True):
-        results = [jax.device_get(two_sample_factors(counts, c)) for c in concentrations]
+        results = jax.device_get(thread_map(partial(two_sample_factors, counts), concentrations))
     num_shifts = 2**depth if shift else 1
     by_shift = np.stack([totals[:num_shifts] for totals, _ in results])
     factors = results[np.searchsorted(concentrations, concentration)][1]
@@ -83,30 +86,15 @@ def two_sample_factors(
 
     def ascend(carry: tuple[Array, Array], level: Array) -> tuple[tuple[Array, Array], Array]:
         counts, below = (children(each, 2**depth >> level) for each in carry)
-        total = jnp.add(*counts)
-        pooled = jax.tree.map(lambda n: jnp.where(total[2:] > 0, n[2:] / total[2:], 0.5), counts)
-        nu = jnp.asarray(2 * concentration * level**2, total.dtype)
-        first, second, both = log_split_factor(nu, pooled, counts)
-        factor = first + second - both * _pooled_power(nu, total[0], total[1])
-        return (total, factor + jnp.add(*below)), factor
+        first, second = zip(*counts, strict=True)
+        nu = jnp.asarray(2 * concentration * level**2, below[0].dtype)
+        factor = log_relabelled_factor(nu, first, second)
+        return (jnp.add(*counts), factor + jnp.add(*below)), factor
 
-    leaves = jnp.concatenate([counts, counts[:1] + counts[1:]]), jnp.zeros_like(counts[0])
+    counts = counts.astype(jnp.result_type(counts, float))
+    leaves = counts, jnp.zeros_like(counts[0])
     root, factors = lax.scan(ascend, leaves, jnp.arange(1, depth + 1), reverse=True)
     return root[1], factors
-
-
-def _pooled_power(nu: Array, a: Array, b: Array) -> Array:
-    """The power of M(a + b) that approximates the mean of M(a) M(b), for samples of sizes a, b.
-
-    That mean is the chance of the pooled count under two trees over its chance under none, so it
-    falls with the log of the pooled count's overdispersion, as M(a + b) does under one tree. The
-    power is exact if a or b is 0, and as ν or both samples grow.
-    """
-    within = a * jnp.maximum(a - 1, 0) + b * jnp.maximum(b - 1, 0)
-    apart, shared = (
-        jnp.log1p(pairs / ((a + b) * (nu + 1))) for pairs in (within, within + 2 * a * b)
-    )
-    return jnp.where(a * b > 0, apart / shared, 1)
 
 
 def _pooled_edges(pooled: Observations, num_cells: int) -> NDArray:

@@ -34,9 +34,14 @@ def test_density_writes_what_the_function_gives(run, tmp_path):
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.fixture(scope="module")
+def fit():
+    return ptjax.fit_density(DAYS, support=(0, None))
+
+
 @pytest.mark.parametrize("option", ["--event died", "--upper end"])
-def test_censoring_reaches_the_fit(run, monkeypatch, option):
-    seen, fit = [], ptjax.fit_density(DAYS, support=(0, None))
+def test_censoring_reaches_the_fit(run, fit, monkeypatch, option):
+    seen = []
     # The sampler has its own tests, and compiles slowly.
     monkeypatch.setattr(ptjax, "fit_density", lambda x, **_: seen.append(x) or fit)
     died = DAYS < 90
@@ -74,6 +79,8 @@ def test_compare_groups_columns_and_a_family(run, tmp_path):
         ("compare days --by arm", {"arm": ""}, "row 5: arm is empty"),
         ("compare days --by arm --weights n", {"n": -1}, "row 5: n is -1"),
         ("compare days --family weibull", {"days": -1}, "row 5: days is -1"),
+        ("compare days --by arm --rounding 1", {}, "goes with --family"),
+        ("compare days --family normal --rounding 1", {}, "closer than that"),
         ("compare days --family gauss", {}, "one of normal"),
     ],
 )

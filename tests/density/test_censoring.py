@@ -1,54 +1,124 @@
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from numpyro.diagnostics import effective_sample_size
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
-from scipy.special import betaln
+from scipy.special import betaln, softmax
 
 import ptjax
 from benchmarks.density_censoring import turnbull
+from ptjax.density.model import read_model
 
-LOWER = np.array([0.3, -np.inf, 0.1, 0.55, 0.25, 0.8])
-UPPER = np.array([np.inf, 0.2, 0.7, 0.6, 1.0, 0.8])
+# Right, left and interval censoring, an interval inside one cell, one that says nothing, and
+# exact values that some shifts fit far better than others.
+LOWER = np.array([0.6, -np.inf, 0.1, 0.1, 0.58, -np.inf, *[0.52] * 6, 0.8])
+UPPER = np.array([np.inf, 0.2, 0.7, 0.7, 0.6, np.inf, *[0.52] * 6, 0.8])
+STOP, ALPHAS = 0.3, np.array([0.3, 0.5, 1.2, 0.4])
 
 
-def enumerate_cells(stop_probability, alphas):
-    """E[masses] and E[masses²] at depth 3 on [0, 1], summed over every placement of the values."""
-    edges = np.linspace(0, 1, 9)
-    overlap = np.diff(np.clip(edges, LOWER[:, None], UPPER[:, None]))
-    overlap[-1, 6] = 1  # The exact value.
+@dataclass(frozen=True)
+class SmallPrior(ptjax.OptionalTree):
+    """Both hidden states and alphas that vary by level, so that one program tests both."""
 
-    def evidence(counts, level=0):
-        """The probability of a sequence of cells with these counts."""
-        if level == 3:
-            return 1.0
-        left, right = np.split(counts, 2, axis=-1)
-        alpha = alphas[level]
-        split = np.exp(betaln(alpha + left.sum(-1), alpha + right.sum(-1)) - betaln(alpha, alpha))
-        split = split * evidence(left, level + 1) * evidence(right, level + 1)
-        stopped = float(counts.shape[-1]) ** -counts.sum(-1)
-        return stop_probability * stopped + (1 - stop_probability) * split
+    def states(self, depth):
+        states = ptjax.OptionalTree(STOP).states(depth)
+        states.concentration[:, 0, 0] = 2 * ALPHAS
+        return states
 
+
+def fit_small(lower, upper, scale=1.0, **options):
+    data = ptjax.CensoredData(scale * lower, scale * upper)
+    return ptjax.fit_density(
+        data, prior=SmallPrior(), base=dist.Uniform(0, scale), depth=4, rounding=0, **options
+    )
+
+
+def probability(counts, base, level=0):
+    """The probability of a sequence of cells with these counts, from the prior's definition."""
+    if base.size == 1 or not base.any():
+        return 1.0
+    halves = list(zip(np.split(counts, 2, axis=-1), np.split(base, 2), strict=True))
+    split = probability(*halves[0], level + 1) * probability(*halves[1], level + 1)
+    alpha = np.array([2 * ALPHAS[level] * g.sum() / base.sum() for _, g in halves])
+    if alpha.all():
+        n = [each.sum(axis=-1) for each, _ in halves]
+        split = split * np.exp(betaln(alpha[0] + n[0], alpha[1] + n[1]) - betaln(*alpha))
+    return STOP * float(np.count_nonzero(base)) ** -counts.sum(axis=-1) + (1 - STOP) * split
+
+
+def enumerate_cells(num_cells, shift):
+    """One tree's evidence, E[masses] and E[masses²], summed over every placement of the values."""
+    edges, exact = np.linspace(0, 1, num_cells + 1), LOWER == UPPER
+    hidden = ~exact & (np.isfinite(LOWER) | np.isfinite(UPPER))
+    overlap = num_cells * np.diff(np.clip(edges, LOWER[hidden, None], UPPER[hidden, None]))
     cells = np.array(list(product(*map(np.flatnonzero, overlap))))
-    weights, counts = overlap[np.arange(6), cells].prod(axis=1), np.eye(8)[cells].sum(axis=1)
-    total = weights @ evidence(counts)
-    return [weights @ evidence(counts[:, None] + k * np.eye(8)) / total for k in (1, 2)]
+    weights = overlap[np.arange(len(overlap)), cells].prod(axis=1) * num_cells ** exact.sum()
+    counts = np.eye(16)[cells].sum(axis=1) + np.bincount(
+        (num_cells * LOWER[exact]).astype(int), None, 16
+    )
+    counts, which = np.unique(counts, axis=0, return_inverse=True)
+    weights, base = np.bincount(which.ravel(), weights), np.arange(16) < num_cells
+
+    def total(counts):
+        return weights @ probability(np.roll(counts, -shift, axis=-1), np.roll(base, -shift))
+
+    more = np.eye(16)[:num_cells]
+    return total(counts), *(total(counts[:, None] + k * more) / total(counts) for k in (1, 2))
 
 
-@pytest.mark.parametrize(
-    ("prior", "stop_probability", "alphas"),
-    [(ptjax.PlainTree(0.3), 0, (0.3, 1.2, 2.7)), (ptjax.OptionalTree(0.3), 0.3, (0.5,) * 3)],
-)
-def test_matches_exact_enumeration(prior, stop_probability, alphas):
-    options = {"base": dist.Uniform(0, 1), "depth": 3, "shift": False, "num_samples": 10_000}
-    fit = ptjax.fit_density(ptjax.CensoredData(LOWER, UPPER), prior=prior, **options)
-    for power, exact in enumerate(enumerate_cells(stop_probability, alphas), start=1):
-        draws = fit.posterior.chains**power
-        error = draws.std(axis=(0, 1)) / np.sqrt(effective_sample_size(draws))
-        assert (abs(draws.mean(axis=(0, 1)) - exact) < 4 * error).all()
+@pytest.mark.parametrize(("num_cells", "num_shifts"), [(16, 1), (14, 16)])
+def test_posterior_and_evidence_match_exact_enumeration(num_cells, num_shifts):
+    fit = fit_small(LOWER, UPPER, shift=num_shifts > 1, num_samples=8000)
+    trees = [enumerate_cells(num_cells, shift) for shift in range(num_shifts)]
+    evidences, *moments = map(np.array, zip(*trees, strict=True))
+    assert abs(fit.log_evidence - np.log(evidences.mean())) < 3 * fit.log_evidence_se < 0.15
+    for power, exact in enumerate(moments, start=1):
+        runs = (fit.posterior.chains**power).reshape(4, 16, -1, num_cells).mean(axis=2)
+        error = np.sqrt(runs.var(axis=0, ddof=1).mean(axis=0) / 64)
+        assert (abs(runs.mean(axis=(0, 1)) - exact.mean(axis=0)) < 4 * error).all()
         assert error.max() < 0.002
+        if num_shifts > 1:  # The test can tell equal weights on the shifts from posterior ones.
+            assert (abs((softmax(np.log(evidences)) - 1 / 16) @ exact) > 10 * error).any()
+    assert fit.diagnostics.converged
+
+
+def test_the_stated_error_of_the_evidence_is_its_spread_over_seeds():
+    fits = [fit_small(LOWER, UPPER, shift=False, seed=seed) for seed in range(12)]
+    exact = np.log(enumerate_cells(16, 0)[0])
+    chi_squared = sum(((each.log_evidence - exact) / each.log_evidence_se) ** 2 for each in fits)
+    assert stats.chi2.ppf(0.002, 12) < chi_squared < stats.chi2.isf(0.002, 12)
+
+
+@pytest.mark.parametrize("width", [1e-3, 1e-14])
+def test_a_narrow_interval_has_the_evidence_of_a_value_times_its_width(width):
+    x = np.array([0.3, 0.31, 0.9])
+    upper = x + np.array([width, 0, 0])
+    expected = fit_small(x, x).log_evidence + np.log(upper[0] - x[0])
+    assert fit_small(x, upper).log_evidence == pytest.approx(expected, abs=1e-6)
+
+
+def test_chains_that_have_not_converged_say_so():
+    with pytest.warns(ptjax.ConvergenceWarning, match="NOT converged"):
+        fit = fit_small(LOWER, UPPER, num_samples=20)
+    assert fit.draws().masses.shape == (4 * 32, 14)
+    assert "NOT converged" in repr(fit)
+
+
+@settings(max_examples=3)
+@given(st.permutations(range(LOWER.size)), st.integers(1, LOWER.size - 1), st.integers(-30, 30))
+def test_order_batches_and_units_do_not_matter(order, cut, power):
+    whole, scale = fit_small(LOWER, UPPER), 2.0**power
+    first, second = np.split(order, [cut])
+    other = fit_small(LOWER[first], UPPER[first], scale).update(
+        ptjax.CensoredData(scale * LOWER[second], scale * UPPER[second])
+    )
+    assert whole.masses.sum() == pytest.approx(1)
+    np.testing.assert_allclose(other.masses, whole.masses)
+    assert other.log_evidence + 7 * np.log(scale) == pytest.approx(whole.log_evidence)
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +128,8 @@ def lifetimes():
     times = np.where(rng.random(6000) < 0.3, rng.gamma(20, 0.03, 6000), 3 * rng.weibull(3, 6000))
     ends = np.minimum(rng.exponential(12, 6000), 3)
     times, observed = np.minimum(times, ends), times <= ends
-    data = ptjax.CensoredData.from_events(times, observed)
-    return times, observed, ptjax.fit_density(data, support=(0, None))
+    events = ptjax.fit_density(times[observed], support=(0, None))
+    return times, observed, events.update(ptjax.CensoredData(times[~observed], np.inf))
 
 
 def test_approaches_kaplan_meier(lifetimes):
@@ -77,13 +147,24 @@ def test_nothing_is_claimed_past_the_last_censoring_time(lifetimes):
     assert fit.observed_range == pytest.approx((0, 3), abs=1e-4)
     assert np.isinf(upper[["mean", "sd", "95% quantile"]]).all()
     assert upper["50% quantile"] < 3
-    assert fit.log_evidence is None
+
+
+def test_a_later_censored_batch_lowers_the_default_depth_as_a_first_one_would(lifetimes):
+    assert lifetimes[-1].model.depth == 8
+    for prior in (ptjax.AdaptiveTree(), ptjax.OptionalTree(), ptjax.PlainTree()):
+        stated, default = (read_model(prior, dist.Uniform(0, 2), d, None) for d in (8, None))
+        lowered = default.for_censored_data()
+        np.testing.assert_equal(lowered.states, stated.states)
+        np.testing.assert_allclose(lowered.cells.edges, stated.cells.edges)
+        np.testing.assert_allclose(lowered.base_masses, stated.base_masses)
 
 
 def test_a_censored_fit_is_saved(lifetimes, tmp_path):
     lifetimes[-1].save(tmp_path / "fit.npz")
     loaded = ptjax.load(tmp_path / "fit.npz")
     assert repr(loaded) == repr(lifetimes[-1])
+    assert "standard error" in repr(loaded)
+    assert loaded.diagnostics == lifetimes[-1].diagnostics
     assert loaded.summary().equals(lifetimes[-1].summary())
 
 

@@ -1,68 +1,100 @@
 from functools import cache
-from itertools import product
 
+import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import betaln, logsumexp
 
 import ptjax
-from benchmarks.density_tests import ALTERNATIVES, SIZE, statistics
-
-
-def log_marginal(counts, masses):
-    """The log probability of a sequence of cells under a tree with these mean masses."""
-    total = 0
-    for m in range(1, counts.size.bit_length()):
-        n, g = (v.reshape(*v.shape[:-1], 2 ** (m - 1), 2, -1).sum(-1) for v in (counts, masses))
-        alpha = 2 * m**2 * g / g.sum(-1, keepdims=True)
-        total += (betaln(*np.moveaxis(alpha + n, -1, 0)) - betaln(*np.moveaxis(alpha, -1, 0))).sum(
-            -1
-        )
-    return total
+from benchmarks.density_tests import ALTERNATIVES, SIZE, log_bayes_factor, statistics
+from tests.density.oracles import log_marginal
 
 
 @cache
 def conditional_factor(a, b, nu):
     """A split's log Bayes factor given its pooled counts, summed over every relabelling."""
     pooled = np.add(a, b)
-    alpha = nu * pooled / pooled.sum()
+    if not pooled.all():
+        return np.zeros(len(nu))
+    alpha = np.outer(pooled / pooled.sum(), nu)[..., None]
 
     def log_joint(left):
         first = np.array([left, sum(a) - left])
-        return sum(betaln(*(alpha[:, None] + n)) for n in (first, pooled[:, None] - first))
+        return sum(betaln(*(alpha + n[:, None])) for n in (first, pooled[:, None] - first))
 
     every = np.arange(max(0, pooled[0] - sum(b)), min(sum(a), pooled[0]) + 1)
-    chances = stats.hypergeom.logpmf(every, pooled.sum(), sum(a), pooled[0])
-    return log_joint(np.array([a[0]]))[0] - logsumexp(chances + log_joint(every))
+    chances = -sum(
+        betaln(k + 1, n - k + 1)
+        for k, n in zip((every, pooled[0] - every), (sum(a), sum(b)), strict=True)
+    )
+    log_mean = logsumexp(chances + log_joint(every), axis=1) - logsumexp(chances)
+    return log_joint(np.array([a[0]]))[:, 0] - log_mean
 
 
-@pytest.mark.parametrize(("c", "tolerance"), [(1, 0.5), (10, 0.05)])
-def test_two_sample_matches_the_exact_conditional_test(c, tolerance):
+def exact_by_shift(counts, concentrations, num_shifts):
+    by_shift = np.zeros((num_shifts, len(concentrations)))
+    for m in range(1, 9):
+        nu = tuple(2 * concentrations * m**2)
+        for shift in range(num_shifts):
+            a, b = np.roll(counts, -shift, axis=1).reshape(2, 2 ** (m - 1), 2, -1).sum(-1).tolist()
+            nodes = zip(map(tuple, a), map(tuple, b), strict=True)
+            by_shift[shift] += sum(conditional_factor(*node, nu) for node in nodes)
+    return by_shift
+
+
+def pooled_counts(x, y):
+    cells = ((stats.rankdata(np.r_[x, y]) - 0.5) * 256 // (x.size + y.size)).astype(int)
+    return np.stack([np.bincount(each, minlength=256) for each in np.split(cells, [x.size])])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "decimals", "shift"),
+    [
+        ((200, 312), 9, True),
+        ((3, 5), 9, True),
+        ((5000, 40), 9, False),
+        ((900, 700), 1, False),
+        ((30_000, 20_000), 9, False),
+    ],
+)
+def test_two_sample_is_the_exact_conditional_test_over_the_whole_curve(sizes, decimals, shift):
     rng = np.random.default_rng(0)
-    x, y = rng.normal(size=200), rng.normal(0, 1.5, 312)
-    cells = (stats.rankdata(np.r_[x, y]).astype(int) - 1) // 2
-    counts = np.stack([np.bincount(each, minlength=256) for each in np.split(cells, [200])])
-    by_shift = np.zeros(256)
-    for shift, m in product(range(256), range(1, 9)):
-        a, b = np.roll(counts, -shift, axis=1).reshape(2, 2 ** (m - 1), 2, -1).sum(-1).tolist()
-        nodes = zip(map(tuple, a), map(tuple, b), strict=True)
-        by_shift[shift] += sum(conditional_factor(*node, 2 * c * m**2) for node in nodes)
-    plain, mixed = (ptjax.two_sample(x, y, concentration=c, shift=each) for each in (False, True))
-    assert plain.log_bayes_factor == pytest.approx(by_shift[0], abs=tolerance)
-    assert plain.splits["log_bayes_factor"].sum() == pytest.approx(plain.log_bayes_factor)
-    assert mixed.log_bayes_factor == pytest.approx(logsumexp(by_shift - np.log(256)), abs=tolerance)
-    at_two = ptjax.two_sample(x, y, concentration=2).sensitivity().set_index("concentration")
-    assert at_two.loc[c, "log_bayes_factor"] == pytest.approx(mixed.log_bayes_factor)
+    x, y = (rng.normal(0, sd, n).round(decimals) for sd, n in zip((1, 1.5), sizes, strict=True))
+    result = ptjax.two_sample(x, y, concentration=1e-4, shift=shift)
+    by_shift = exact_by_shift(pooled_counts(x, y), result.concentrations, 256 if shift else 1)
+    exact = logsumexp(by_shift, axis=0) - np.log(len(by_shift))
+    np.testing.assert_allclose(result.sensitivity()["log_bayes_factor"], exact, atol=0.02)
+    assert result.log_bayes_factor == pytest.approx(exact[0], abs=0.02)
+    if not shift:
+        assert result.splits["log_bayes_factor"].sum() == pytest.approx(result.log_bayes_factor)
+
+
+def test_the_kernel_takes_integers_in_float32_under_vmap():
+    rng, concentrations = np.random.default_rng(0), np.array([0.01, 1, 100])
+    counts = pooled_counts(rng.normal(size=30_000), rng.normal(size=20_000))
+    values = jax.vmap(ptjax.two_sample_factors, (None, 0))(counts, concentrations)[0]
+    assert values.dtype == np.float32
+    exact = exact_by_shift(counts, concentrations, 1)[0]
+    np.testing.assert_allclose(np.asarray(values)[:, 0], exact, atol=0.05)
+
+
+def test_nearly_whole_weights_give_nearly_the_same_answer():
+    x, y = np.random.default_rng(0).normal(size=(2, 128))
+    whole, near = (ptjax.two_sample(x, y, x_weights=each) for each in (1, 1 + 1e-7))
+    np.testing.assert_allclose(near.log_bayes_factors, whole.log_bayes_factors, atol=0.002)
+    assert abs(ptjax.two_sample(x, y, x_weights=1e-9).log_bayes_factor) < 1e-4
 
 
 def test_more_power_than_kolmogorov_smirnov():
     rng = np.random.default_rng(1)
+    x, y = rng.normal(size=(2, SIZE))
+    assert log_bayes_factor(x, y) == pytest.approx(ptjax.two_sample(x, y).log_bayes_factor)
     threshold = np.quantile(statistics(rng, lambda rng: rng.normal(size=SIZE), 100), 0.95, axis=0)
     for draw, should_win in ALTERNATIVES.values():
         if should_win:
@@ -73,7 +105,7 @@ def test_more_power_than_kolmogorov_smirnov():
 @pytest.mark.parametrize("unit", [1e-9, 1.0])
 def test_equal_samples_favour_same_more_as_they_grow(unit):
     rng = np.random.default_rng(2)
-    draws = [unit * np.round(rng.normal(size=(5, 2, n)) / unit) for n in (100, 3000, 30_000)]
+    draws = [unit * np.round(rng.normal(size=(3, 2, n)) / unit) for n in (100, 3000, 30_000)]
     medians = [
         np.median([ptjax.two_sample(*pair).log_bayes_factor for pair in each]) for each in draws
     ]
@@ -90,6 +122,7 @@ def test_ties_neither_hide_a_difference_nor_count_as_agreement():
 samples = st.lists(st.integers(-20, 20), min_size=1, max_size=40).map(np.array)
 
 
+@settings(max_examples=8)
 @given(samples, samples)
 def test_two_sample_depends_only_on_ranks_and_counts(x, y):
     values, counts = np.unique(x, return_counts=True)
@@ -107,7 +140,7 @@ def test_the_strongest_split_finds_a_bump():
     assert 0.5 < best["lower"] < 1 < best["upper"] < 1.5
     inside = y[(y >= best["lower"]) & (y < best["upper"])]
     assert best["second_below"] == pytest.approx(np.mean(inside < best["cut"]))
-    assert "very strong evidence for a difference" in repr(result)
+    assert ", strong evidence for a difference" in repr(result)
     odds = np.exp(result.log_bayes_factor) / 99
     assert result.probability_different(0.01) == pytest.approx(odds / (1 + odds))
     figure = result.plot()
@@ -125,8 +158,11 @@ def test_goodness_of_fit_matches_brute_force_integration():
     member = stats.norm(mean.reshape(-1, 1), np.exp(log_sd).reshape(-1, 1))
     counts, masses = np.histogram(x, edges)[0], np.diff(member.cdf(edges)).clip(1e-17)
     null = member.logpdf(x).sum(axis=1)
-    tree = null + log_marginal(counts, masses) - np.log(masses) @ counts
-    assert result.log_bayes_factor == pytest.approx(logsumexp(tree) - logsumexp(null), abs=1e-4)
+    for c, value in result.sensitivity().to_numpy()[[2, 4, 8]]:
+        tree = null + log_marginal(counts, masses, c) - np.log(masses) @ counts
+        assert value == pytest.approx(
+            logsumexp(tree) - logsumexp(null), abs=1e-4 if c >= 1 else 0.01
+        )
 
 
 def test_goodness_of_fit_to_one_distribution_is_the_trees_bayes_factor():

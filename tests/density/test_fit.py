@@ -1,11 +1,12 @@
 import logging
+from itertools import permutations
 
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -156,10 +157,67 @@ def test_any_sample_gives_a_proper_density(x):
     assert np.isfinite([fit.log_evidence, fit.sd()]).all()
 
 
+@st.composite
+def samples(draw):
+    """Values that may be skewed and tied, with whole weights, and a support that holds them."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    size, shape = draw(st.integers(20, 300)), draw(st.sampled_from([0.5, 2, 50]))
+    x = (rng.gamma(shape, size=size) / shape**0.5).round(draw(st.sampled_from([1, 12])))
+    weights = rng.integers(1, draw(st.sampled_from([2, 4])), size)
+    return x, weights, draw(st.sampled_from([(-np.inf, np.inf), (0, np.inf), (0, x.max())]))
+
+
+@given(samples())
+def test_a_density_integrates_to_one_on_its_support(sample):
+    x, weights, support = sample
+    fit = ptjax.fit_density(x, weights=weights, support=support)
+    # The density is flat between edges, and falls smoothly in the tails.
+    edges, far = fit.cells.edges[np.isfinite(fit.cells.edges)], np.geomspace(1e-6, 1e4, 4000)
+    grid = np.r_[edges[0] - far[::-1], edges, edges[-1] + far]
+    masses = fit.pdf((grid[:-1] + grid[1:]) / 2) * np.diff(grid)
+    assert masses.sum() == pytest.approx(1, abs=1e-6)
+    assert not masses[(grid[1:] <= support[0]) | (grid[:-1] >= support[1])].any()
+
+
+@settings(max_examples=10)
+@given(samples(), st.integers(0, 2**32), st.floats(0.4, 0.6))
+def test_row_order_and_batches_do_not_matter(sample, seed, share):
+    x, weights, support = sample
+    order = np.random.default_rng(seed).permutation(x.size)
+    first, second = np.split(order, [int(share * x.size)])
+
+    def fit_to(rows):
+        return ptjax.fit_density(x[rows], weights=weights[rows], support=support)
+
+    whole = fit_to(slice(None))
+    batched = [fit_to(a).update(x[b], weights[b]) for a, b in permutations([first, second])]
+    for other in (fit_to(order), *batched):
+        np.testing.assert_array_equal(other.pdf(x), whole.pdf(x))
+        assert other.log_evidence == whole.log_evidence
+
+
+@given(samples(), st.floats(-9, 9), st.floats(-1e3, 1e3))
+def test_results_follow_a_change_of_units(sample, log_scale, offset):
+    x, weights, support = sample
+
+    def convert(values):
+        return 10**log_scale * (np.asarray(values) + offset)
+
+    fit = ptjax.fit_density(x, weights=weights, support=support)
+    moved = ptjax.fit_density(convert(x), weights=weights, support=convert(support))
+    np.testing.assert_allclose(moved.cdf(convert(x)), fit.cdf(x), atol=1e-4)
+    assert moved.sd() == pytest.approx(10**log_scale * fit.sd(), rel=1e-3)
+    log_jacobian = weights.sum() * log_scale * np.log(10)
+    assert moved.log_evidence + log_jacobian == pytest.approx(fit.log_evidence, abs=0.05)
+
+
 def test_saving_keeps_the_fit(fit, tmp_path):
     fit.save(tmp_path / "fit.npz")
     loaded = ptjax.load(tmp_path / "fit.npz")
     assert repr(loaded) == repr(fit)
+    assert "The posterior is exact" in repr(loaded)
+    assert loaded.diagnostics.converged
+    assert loaded.log_evidence_se == 0
     np.testing.assert_array_equal(loaded.draws(2).pdf(GRID), fit.draws(2).pdf(GRID))
     np.testing.assert_array_equal(loaded.update([7.0]).masses, fit.update([7.0]).masses)
     with pytest.raises(ptjax.InputError, match="needs no base"):
@@ -171,7 +229,7 @@ def test_common_bases_are_saved_and_others_are_asked_for(tmp_path):
         pass
 
     for base, code in ((dist.Uniform(-5, 5), {}), (Mine(-5, 5), {"base": Mine(-5, 5)})):
-        fit = ptjax.fit_density(X, base=base, depth=4)
+        fit = ptjax.fit_density(X, base=base, prior=ptjax.OptionalTree(), depth=4)
         fit.save(tmp_path / "fit.npz")
         assert ptjax.load(tmp_path / "fit.npz", **code).pdf(0.3) == fit.pdf(0.3)
     with pytest.raises(ptjax.InputError, match="was a Mine: pass it again"):
@@ -180,7 +238,7 @@ def test_common_bases_are_saved_and_others_are_asked_for(tmp_path):
 
 @pytest.mark.parametrize("curve", ["pdf", "hazard", "quantile"])
 def test_plot_shows_the_curve(fit, curve):
-    ax = fit.plot(curve, label="$ and $")
+    (ax,) = fit.plot(curve, label="$ and $").axes
     x, y = ax.lines[0].get_data()
     np.testing.assert_allclose(y, getattr(fit, curve)(x))
     assert r"\$ and \$" in (ax.get_xlabel(), ax.get_ylabel())

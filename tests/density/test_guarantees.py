@@ -22,9 +22,9 @@ def share_within(k, concentration, schedule, rng):
 
 @pytest.mark.parametrize(("k", "eta"), [(0.05, 0.9), (0.7, 0.5), (3.0, 0.99)])
 def test_theorem_1_holds_in_simulation(k, eta):
-    tree, rng = ptjax.concentrated_tree(UNIFORM, k, eta, depth=2), np.random.default_rng(0)
+    tree, rng = ptjax.concentrated_tree(dist.Normal(), k, eta), np.random.default_rng(0)
     c = float(tree.concentration)
-    np.testing.assert_allclose(tree.alpha[:, 0], c * np.array([4, 16, 16]), rtol=1e-6)
+    np.testing.assert_allclose(np.asarray(tree.alpha)[:3, 0], c * np.array([4, 16, 16]), rtol=1e-6)
     assert share_within(k, c, tree.schedule, rng) > eta
     assert share_within(k, c / 30, tree.schedule, rng) < eta  # So it is not hopelessly loose.
 

@@ -1,7 +1,6 @@
 from itertools import product
 
 import jax
-import jax.numpy as jnp
 import mpmath
 import numpy as np
 import numpyro.distributions as dist
@@ -12,6 +11,7 @@ from scipy.special import betaln, logsumexp
 
 import ptjax
 from ptjax.density.factors import log_split_factor
+from tests.density.oracles import log_marginal
 
 UNIFORM = dist.Uniform(0, 1)
 POINTS = np.r_[np.linspace(0.05, 0.45, 24), np.linspace(0.6, 0.95, 16)]
@@ -26,7 +26,7 @@ def test_optional_tree_matches_the_r_package_ptt():
 
 def test_evidence_is_the_product_of_sequential_predictive_densities():
     x = np.random.default_rng(0).beta(2, 8, 25)
-    fit = ptjax.fit_density(x[:1], base=UNIFORM, depth=4, shift=False)
+    fit = ptjax.fit_density(x[:1], base=UNIFORM, shift=False)
     total = 0.0  # The first point's density is the base's.
     for point in x[1:]:
         total, fit = total + fit.log_pdf(point), fit.update(point)
@@ -78,10 +78,13 @@ def test_all_shifts_match_enumeration(prior, scale, precision):
 def test_a_learned_concentration_survives_subtrees_that_disagree(x64):
     # Each c but the smallest underflows in the left subtree, and the root favours the largest.
     states, base = ptjax.PlainTree().states(2), np.full(4, 0.25)
+    # Ten of the 13, as many as an adaptive tree has, so that its compiled program serves.
+    kept = np.r_[0:4, 7:13]
+    states = type(states)(states.concentration[:, kept], states.transition[:, kept][..., kept])
     counts = np.array([1e6, 0, 5e5, 5e5])
     result = ptjax.shifted_posterior(states, base, counts, np.eye(4)[0])
     log_bayes_factor, masses = enumerate_states(states, base, counts)
-    assert result.log_bayes_factors[0] == pytest.approx(log_bayes_factor, rel=1e-10)
+    assert np.asarray(result.log_bayes_factors)[0] == pytest.approx(log_bayes_factor, rel=1e-10)
     np.testing.assert_allclose(result.masses, masses, atol=1e-9)
 
 
@@ -94,7 +97,7 @@ def test_split_factor_matches_high_precision(log_nu, share, left, right):
             / mpmath.beta(nu * g, nu * (1 - g))
             / (g**left * (1 - g) ** right)
         )
-        value = jax.jit(log_split_factor)(jnp.array(10**log_nu), (share, 1 - share), (left, right))
+        value = jax.jit(log_split_factor)(np.array(10**log_nu), (share, 1 - share), (left, right))
     assert float(value) == pytest.approx(float(exact), abs=1e-10 + 3e-14 * left, rel=1e-12)
 
 
@@ -102,12 +105,10 @@ def test_a_polya_tree_as_prior_gives_its_conjugate_posterior():
     cuts = np.linspace(0, 0.7, 17)[1:-1].round(2)
     x = np.r_[0, cuts[::2], 0.31, 0.7]  # On cut points and on both ends, which float32 moves.
     fit = ptjax.fit_density(x, prior=ptjax.PolyaTree(dist.Uniform(0, 0.7), cut_points=cuts))
-    np.testing.assert_array_equal(fit.posterior.counts, np.histogram(x, [0, *cuts, 0.7])[0])
-    with jax.enable_x64(True):
-        tree = ptjax.PolyaTree(dist.Uniform(0, 0.7), cut_points=cuts)
-        masses, log_evidence = (
-            np.exp(tree.update(x).predictive.log_masses),
-            float(tree.log_evidence(x)),
-        )
+    edges = np.r_[0, cuts, 0.7]
+    counts, widths = np.histogram(x, edges)[0], np.diff(edges)
+    np.testing.assert_array_equal(fit.posterior.counts, counts)
+    log_cells = log_marginal(counts, widths)
+    masses = [np.exp(log_marginal(counts + one, widths) - log_cells) for one in np.eye(16)]
     np.testing.assert_allclose(fit.masses, masses, rtol=1e-5)
-    assert fit.log_evidence == pytest.approx(log_evidence, abs=1e-4)
+    assert fit.log_evidence == pytest.approx(log_cells - counts @ np.log(widths), abs=1e-4)

@@ -20,15 +20,14 @@ import ptjax
 from ptjax.checks import InputError, RowError, require_rows
 from ptjax.cli import tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
-from ptjax.cli.verbs.density import naming_cells, only_column
+from ptjax.cli.samples import add_sample_arguments, naming_cells, read_sample
 
 _OUTPUT_SPLITS = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    tables.add_table_arguments(parser)
+    add_sample_arguments(parser)
     add = parser.add_argument
-    add("column", metavar="COLUMN", nargs="?", help="the values, if the file has several columns")
     other = parser.add_mutually_exclusive_group(required=True).add_argument
     other("--by", metavar="COLUMN", help="a column with two labels, which mark the samples")
     other("--against", metavar="COLUMN", help="the second sample, independent of the first")
@@ -37,7 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="normal, logistic, cauchy, lognormal, loglogistic, weibull or exponential",
     )
-    add("--weights", metavar="COLUMN", help="how many times each row occurred")
     add("--concentration", metavar="C", type=float, default=1.0, help="default: 1")
     add("--out", metavar="FILE", type=Path, help="write the 50 strongest splits as a table")
     add("--plot", metavar="FILE", type=Path, help="draw the comparison")
@@ -46,9 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     tables.check_output(arguments.out, inputs=[arguments.file])
     tables.check_output(arguments.plot, PLOT_SUFFIXES, [arguments.file])
-    named = (arguments.column, arguments.by, arguments.against, arguments.weights)
-    table = tables.read_table(arguments.file, arguments.decimal, filter(None, named))
-    column = only_column(table, arguments.column)
+    if arguments.rounding is not None and arguments.family is None:
+        raise InputError("--rounding goes with --family: a two-sample test uses only ranks")
+    table, column = read_sample(arguments, arguments.by, arguments.against)
     with naming_cells(table, {"x": column, "y": arguments.against}):
         result = _compare(table, column, arguments)
     print(result, end="\n\n")
@@ -62,10 +60,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _compare(table: tables.Table, column: str, arguments: argparse.Namespace) -> "ptjax.Comparison":
+    from ptjax.density.observations import require_finite, require_weights
+
     values, concentration = table.numbers(column), arguments.concentration
     weights = table.numbers(arguments.weights) if arguments.weights else np.ones(len(table))
-    rule = "it must be finite and at least 0"
-    require_rows(np.isfinite(weights) & (weights >= 0), arguments.weights, weights, rule)
+    require_weights(arguments.weights, weights)
     if arguments.against:
         names = column, arguments.against
         samples = values, table.numbers(arguments.against)
@@ -73,11 +72,14 @@ def _compare(table: tables.Table, column: str, arguments: argparse.Namespace) ->
             _unless_empty(*each, weights) for each in zip(names, samples, strict=True)
         )
     else:
-        rule = "values must be finite numbers, so remove the missing ones first"
-        require_rows(np.isfinite(values) | (weights == 0), column, values, rule)
+        require_finite(column, values, exempt=weights == 0)
         if arguments.by is None:
             result = ptjax.goodness_of_fit(
-                values, arguments.family, weights=weights, concentration=concentration
+                values,
+                arguments.family,
+                weights=weights,
+                rounding=arguments.rounding,
+                concentration=concentration,
             )
             return replace(result, names=(column, result.names[1]))
         labels = table.labels(arguments.by)

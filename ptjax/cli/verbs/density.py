@@ -9,33 +9,29 @@ cell is an end that was not seen.
 """
 
 import argparse
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import ptjax
-from ptjax.checks import InputError, RowError, interval_probabilities
+from ptjax.checks import InputError, interval_probabilities
 from ptjax.cli import tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
+from ptjax.cli.samples import add_sample_arguments, naming_cells, read_sample
 
 _CURVES = ("pdf", "cdf", "survival", "hazard")
 _PRIORS = {"adaptive": "AdaptiveTree", "optional": "OptionalTree", "plain": "PlainTree"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    tables.add_table_arguments(parser)
+    add_sample_arguments(parser)
     add = parser.add_argument
-    add("column", metavar="COLUMN", nargs="?", help="the values, if the file has several columns")
     censoring = parser.add_mutually_exclusive_group().add_argument
     censoring("--event", metavar="COLUMN", help="1 where the value was seen, 0 if right-censored")
     censoring("--upper", metavar="COLUMN", help="upper ends, with the values as lower ends")
-    add("--weights", metavar="COLUMN", help="how many times each row occurred")
     add("--at-least", metavar="NUMBER", type=float, help="the lowest possible value")
     add("--at-most", metavar="NUMBER", type=float, help="the highest possible value")
-    add("--rounding", metavar="UNIT", type=float, help="default: read from the ties; 0 for none")
     add("--prior", choices=_PRIORS, default="adaptive", help="the kind of tree (default: adaptive)")
     add("--level", type=float, default=0.9, help="of the intervals and bands (default: 0.9)")
     add("--seed", type=int, default=0, help="for the posterior draws (default: 0)")
@@ -53,11 +49,9 @@ def run(arguments: argparse.Namespace) -> None:
     tables.check_output(arguments.save, (".npz",), inputs)
     if arguments.curve and not arguments.plot:
         raise InputError("--curve chooses what --plot draws: give --plot too")
-    names = {"x": arguments.column, "observed": arguments.event, "upper": arguments.upper}
-    names["weights"] = arguments.weights
-    table = tables.read_table(arguments.file, arguments.decimal, filter(None, names.values()))
-    column = only_column(table, arguments.column)
-    names.update(x=column, times=column, lower=column)
+    table, column = read_sample(arguments, arguments.event, arguments.upper)
+    names = dict.fromkeys(("x", "times", "lower"), column)
+    names.update(observed=arguments.event, upper=arguments.upper, weights=arguments.weights)
 
     with naming_cells(table, names):
         fit = ptjax.fit_density(
@@ -74,28 +68,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.out:
         tables.write_table(_curves(fit, level), arguments.out)
     if arguments.plot:
-        save_figure(fit.plot(arguments.curve or "pdf", level, label=column).figure, arguments.plot)
+        save_figure(fit.plot(arguments.curve or "pdf", level, label=column), arguments.plot)
     if arguments.save:
         fit.save(arguments.save)
-
-
-def only_column(table: tables.Table, column: str | None) -> str:
-    """The column that the user named, or else the file's only one."""
-    if column is None and len(table.names) != 1:
-        names = ", ".join(map(repr, table.names))
-        raise InputError(f"{table.path} has the columns {names}: name one after the file")
-    return column or table.names[0]
-
-
-@contextmanager
-def naming_cells(table: tables.Table, columns: dict[str, Any]) -> Iterator[None]:
-    """Restate an error about a function's argument with the column and row that it came from."""
-    with table.naming_lines():
-        try:
-            yield
-        except RowError as error:
-            name = columns.get(error.name) or error.name
-            raise RowError(name, error.row, error.value, error.rule) from None
 
 
 def _read_values(table: tables.Table, column: str, arguments: argparse.Namespace) -> Any:

@@ -1,0 +1,137 @@
+"""Samples the posterior of censored data from the host, and estimates their evidence.
+
+The target is the equal mixture of the exact posteriors of 16 shifted trees. Each of 4 chains has
+one run for each tree, and a run never leaves its tree.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp, softmax
+
+from ptjax.checks import require_count
+from ptjax.density.cells import Cells
+from ptjax.density.censoring import Arcs, CensoredModel, Run, gibbs_step
+from ptjax.density.intervals import Intervals
+from ptjax.density.model import MAX_DRAWN_MASSES, Model
+from ptjax.sampling.chains import Chains, seed_key
+from ptjax.sampling.diagnostics import Diagnostics, diagnose
+from ptjax.sampling.progress import Progress
+
+NUM_CHAINS, NUM_TREES = 4, 16
+_NUM_RUNS = NUM_CHAINS * NUM_TREES
+_SETTLING_SWEEPS, _GUESSING_SWEEPS = 16, 8
+_HEATS, _MOST_HEATS, _WANTED_ERROR = 32, 1024, 0.2
+_FIRST_SWEEPS, _MOST_SWEEPS, _MOST_KEPT_SWEEPS = 32, 2048, 128
+_MONITORED_LEVELS = np.linspace(0.05, 0.95, 10)
+
+
+class Sampled(NamedTuple):
+    """Draws of the cell masses, (chains, draws, cells), and the log evidence of the cells."""
+
+    chains: NDArray
+    diagnostics: Diagnostics
+    log_evidence: float
+    log_evidence_se: float
+
+
+def tree_shifts(model: Model) -> NDArray:
+    """A lattice, so that the trees' cut points are spread evenly at every level."""
+    size = 2**model.depth
+    return np.arange(NUM_TREES) * (size // NUM_TREES | 1) % size * model.shift
+
+
+def require_few_samples(model: Model, num_samples: int) -> None:
+    require_count("num_samples", num_samples, 4, MAX_DRAWN_MASSES // NUM_CHAINS >> model.depth)
+
+
+def sample_censored(
+    model: Model,
+    cells: Cells,
+    base_masses: NDArray,
+    counts: NDArray,
+    intervals: Intervals,
+    num_samples: int | None,
+    seed: int,
+    progress: bool | None,
+) -> Sampled:
+    """Find rough answers, anneal from them to the posterior as a warm-up, and then sample."""
+    rough = base_masses + intervals.expected_counts(counts, base_masses)
+    rough /= rough.sum()
+    arcs = Arcs.of(intervals, cells.size, 2**model.depth)
+    target = CensoredModel(model.states, model.padded(base_masses), model.padded(counts), arcs)
+    masses, zeros = np.tile(model.padded(rough), (_NUM_RUNS, 1)), np.zeros(_NUM_RUNS)
+    shifts, placed = np.tile(tree_shifts(model), NUM_CHAINS), np.tile(0 * masses, 2)
+    runs = Run(shifts.astype(np.int32), masses, masses, placed, placed, zeros, zeros)
+    watched = np.unique(np.cumsum(rough).searchsorted(_MONITORED_LEVELS).clip(1, cells.size - 1))
+
+    def check(draws: NDArray) -> Diagnostics:
+        cdfs = {f"CDF at {cells.edges[i]:.6g}": draws[..., :i].sum(axis=-1) for i in watched}
+        return diagnose({name: _as_chains(each) for name, each in cdfs.items()})
+
+    if num_samples is None:
+        first, most = _FIRST_SWEEPS, min(_MOST_SWEEPS, MAX_DRAWN_MASSES // _NUM_RUNS >> model.depth)
+    else:
+        first = most = max(2, -(-num_samples // NUM_TREES))
+    with jax.enable_x64(True), Progress(progress) as bar:
+        chains = Chains(seed_key(seed), runs, bar)
+        chains.run(gibbs_step, target, _SETTLING_SWEEPS, keep=False, label="warm-up")
+        evidence = _anneal(chains, target)
+        draws = chains.run(gibbs_step, target, first)
+        while not (diagnostics := check(draws)).converged and draws.shape[1] < most:
+            more = chains.run(gibbs_step, target, min(draws.shape[1], most - draws.shape[1]))
+            draws = np.concatenate([draws, more], axis=1)
+    thin = -(-draws.shape[1] // max(first, _MOST_KEPT_SWEEPS))
+    kept = draws[:, ::thin, : cells.size].reshape(NUM_CHAINS, -1, cells.size)
+    return Sampled(kept, diagnostics, *evidence)
+
+
+def _anneal(chains: Chains, target: CensoredModel) -> tuple[float, float]:
+    """The log of the trees' mean evidence, and its standard error. A large error earns a retry."""
+    num_heats = _HEATS
+    while True:
+        masses, placed = _guesses(chains, target)
+        zeros = np.zeros(_NUM_RUNS)
+        chains.states = chains.states._replace(
+            guessed_masses=masses, guessed_placed=placed, heats_done=zeros, log_weight=zeros
+        )
+        annealed = target._replace(num_heats=num_heats)
+        chains.run(gibbs_step, annealed, num_heats, keep=False, label="evidence")
+        log_weights = chains.states.log_weight.reshape(NUM_CHAINS, NUM_TREES)
+        # A few trees may hold most of the evidence, but all of them show how much a log weight
+        # varies. A lognormal's variance follows, and counts the large weights that were not drawn.
+        spread = log_weights.var(axis=0, ddof=1).mean()
+        crowding = (softmax(log_weights.mean(axis=0)) ** 2).sum() / NUM_CHAINS
+        error = np.sqrt(spread + np.log1p((1 - crowding) * np.expm1(-spread)))
+        if error <= _WANTED_ERROR or num_heats >= _MOST_HEATS:
+            return float(logsumexp(log_weights) - np.log(_NUM_RUNS)), float(error)
+        growth = np.clip(1.5 * spread / np.log1p(np.expm1(_WANTED_ERROR**2) / crowding), 2, 8)
+        num_heats = min(int(num_heats * growth), _MOST_HEATS)
+
+
+def _guesses(chains: Chains, target: CensoredModel) -> list[NDArray]:
+    """Each tree's mean masses and placed counts over a few sweeps, for each of its runs."""
+    sweeps = []
+    for _ in range(_GUESSING_SWEEPS):
+        chains.run(gibbs_step, target, 1, keep=False, label="warm-up")
+        runs = chains.states
+        sweeps.append((runs.masses + 1e-9 * target.base_masses, runs.placed))
+    by_tree = (
+        np.reshape(each, (-1, NUM_TREES, each[0].shape[1])) for each in zip(*sweeps, strict=True)
+    )
+    return [np.tile(each.mean(axis=0), (NUM_CHAINS, 1)) for each in by_tree]
+
+
+def _as_chains(values: NDArray) -> NDArray:
+    """Join runs (runs, sweeps) into 4 chains for diagnosis.
+
+    The trees differ by design, so each is measured from its own mean. Every run's first half comes
+    before any second half, so that split R-hat still sees a drift.
+    """
+    half = values.shape[1] // 2
+    halves = values[:, -2 * half :].reshape(NUM_CHAINS, NUM_TREES, 2, half)
+    return (
+        (halves - halves.mean(axis=(0, 2, 3), keepdims=True)).swapaxes(1, 2).reshape(NUM_CHAINS, -1)
+    )
