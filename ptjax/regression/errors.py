@@ -125,18 +125,25 @@ class LearnedErrors(NamedTuple):
 
     Attributes:
         spread: A robust sd of the base.
+        precision: n, in the priors above.
+        typical_concentration: The concentration's prior mean.
+        anchoring: How far the first hyperparameter's prior mean falls as the fitted values rise.
         pilot_level: The mean of the pilot's fitted values.
     """
 
     base: StudentMixture
     spread: Array
-    num_rows: Array
+    precision: Array
+    typical_concentration: Array
+    anchoring: Array
     pilot_level: Array
 
-    @property
-    def typical_concentration(self) -> Array:
-        """At this rate the jumps in the log posterior of β sum to a constant across its width."""
-        return self.num_rows**0.75 / 50
+    @classmethod
+    def around(
+        cls, base: StudentMixture, spread: Array, num_rows: Array, pilot_level: Array
+    ) -> "LearnedErrors":
+        # At n^¾, the jumps in the log posterior of β sum to a constant across its width.
+        return cls(base, spread, num_rows, num_rows**0.75 / 50, 1 / spread, pilot_level)
 
     @property
     def num_hyperparameters(self) -> int:
@@ -154,8 +161,8 @@ class LearnedErrors(NamedTuple):
 
     def log_prior(self, hyper: Float[Array, " 3"], level: Array) -> Array:
         """Up to a constant, given the mean `level` of the fitted values."""
-        drift = hyper[0] + (level - self.pilot_level) / self.spread
-        normal = -self.num_rows * (drift**2 + (hyper[1] / 2) ** 2) / 2
+        drift = hyper[0] + self.anchoring * (level - self.pilot_level)
+        normal = -self.precision * (drift**2 + (hyper[1] / 2) ** 2) / 2
         return normal + CONCENTRATION_SHAPE * (hyper[2] - jnp.exp(hyper[2]))
 
     def in_own_units(self, hyper: Any) -> tuple[Any, ...]:

@@ -66,21 +66,21 @@ def regression_kernel(
     warm_key, chain_key = subkey(key, 0), subkey(key, 1)
 
     with jax.default_matmul_precision("highest"):
-        posterior = linear_posterior(design.astype(dtype), rows)
+        posterior, start = linear_posterior(design.astype(dtype), rows)
         size = design.shape[1] + posterior.errors.num_hyperparameters
         cloud = lax.while_loop(
             lambda cloud: cloud.unfinished & jnp.isfinite(cloud.temperature + posterior.offset),
-            lambda cloud: warmup.advance(warm_key, posterior, cloud),
-            warmup.scatter(warm_key, posterior, *warmup.effort(size, rough=False)),
+            lambda cloud: warmup.advance(warm_key, posterior, start, cloud),
+            warmup.scatter(warm_key, posterior, start, *warmup.effort(size, rough=False)),
         )
 
-        def chain(index: Array, start: moves.State) -> Array:
+        def chain(index: Array, first: moves.State) -> Array:
             def draw(state: moves.State, number: Array) -> tuple[moves.State, Array]:
                 step_key = subkey(subkey(chain_key, index), number)
                 state, _ = moves.step(step_key, state, (posterior, cloud.proposal))
                 return state, state.point
 
-            return lax.scan(draw, start, jnp.arange(num_samples))[1]
+            return lax.scan(draw, first, jnp.arange(num_samples))[1]
 
         points = jax.vmap(chain)(jnp.arange(num_chains), warmup.starting_states(cloud, num_chains))
         free, hyper = posterior.split(points)

@@ -8,7 +8,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
-from ptjax.regression.errors import LearnedErrors, StatedErrors
+from ptjax.regression.errors import Errors, LearnedErrors, StatedErrors
 from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.pilot import fit_pilot
 from ptjax.regression.posterior import Posterior
@@ -16,14 +16,14 @@ from ptjax.regression.rows import Rows
 from ptjax.sampling.streams import to_normal, uniform_pair
 
 _PRIOR_WIDTH = 10
-_START_WIDTH = 1.5  # In standard errors of least squares, so that warm-up sees nearby modes.
+START_WIDTH = 1.5  # In standard errors of least squares, so that warm-up sees nearby modes.
 _NORMAL_DECILE_RANGE = 2.563
 
 
 class Linear(NamedTuple):
     """β = anchor + basis · free. The rows that go with it are residuals from the anchor.
 
-    The prior is free ~ N(prior_mean, prior_sd² I), and warm-up starts from N(0, start_factor²).
+    The prior is free ~ N(prior_mean, prior_sd² I).
     """
 
     columns: Float[Array, "terms rows"]
@@ -32,8 +32,6 @@ class Linear(NamedTuple):
     basis: Float[Array, "terms terms"]
     prior_mean: Float[Array, " terms"]
     prior_sd: Array
-    start_factor: Float[Array, "size size"]
-    start_inverse: Float[Array, "size size"]
 
     def beta(self, free: Array) -> Array:
         return self.anchor + self.basis @ free
@@ -49,12 +47,19 @@ class Linear(NamedTuple):
         scaled = free / self.prior_sd
         return jnp.sum(scaled * (self.prior_mean / self.prior_sd - scaled / 2))
 
-    def log_start(self, point: Array) -> Array:
-        return -jnp.sum((self.start_inverse @ point) ** 2) / 2
 
-    def draw_starts(self, key: Array, count: int) -> Array:
-        uniforms = uniform_pair(key, 0, (count, len(self.start_factor)), self.anchor.dtype)[0]
-        return to_normal(uniforms) @ self.start_factor.T
+class NormalStart(NamedTuple):
+    """N(0, factor · factorᵀ)."""
+
+    factor: Float[Array, "size size"]
+    inverse: Float[Array, "size size"]
+
+    def log_density(self, point: Array) -> Array:
+        return -jnp.sum((self.inverse @ point) ** 2) / 2
+
+    def draw(self, key: Array, count: int) -> Array:
+        uniforms = uniform_pair(key, 0, (count, len(self.factor)), self.factor.dtype)[0]
+        return to_normal(uniforms) @ self.factor.T
 
 
 def orthonormalise(design: Array, rows: Rows) -> tuple[Array, Array]:
@@ -74,7 +79,7 @@ def landmarks(base: StudentMixture, num_rows: Array) -> tuple[Array, Array, Arra
 @jax.jit
 def linear_posterior(
     design: Float[Array, "rows terms"], rows: Rows, stated: StatedErrors | None = None
-) -> Posterior:
+) -> tuple[Posterior, NormalStart]:
     """Run the pilot, and set up the posterior under the default errors or the `stated` ones.
 
     The prior on β is Zellner's: each orthonormal direction moves the fitted values by about 10
@@ -92,8 +97,9 @@ def linear_posterior(
     variation = jnp.sum(jnp.where(rows.present, rows.points - q @ flat, 0) ** 2) / count
     prior_sd = _PRIOR_WIDTH * jnp.maximum(jnp.sqrt(variation) / spread, 1)
 
+    errors: Errors
     if stated is None:
-        errors, residuals = LearnedErrors(base, spread, count, 0 * count), pilot.rows
+        errors, residuals = LearnedErrors.around(base, spread, count, 0 * count), pilot.rows
         start = _learned_start(constant, median_error / spread, count)
     else:
         # A stated base may be centred anywhere, so the start is as wide as the errors themselves.
@@ -107,20 +113,18 @@ def linear_posterior(
         spread * to_terms,
         (flat - anchor) / spread,
         prior_sd,
-        start,
-        inverse,
     )
     residuals = residuals.standardised(q @ anchor)
     exact = residuals.present & (residuals.widths == 0)
     offset = jnp.sum(jnp.where(exact, base.log_density(residuals.points), 0)) / count
-    return Posterior(regression, errors, residuals, offset)
+    return Posterior(regression, errors, residuals, offset), NormalStart(start, inverse)
 
 
 def _learned_start(constant: Array, median_error: Array, count: Array) -> Array:
     """A Cholesky factor. The errors' median is less sure than their base's place, so the base's
     location moves against the mean of the fitted values."""
-    size, error = len(constant), _START_WIDTH / jnp.sqrt(count)
-    extra = (_START_WIDTH * median_error) ** 2 * jnp.outer(constant, constant)
+    size, error = len(constant), START_WIDTH / jnp.sqrt(count)
+    extra = (START_WIDTH * median_error) ** 2 * jnp.outer(constant, constant)
     free = jnp.linalg.cholesky(error**2 * jnp.eye(size, dtype=constant.dtype) + extra)
     factor = jnp.diag(jnp.full(size + 3, error).at[-1].set(0.7))
     return factor.at[:size, :size].set(free).at[size, :size].set(-constant @ free)

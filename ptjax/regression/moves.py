@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ptjax.regression.evidence import draw_masses, redraw_positions
-from ptjax.regression.posterior import Posterior
+from ptjax.regression.posterior import Posterior, Start
 from ptjax.sampling.streams import subkey, to_normal, uniform_pair
 
 _CRANK_NICOLSON_STEPS = (1.0, 0.6, 0.25, 0.08)
@@ -66,15 +66,15 @@ def walk(
     key: Array,
     posterior: Posterior,
     proposal: Proposal,
-    temperature: Array | None,
+    tempering: tuple[Start, Array] | None,
     visits: Float[Array, "length size"],
     num_visits: Array | int,
     positions: Array | None,
 ) -> tuple[State, Float[Array, " cells"], Path]:
     """Go to the first `num_visits` of `visits`, move for the rest, then draw P and the positions.
 
-    The moves' target is start^(1 - temperature) · posterior^temperature, or the posterior given
-    None. Visits share the moves' loop so that the posterior is compiled once.
+    The moves' target is the posterior or, given a start and a temperature t, start^(1 - t) ·
+    posterior^t. Visits share the moves' loop so that the posterior is compiled once.
     """
     length = len(visits)
     kinds, *noise = _draw_noise(subkey(key, 0), proposal, length)
@@ -86,8 +86,8 @@ def walk(
         candidate = jnp.where(forced, visit, point + proposal.factor @ change)
         target, counts = posterior.log_density(candidate, positions)
         ratio = jnp.zeros_like(target)
-        if temperature is not None:
-            start = posterior.regression.log_start(candidate)
+        if tempering is not None:
+            start, temperature = tempering[0].log_density(candidate), tempering[1]
             ratio = jnp.where(target > -jnp.inf, target - start, -jnp.inf)
             target = start + temperature * ratio
         log_odds = jnp.nan_to_num(target - log_target + log_correction, nan=-jnp.inf)

@@ -40,17 +40,22 @@ class Pilot(NamedTuple):
     rows: Rows
 
 
+def component_counts(num_rows: int) -> tuple[int, ...]:
+    """The sizes of mixture to try. Every base is padded to the last."""
+    return (1, 2, 3, 4, 5) if num_rows <= _ROWS_FOR_A_RICHER_BASE else (1, 2, 3, 5, 8)
+
+
 def fit_pilot(design: Float[Array, "rows terms"], rows: Rows) -> Pilot:
     """Fit a linear model with mixture errors by EM, choosing the number of components by BIC.
 
     The design's columns must be orthogonal with mean square 1, and zero in the absent rows.
     """
     chex.assert_shape(rows.lower, design.shape[:1])
-    num_rows, num_terms = design.shape
+    num_terms = design.shape[1]
     start, unit = _robust_start(design, rows)
     rows = rows.exact_within(_NARROWEST_INTERVAL * unit)
     residuals = rows.standardised(design @ start, unit)
-    sizes = (1, 2, 3, 4, 5) if num_rows <= _ROWS_FOR_A_RICHER_BASE else (1, 2, 3, 5, 8)
+    sizes = component_counts(len(design))
 
     def try_size(best: tuple, size: Array) -> tuple[tuple, None]:
         base = _from_quantile_groups(residuals.standardised(design @ best[1]), size, sizes[-1])

@@ -32,8 +32,9 @@ class Rows(NamedTuple):
         """One number to stand for each row: its midpoint, or its only finite end."""
         if self.upper is None:
             return self.lower
-        ends = jnp.where(jnp.isinf(self.lower), self.upper, self.lower)
-        return jnp.where(jnp.isinf(self.widths), ends, ends + self.widths / 2)
+        xp = self.lower.__array_namespace__()  # The host's float64 must not pass through JAX.
+        ends = xp.where(xp.isinf(self.lower), self.upper, self.lower)
+        return xp.where(xp.isinf(self.widths), ends, ends + self.widths / 2)
 
     def standardised(self, centres: Array, unit: Array | float = 1.0) -> "Rows":
         upper = None if self.upper is None else (self.upper - centres) / unit

@@ -14,7 +14,7 @@ from jax.scipy.linalg import solve_triangular
 
 from ptjax.regression.mixture import invert
 from ptjax.regression.moves import NUM_KINDS, Path, Proposal, State, walk
-from ptjax.regression.posterior import Posterior
+from ptjax.regression.posterior import Posterior, Start
 from ptjax.sampling.streams import subkey, uniform_pair
 from ptjax.sampling.threads import on_cpu
 
@@ -46,10 +46,10 @@ def effort(size: int, rough: bool) -> tuple[int, int]:
     return (64, 2 * length) if rough else (32, length)
 
 
-@jax.jit(static_argnums=(2, 3))
-def scatter(key: Array, posterior: Posterior, num_walks: int, length: int) -> Cloud:
+@jax.jit(static_argnums=(3, 4))
+def scatter(key: Array, posterior: Posterior, start: Start, num_walks: int, length: int) -> Cloud:
     """Draws from the start, which the first stage evaluates."""
-    points = posterior.regression.draw_starts(subkey(key, MAX_STAGES), num_walks * length)
+    points = start.draw(subkey(key, MAX_STAGES), num_walks * length)
     centre, sds, dtype = jnp.mean(points, axis=0), jnp.std(points, axis=0), points.dtype
     menu = jnp.full(NUM_KINDS, 1 / NUM_KINDS, dtype)
     proposal = Proposal(centre, jnp.diag(sds), jnp.diag(1 / sds), jnp.zeros_like(points), menu)
@@ -62,7 +62,7 @@ def scatter(key: Array, posterior: Posterior, num_walks: int, length: int) -> Cl
 
 
 @jax.jit
-def advance(key: Array, posterior: Posterior, cloud: Cloud) -> Cloud:
+def advance(key: Array, posterior: Posterior, start: Start, cloud: Cloud) -> Cloud:
     """One stage: raise the temperature, refit the proposal, resample, and walk."""
     key, first = subkey(key, cloud.stage), cloud.stage == 0
     num_walks, length, _ = cloud.paths.points.shape
@@ -77,7 +77,13 @@ def advance(key: Array, posterior: Posterior, cloud: Cloud) -> Cloud:
         index, visits, positions = inputs
         num_visits = jnp.where(first, length, 1)
         state, _, path = walk(
-            subkey(key, index), posterior, proposal, temperature, visits, num_visits, positions
+            subkey(key, index),
+            posterior,
+            proposal,
+            (start, temperature),
+            visits,
+            num_visits,
+            positions,
         )
         return state.positions, path
 

@@ -1,0 +1,368 @@
+"""The result of `regress` and `regress_nonlinear`."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import logsumexp
+
+from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
+from ptjax.regression import inputs
+from ptjax.regression.errors import Errors
+from ptjax.regression.limits import MAX_RETURNED_VALUES
+from ptjax.regression.model import Model, count_rows
+from ptjax.regression.posterior import log_posteriors
+from ptjax.regression.predictive import Predictor
+from ptjax.regression.rows import Rows
+from ptjax.sampling.diagnostics import Diagnostics
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+    from ptjax.regression.formulas import Design
+
+_DRAWS_FOR_QUANTILES = 512
+
+
+class Responses(NamedTuple):
+    """Each response lies from `lower` to `upper`. `rounded` marks the intervals made by rounding."""
+
+    name: str
+    lower: NDArray
+    upper: NDArray
+    rounded: NDArray
+
+    @property
+    def censored(self) -> NDArray:
+        return (self.lower < self.upper) & ~self.rounded
+
+    @property
+    def rows(self) -> Rows:
+        upper = None if np.array_equal(self.lower, self.upper) else self.upper
+        return Rows(self.lower, upper, np.ones(len(self.lower), bool))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegressionFit:
+    """Joint draws of the coefficients β and the errors' distribution P. It holds NumPy arrays.
+
+    Where a method takes `new` rows, they are a table with the formula's columns or a design matrix;
+    for `regress_nonlinear`, they are like its `x`. None stands for the fitted rows. Responses are
+    on the scale of the formula's left side.
+
+    Attributes:
+        terms: The coefficients' names.
+        coefficients: Their draws, (chains, draws, terms).
+        hyperparameters: Under the default errors, draws (chains, draws) of the base's "location"
+            and "scale", in the response's units, and of the tree's "concentration".
+        masses: Draws of P(cell), (chains, draws, cells).
+        diagnostics: R-hat and ESS.
+        responses, model, errors: The data, and the priors that were used.
+        formula: As text, or None for `regress_nonlinear`.
+        table: The columns that the formula uses.
+        design: The evaluated formula. A loaded fit has none, unless it was given the formula again.
+    """
+
+    terms: list[str]
+    coefficients: NDArray
+    hyperparameters: dict[str, NDArray]
+    masses: NDArray
+    diagnostics: Diagnostics
+    responses: Responses
+    model: Model
+    errors: Errors
+    formula: str | None = None
+    table: "pd.DataFrame | None" = None
+    design: "Design | None" = None
+
+    def summary(self, level: float = 0.9) -> "pd.DataFrame":
+        """For each term: `mean`, `sd`, the `lower` and `upper` ends of an equal-tailed interval,
+        `r_hat` and `ess`."""
+        import pandas as pd
+
+        draws = np.concatenate(self.coefficients)
+        lower, upper = np.quantile(draws, interval_probabilities(level), axis=0)
+        columns = {
+            "mean": draws.mean(0),
+            "sd": draws.std(0, ddof=1),
+            "lower": lower,
+            "upper": upper,
+        }
+        for name in ("r_hat", "ess"):
+            columns[name] = [getattr(self.diagnostics, name)[term] for term in self.terms]
+        return pd.DataFrame(columns, pd.Index(self.terms, name="term"))
+
+    def predict(self, new: Any = None, level: float = 0.9) -> "pd.DataFrame":
+        """For each row: r(X, β) as `fitted`, with its interval from `fitted_lower` to
+        `fitted_upper`; and the interval for a new response, from `lower` to `upper`."""
+        import pandas as pd
+
+        ends, x = interval_probabilities(level), self._covariates(new)
+        parts = [
+            np.vstack([fitted.mean(axis=0), np.quantile(fitted, ends, axis=0)])
+            for _, fitted in self._predictor().blocks(x)
+        ]
+        table = np.column_stack([np.hstack(parts).T, self._quantiles(x, ends)])
+        index = new.index if isinstance(new, pd.DataFrame) else None
+        return pd.DataFrame(
+            table, index, ["fitted", "fitted_lower", "fitted_upper", "lower", "upper"]
+        )
+
+    def predictive_quantiles(self, new: Any, probabilities: ArrayLike) -> NDArray:
+        """Quantiles of a new response in each row, (rows, len(probabilities))."""
+        return self._quantiles(self._covariates(new), probabilities)
+
+    def predictive_pdf(self, new: Any, grid: ArrayLike) -> NDArray:
+        """The density of a new response in each row, (rows, len(grid))."""
+        return self._predictive(new, grid, lambda curves: np.exp(curves.log_density))
+
+    def predictive_cdf(self, new: Any, grid: ArrayLike) -> NDArray:
+        """Its CDF, (rows, len(grid)). For lifetimes, one minus this is the survival curve."""
+        return self._predictive(new, grid, lambda curves: curves.below)
+
+    def log_predictive(self, new: Any, y: Any) -> NDArray:
+        """The log predictive density of each response in `y`; for `CensoredData`, where a row is
+        censored, its log probability."""
+        x, (lower, upper), predictor = (
+            self._covariates(new),
+            inputs.read_ends("y", y),
+            self._predictor(),
+        )
+        if len(lower) != count_rows(x):
+            raise InputError(f"y has {len(lower):,} values for {count_rows(x):,} rows")
+        parts = [
+            logsumexp(predictor.log_likelihood(fitted, lower[rows], upper[rows]), axis=0)
+            for rows, fitted in predictor.blocks(x)
+        ]
+        return np.concatenate(parts) - np.log(len(predictor.masses))
+
+    def log_likelihood(self) -> NDArray:
+        """log p(yᵢ | β, P) for each draw and fitted row, (chains, draws, rows).
+
+        It is a probability for a censored row, and the mean density over a rounded one's interval.
+        """
+        self._require_room(len(self.responses.lower), "rows")
+        return np.hstack(list(self._log_likelihoods())).reshape(*self.masses.shape[:2], -1)
+
+    def loo(self) -> "pd.DataFrame":
+        """Leave-one-out: each row's `log_predictive` density given the others, by importance
+        sampling. Where its `efficiency` is under 0.1, the figure is likely too high."""
+        import pandas as pd
+
+        count, parts = np.log(self.masses[..., 0].size), []
+        for block in self._log_likelihoods():
+            total, squares = logsumexp(-block, axis=0), logsumexp(-2 * block, axis=0)
+            parts.append(np.column_stack([count - total, np.exp(2 * total - squares - count)]))
+        return pd.DataFrame(np.vstack(parts), columns=["log_predictive", "efficiency"])
+
+    def error_pdf(self, grid: ArrayLike) -> NDArray:
+        """Draws of the errors' density, (chains, draws, len(grid))."""
+        return np.exp(self._error_curves(grid).log_density)
+
+    def error_cdf(self, grid: ArrayLike) -> NDArray:
+        """Draws of the errors' CDF, (chains, draws, len(grid))."""
+        return self._error_curves(grid).below
+
+    def error_quantiles(self, probabilities: ArrayLike) -> NDArray:
+        """Quantiles of a new error."""
+        predictor = self.thinned(_DRAWS_FOR_QUANTILES)._predictor()
+        nothing = np.zeros((len(predictor.masses), 1))
+        return predictor.quantiles(nothing, _read_probabilities(probabilities), self._step())[0]
+
+    def error_density(self, grid: ArrayLike | None = None, level: float = 0.9) -> "pd.DataFrame":
+        """The errors' `pdf` and `cdf` at each `x`, with pointwise bands.
+
+        The default grid has 400 points, and spans the middle 99% of the errors.
+        """
+        import pandas as pd
+
+        ends = interval_probabilities(level)
+        if grid is None:
+            low, high = self.error_quantiles([0.005, 0.995])
+            grid = np.linspace(low, high, 400)
+        curves, columns = self._error_curves(grid), {"x": _read_grid(grid)}
+        for name, draws in (("pdf", np.exp(curves.log_density)), ("cdf", curves.below)):
+            lower, upper = np.quantile(draws, ends, axis=(0, 1))
+            columns |= {name: draws.mean((0, 1)), f"{name}_lower": lower, f"{name}_upper": upper}
+        return pd.DataFrame(columns)
+
+    def fitted_values(self) -> NDArray:
+        """The posterior mean of r(X, β) in each fitted row."""
+        blocks = self._predictor().blocks(self.model.x)
+        return np.concatenate([fitted.mean(axis=0) for _, fitted in blocks])
+
+    def log_posterior(
+        self, coefficients: ArrayLike, positions: ArrayLike = 0.5, **hyperparameters: ArrayLike
+    ) -> NDArray:
+        """Theorem 4's log posterior, with P integrated out, up to a constant.
+
+        Args:
+            coefficients: (..., terms).
+            positions: A censored or rounded row counts in the cell that holds this share of its
+                interval's base mass. The sampler draws them, from a uniform prior.
+            hyperparameters: The default errors need `location`, `scale` and `concentration`, which
+                broadcast against (...). The density is over the logs of the last two.
+        """
+        values, names = as_floats("coefficients", coefficients), list(self.hyperparameters)
+        if values.shape[-1:] != (len(self.terms),):
+            raise InputError(
+                f"coefficients has shape {values.shape}: its last axis must hold {self.terms}"
+            )
+        if set(hyperparameters) != set(names):
+            raise InputError(
+                f"this fit's hyperparameters are {names}, but {list(hyperparameters)} were given"
+            )
+        named = [as_floats(name, hyperparameters[name]) for name in names]
+        shares = np.broadcast_to(as_floats("positions", positions), self.responses.lower.shape)
+        require_rows(
+            (shares > 0) & (shares < 1), "positions", shares, "it must lie between 0 and 1"
+        )
+        with np.errstate(all="ignore"):  # A scale that is not positive has density zero.
+            hyper = self.errors.from_own_units(*named)
+        return log_posteriors(self.model, self.errors, self.responses.rows, shares, values, hyper)
+
+    def thinned(self, most_draws: int) -> "RegressionFit":
+        """The fit with about `most_draws` evenly spaced draws at most, over all chains."""
+        require_count("most_draws", most_draws, 1, MAX_RETURNED_VALUES)
+        chains, draws = self.masses.shape[:2]
+        each = min(draws, -(-most_draws // chains))
+        index = np.arange(each) * draws // each
+        return replace(
+            self,
+            coefficients=self.coefficients[:, index],
+            hyperparameters={name: x[:, index] for name, x in self.hyperparameters.items()},
+            masses=self.masses[:, index],
+        )
+
+    def plot(self, kind: str = "overview", level: float = 0.9) -> "Figure":
+        """Draw the fit, and return the matplotlib figure.
+
+        Args:
+            kind: "errors" (their density and band), "residuals" (against the fitted values),
+                "overview" (both of those) or "coefficients" (the posterior of each).
+        """
+        from ptjax.regression.plots import KINDS
+
+        if kind not in KINDS:
+            raise InputError(f"kind is {kind!r}: it must be one of {', '.join(KINDS)}")
+        interval_probabilities(level)
+        return KINDS[kind](self, level)
+
+    def to_dataset(self, log_likelihood: bool = False) -> "xr.Dataset":
+        """The draws, for ArviZ: coefficients, hyperparameters, cell masses, and if asked for, each
+        row's log likelihood."""
+        import xarray as xr
+
+        axes = ("chain", "draw")
+        variables: dict[str, Any] = {"coefficients": ((*axes, "term"), self.coefficients)}
+        variables |= {name: (axes, x) for name, x in self.hyperparameters.items()}
+        variables["masses"] = ((*axes, "cell"), self.masses)
+        if log_likelihood:
+            variables["log_likelihood"] = ((*axes, "row"), self.log_likelihood())
+        numbers = dict(zip(axes, map(np.arange, self.masses.shape), strict=False))
+        return xr.Dataset(variables, {**numbers, "term": self.terms})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its data, to a file that `ptjax.load` reads."""
+        from ptjax.regression.saving import save_fit
+
+        save_fit(self, path)
+
+    def __repr__(self) -> str:
+        chains, draws, _ = self.masses.shape
+        lines = [
+            f"Regression with Pólya tree errors, {self.formula or 'nonlinear'}: "
+            f"{len(self.responses.lower):,} rows, {chains} chains of {draws:,} draws.",
+            str(self.diagnostics),
+        ]
+        if censored := self.responses.censored.sum():
+            lines.append(f"Censored responses: {censored:,}.")
+        if self.responses.rounded.any():
+            lines.append("The responses count as rounded: each stands for the interval around it.")
+        return "\n".join(lines)
+
+    def _predictor(self) -> Predictor:
+        coefficients, masses = np.concatenate(self.coefficients), np.concatenate(self.masses)
+        hyper = self.errors.from_own_units(*(x.ravel() for x in self.hyperparameters.values()))
+        hyper = np.broadcast_to(hyper, (len(masses), hyper.shape[-1]))
+        return Predictor(self.model, self.errors, coefficients, hyper, masses)
+
+    def _covariates(self, new: Any) -> Any:
+        if new is None:
+            return self.model.x
+        if self.formula is not None and not isinstance(new, np.ndarray | jax.Array):
+            if self.design is None:
+                raise InputError(
+                    "a saved formula is never run: to predict from a table, pass it again, as in "
+                    "ptjax.load(path, formula=...)"
+                )
+            return self.design.matrix(new)
+        x = inputs.read_covariates(new)
+        if isinstance(x, dict) and isinstance(self.model.x, dict):
+            x = {name: column for name, column in x.items() if name in self.model.x}
+        given, wanted = (jax.tree.map(lambda a: a.shape[1:], each) for each in (x, self.model.x))
+        if given != wanted:
+            raise InputError(f"each new row has the shape {given}: the fit needs {wanted}")
+        return x
+
+    def _quantiles(self, x: Any, probabilities: ArrayLike) -> NDArray:
+        levels, step = _read_probabilities(probabilities), self._step()
+        predictor = self.thinned(_DRAWS_FOR_QUANTILES)._predictor()
+        return np.vstack(
+            [predictor.quantiles(each, levels, step) for _, each in predictor.blocks(x)]
+        )
+
+    def _step(self) -> float:
+        """A length to start the search for a quantile with."""
+        if "scale" in self.hyperparameters:
+            return float(self.errors.spread)  # type: ignore[union-attr]
+        return float(np.ptp(self.responses.lower[np.isfinite(self.responses.lower)])) / 4 or 1.0
+
+    def _predictive(self, new: Any, grid: ArrayLike, pick: Any) -> NDArray:
+        x, points, predictor = self._covariates(new), _read_grid(grid), self._predictor()
+        self._require_room(len(points), "grid points")
+        if count_rows(x) * len(points) > MAX_RETURNED_VALUES:
+            raise InputError(f"rows × grid points must be at most {MAX_RETURNED_VALUES:,}")
+        rows = (row for _, fitted in predictor.blocks(x) for row in fitted.T)
+        return np.array([pick(predictor.curves(points - row[:, None])).mean(0) for row in rows])
+
+    def _log_likelihoods(self) -> Any:
+        (_, lower, upper, rounded), predictor = self.responses, self._predictor()
+        log_widths = np.log(np.where(rounded, upper - lower, 1))
+        for rows, fitted in predictor.blocks(self.model.x):
+            yield predictor.log_likelihood(fitted, lower[rows], upper[rows]) - log_widths[rows]
+
+    def _error_curves(self, grid: ArrayLike) -> Any:
+        points = _read_grid(grid)
+        self._require_room(len(points), "grid points")
+        curves = self._predictor().curves(points)
+        return jax.tree.map(lambda x: x.reshape(*self.masses.shape[:2], -1), curves)
+
+    def _require_room(self, count: int, things: str) -> None:
+        num_draws = self.masses[..., 0].size
+        if count * num_draws > MAX_RETURNED_VALUES:
+            raise InputError(
+                f"{num_draws:,} draws of {count:,} {things} make {count * num_draws:,} numbers, "
+                f"and the limit is {MAX_RETURNED_VALUES:,}: use fewer draws, with thinned()"
+            )
+
+
+def _read_grid(grid: ArrayLike) -> NDArray:
+    points = as_floats("grid", grid).ravel()
+    require_count("the number of grid points", len(points), 1, MAX_RETURNED_VALUES)
+    require_rows(~np.isnan(points), "grid", points, "it cannot be missing")
+    return points
+
+
+def _read_probabilities(probabilities: ArrayLike) -> NDArray:
+    levels = as_floats("probabilities", probabilities).ravel()
+    require_count("the number of probabilities", len(levels), 1, 1000)
+    require_rows(
+        (levels > 0) & (levels < 1), "probabilities", levels, "it must lie between 0 and 1"
+    )
+    return levels

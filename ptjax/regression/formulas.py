@@ -1,0 +1,208 @@
+"""Formulas, by formulaic: from a table to a design matrix and a response, with every row kept."""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import DataMismatchWarning, FormulaicError
+from numpy.typing import NDArray
+
+from ptjax.checks import InputError, RowError, as_floats, require_rows
+from ptjax.regression.limits import MAX_TERMS
+
+_MISSING = "a regression needs every value, so drop that row or fill it in"
+_LISTED_CATEGORIES = 12
+_NAME = re.compile(r"""`([^`]+)`|\bQ\(\s*["'](.+?)["']\s*\)|([^\W\d][\w.]*+)(?!\s*\()""")
+_EVERY_COLUMN = re.compile(r"(?<![\w.])\.(?![\w.])")
+
+
+def names_in(formula: str, columns: Iterable[Any] = ()) -> list[str]:
+    """The words of a formula that may name columns, and all the `columns` if it has a dot."""
+    words = ["".join(groups) for groups in _NAME.findall(formula)]
+    dotted = _EVERY_COLUMN.search(_NAME.sub("x", formula))
+    return list(dict.fromkeys([*words, *(columns if dotted else ())]))
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula, with the categories, centres and knots that it found in its table.
+
+    Attributes:
+        frame: The columns that the formula uses. A saved fit keeps them in place of the specs.
+    """
+
+    formula: str
+    frame: pd.DataFrame
+    left: formulaic.ModelSpec
+    right: formulaic.ModelSpec
+
+    @classmethod
+    def read(cls, formula: str, table: Any, reserved: Iterable[str] = ()) -> "Design":
+        """Evaluate `formula`. A dot in it leaves out the `reserved` columns."""
+        if not isinstance(formula, str) or "~" not in formula:
+            raise InputError(f"formula is {formula!r}: it must be text like 'y ~ x1 + x2'")
+        table = as_frame(table)
+        names = names_in(formula, [name for name in table.columns if name not in reserved])
+        frame = table[[name for name in table.columns if name in names]]
+        for name in frame.select_dtypes("category"):
+            frame = frame.assign(**{name: frame[name].cat.remove_unused_categories()})
+        _require_few_categories(frame, formula)
+        with _explaining(formula, table):
+            matrices = formulaic.model_matrix(formula, frame, context={}, na_action="ignore")
+        sides = [getattr(matrices, side, None) for side in ("lhs", "rhs")]
+        if not all(isinstance(side, formulaic.ModelMatrix) for side in sides):
+            raise InputError(f"formula is {formula!r}: it must be one response, ~, and its terms")
+        design = cls(formula, frame, *(side.model_spec for side in sides))  # type: ignore[union-attr]
+        if len(design.left.column_names) != 1 or design._categories(design.left):
+            raise InputError(
+                f"the left side of {formula!r} is text or several columns: it must be one column "
+                "of numbers"
+            )
+        return design
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self.right.column_names)
+
+    @property
+    def response_name(self) -> str:
+        return self.left.column_names[0]
+
+    def matrix(self, table: Any) -> NDArray[np.float64]:
+        """The design matrix of a table's rows."""
+        frame = as_frame(table)
+        _require_columns(frame, _columns_of(self.right))
+        _require_complete(frame, _columns_of(self.right))
+        for name, known in self._categories(self.right):
+            _require_known(frame[name], known)
+        values = self._evaluate(self.right, frame)
+        require_finite_columns(values, self.terms)
+        return values
+
+    def response(self, table: Any) -> NDArray[np.float64]:
+        """The left side's values, which may be missing or infinite."""
+        frame = as_frame(table)
+        _require_columns(frame, _columns_of(self.left))
+        return self._evaluate(self.left, frame)[:, 0]
+
+    def response_column(self) -> str:
+        """The one column on the left side, which must rise with it for censoring to carry over."""
+        names = _columns_of(self.left)
+        if len(names) == 1:
+            values = self.response(self.frame.sort_values(names[0]))
+            if np.all(np.diff(values[np.isfinite(values)]) >= 0):
+                return names[0]
+        raise InputError(
+            f"the response is {self.response_name}: with censoring it must be one column, or an "
+            "increasing function of one, such as its log"
+        )
+
+    def _evaluate(self, spec: formulaic.ModelSpec, frame: pd.DataFrame) -> NDArray[np.float64]:
+        for name in _columns_of(spec):
+            if pd.api.types.is_numeric_dtype(self.frame[name]):
+                # As plain floats, so that text cannot pass for categories here.
+                numbers = as_floats(name, frame[name])
+                if frame[name].dtype != self.frame[name].dtype:
+                    frame = frame.assign(**{name: numbers})
+        with _explaining(self.formula, frame):
+            return as_floats(self.formula, pd.DataFrame(spec.get_model_matrix(frame, context={})))
+
+    def _categories(self, spec: formulaic.ModelSpec) -> list[tuple[str, list[Any]]]:
+        """The columns whose own values are a factor's categories, with those."""
+        return [
+            (name, known)
+            for factor, names in spec.factor_variables.items()
+            if (known := spec.encoder_state.get(factor.expr, (None, {}))[1].get("categories"))
+            for name in map(str, names)
+            if name in self.frame and self.frame[name].dropna().isin(known).all()
+        ]
+
+
+def as_frame(table: Any) -> pd.DataFrame:
+    """A DataFrame with rows numbered from 0, from one or from a mapping or an Arrow-like table."""
+    table = table.to_pandas() if hasattr(table, "to_pandas") else table
+    if not isinstance(table, pd.DataFrame | Mapping):
+        raise InputError(f"the table is a {type(table).__name__}: give a DataFrame or a dict")
+    try:
+        frame = pd.DataFrame(table).reset_index(drop=True)
+    except ValueError as error:
+        raise InputError(f"the table must have columns of equal length: {error}") from None
+    if frame.columns.has_duplicates:
+        raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
+    if not len(frame):
+        raise InputError("the table has no rows")
+    return frame
+
+
+def require_finite_columns(matrix: NDArray, names: Iterable[str]) -> None:
+    for name, column in zip(names, matrix.T, strict=True):
+        require_rows(np.isfinite(column), name, column, "it must be a finite number")
+
+
+def _columns_of(spec: formulaic.ModelSpec) -> list[str]:
+    return sorted(map(str, spec.variables_by_source.get("data", ())))
+
+
+def _require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in frame:
+            raise InputError(f"the table has no column named {name!r}. {_listing(frame)}")
+
+
+def _require_complete(frame: pd.DataFrame, names: Iterable[str]) -> None:
+    for name in names:
+        if (missing := frame[name].isna()).any():
+            raise RowError(name, int(missing.argmax()), "missing", _MISSING)
+
+
+def _require_known(column: pd.Series, known: list[Any]) -> None:
+    if not (seen := column.isin(known)).all():
+        listed = ", ".join(map(repr, known[:_LISTED_CATEGORIES]))
+        more = ", ..." if len(known) > _LISTED_CATEGORIES else ""
+        rule = f"the fit has not seen that category, only {listed}{more}"
+        row = int(seen.argmin())
+        raise RowError(str(column.name), row, repr(column.tolist()[row]), rule)
+
+
+def _require_few_categories(frame: pd.DataFrame, formula: str) -> None:
+    """Refuse an identifier before formulaic builds a column for each of its values."""
+    for name, column in frame.items():
+        wrapped = is_wrapped_as_category(formula, str(name))
+        categorical = wrapped or not pd.api.types.is_numeric_dtype(column)
+        if categorical and column.dtype.kind != "M" and (count := column.nunique()) > MAX_TERMS:
+            raise InputError(
+                f"{name} has {count:,} categories, and a model can have at most {MAX_TERMS} terms. "
+                "If it holds numbers, convert it to numbers"
+            )
+
+
+def is_wrapped_as_category(formula: str, name: str) -> bool:
+    return bool(re.search(rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]", formula))
+
+
+def _listing(frame: pd.DataFrame) -> str:
+    return f"Its columns are {', '.join(map(repr, frame.columns))}"
+
+
+@contextmanager
+def _explaining(formula: str, frame: pd.DataFrame) -> Iterator[None]:
+    """Restate formulaic's errors. Values that are not finite are reported later, by their row."""
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("error", DataMismatchWarning)
+            yield
+    except (FormulaicError, DataMismatchWarning, SyntaxError, TypeError, ValueError) as error:
+        reason = str(error).splitlines()[0].rstrip(".")
+        if unknown := re.search(r"NameError: (?:name )?[`'](.+?)[`']", reason):
+            raise InputError(
+                f"the formula uses {unknown[1]!r}, which is neither a function nor a column of the "
+                f"table. {_listing(frame)}"
+            ) from None
+        _require_complete(frame, [name for name in names_in(formula) if name in frame])
+        raise InputError(f"cannot use the formula {formula!r}: {reason}") from None

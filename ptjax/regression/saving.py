@@ -1,0 +1,169 @@
+"""Stores a `RegressionFit` as plain data, and reads it back without running anything in it."""
+
+import os
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ptjax import storage
+from ptjax.checks import InputError
+from ptjax.regression.errors import Errors, LearnedErrors, StatedErrors
+from ptjax.regression.fit import RegressionFit, Responses
+from ptjax.regression.mixture import StudentMixture
+from ptjax.regression.model import Model, NormalPrior, Packing, linear_function, read_prior
+from ptjax.sampling.diagnostics import Diagnostics
+from ptjax.tree import PolyaTree, base_records
+from ptjax.tree.layout import Balanced, Unbalanced
+from ptjax.tree.partition import Partition
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Header, Arrays = dict[str, Any], dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Missing:
+    """Stands in for a function that a file could not hold, and says so when it is called."""
+
+    keyword: str
+
+    def __call__(self, *_: Any) -> NoReturn:
+        raise InputError(f"this needs your code: use ptjax.load(path, {self.keyword}=...)")
+
+
+def save_fit(fit: RegressionFit, path: str | os.PathLike[str]) -> None:
+    x = fit.model.x
+    header: Header = {
+        "terms": fit.terms,
+        "formula": fit.formula,
+        "response": fit.responses.name,
+        "packing": asdict(fit.model.packing),
+        "x": list(x) if isinstance(x, dict) else None,
+        "hyperparameters": list(fit.hyperparameters),
+        "diagnostics": asdict(fit.diagnostics),
+    }
+    arrays = {"coefficients": fit.coefficients, "masses": fit.masses, **fit.hyperparameters}
+    arrays |= _numbered("responses", fit.responses[1:])
+    arrays |= _numbered("x", x.values() if isinstance(x, dict) else [x])
+    if fit.formula is not None:
+        arrays |= _numbered("prior", fit.model.prior)
+        _put_table(fit.table, header, arrays)
+    _put_errors(fit.errors, header, arrays)
+    storage.save(path, "regression", header, arrays)
+
+
+def restore(header: Header, arrays: dict[str, NDArray], **code: Any) -> RegressionFit:
+    """Called by `ptjax.load`, which passes on `formula=`, `function=`, `prior=`, `errors=` and
+    `base=`. The saved formula is only a label: the one that is run is the caller's."""
+    names, shapes = header["packing"]["names"], header["packing"]["shapes"]
+    packing = Packing(names and tuple(names), tuple(map(tuple, shapes)))
+    columns, table, design = _take("x", arrays), None, None
+    x = columns[0] if header["x"] is None else dict(zip(header["x"], columns, strict=True))
+    if header["formula"] is None:
+        function = code.pop("function", _Missing("function"))
+        model = Model(function, packing, x, _given_prior(code.pop("prior", None), packing))
+    else:
+        model = Model(linear_function, packing, x, NormalPrior(*_take("prior", arrays)))
+        table = _get_table(header, arrays)
+        if "formula" in code:
+            design = _given_design(code.pop("formula"), table, header, x)
+    errors = _get_errors(header, arrays, code)
+    if code:
+        raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
+    return RegressionFit(
+        header["terms"],
+        arrays["coefficients"],
+        {name: arrays[name] for name in header["hyperparameters"]},
+        arrays["masses"],
+        Diagnostics(**header["diagnostics"]),
+        Responses(header["response"], *_take("responses", arrays)),
+        model,
+        errors,
+        header["formula"],
+        table,
+        design,
+    )
+
+
+def _numbered(prefix: str, values: Any) -> Arrays:
+    return {f"{prefix}_{index}": np.asarray(value) for index, value in enumerate(values)}
+
+
+def _take(prefix: str, arrays: Arrays) -> list[Any]:
+    count = sum(name.startswith(f"{prefix}_") for name in arrays)
+    return [arrays[f"{prefix}_{index}"] for index in range(count)]
+
+
+def _given_prior(prior: Any, packing: Packing) -> Any:
+    if prior is None:
+        return None
+    with jax.enable_x64(True):
+        stated, found = read_prior(prior)
+    if found != packing:
+        raise InputError(f"prior is for {found.terms}, but the fit has {packing.terms}")
+    return stated
+
+
+def _given_design(formula: str, table: Any, header: Header, matrix: NDArray) -> Any:
+    from ptjax.regression.formulas import Design
+
+    design = Design.read(formula, table)
+    same = (design.terms, design.response_name) == (header["terms"], header["response"])
+    if not (same and np.allclose(design.matrix(table), matrix, rtol=1e-9, atol=1e-9)):
+        raise InputError(f"formula is {formula!r}, which is not the one that made this fit")
+    return design
+
+
+def _put_table(table: Any, header: Header, arrays: Arrays) -> None:
+    """Numbers and dates as they are, and any other column as codes into its sorted categories."""
+    header["table"], columns = [], []
+    for name, column in table.items():
+        values, categories = column.to_numpy(), None
+        if column.dtype == "category" or values.dtype == object:
+            coded = column.astype("category").cat
+            values = coded.codes.to_numpy()
+            categories = [
+                x if isinstance(x, int | float) else str(x) for x in coded.categories.tolist()
+            ]
+        header["table"].append((name, categories))
+        columns.append(values)
+    arrays |= _numbered("table", columns)
+
+
+def _get_table(header: Header, arrays: Arrays) -> "pd.DataFrame":
+    import pandas as pd
+
+    columns = zip(header["table"], _take("table", arrays), strict=True)
+    return pd.DataFrame(
+        {
+            name: values if categories is None else pd.Categorical.from_codes(values, categories)
+            for (name, categories), values in columns
+        }
+    )
+
+
+def _put_errors(errors: Errors, header: Header, arrays: Arrays) -> None:
+    if isinstance(errors, LearnedErrors):
+        header["errors"] = None
+        arrays |= _numbered("errors", [*errors.base, *errors[1:]])
+        return
+    header["errors"] = record = {"median_zero": errors.median_zero, "tree": None}
+    if (tree := errors.fixed) is not None:
+        record["tree"] = {"base": base_records.describe(tree.base), **asdict(tree.layout)}  # type: ignore[assignment, call-overload]
+        arrays |= _numbered("errors", [tree.alpha, tree.edges, tree.partition.base_masses])
+
+
+def _get_errors(header: Header, arrays: Arrays, code: dict[str, Any]) -> Errors:
+    record, values = header["errors"], _take("errors", arrays)
+    if record is None:
+        return LearnedErrors(StudentMixture(*values[:3]), *values[3:])
+    if (tree := record["tree"]) is None:
+        return StatedErrors(None, code.pop("errors", _Missing("errors")), record["median_zero"])
+    layout = Balanced(tree["depth"]) if "depth" in tree else Unbalanced(tuple(tree["paths"]))
+    alpha, edges, base_masses = values
+    partition = Partition(edges, base_records.rebuild(tree["base"], code), base_masses)
+    return StatedErrors(PolyaTree.from_parts(alpha, partition, layout), None, record["median_zero"])
