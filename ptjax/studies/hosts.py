@@ -1,0 +1,36 @@
+"""What the processes of a `jax.distributed` run tell each other. Alone, a process just runs."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from ptjax.checks import InputError
+from ptjax.sampling.threads import bucket
+
+
+def exchange(value: Any) -> list[Any]:
+    """Every process's JSON value, in order. All must call this together."""
+    if jax.process_count() == 1:
+        return [value]
+    text = json.dumps(value).encode()
+    longest = multihost_utils.process_allgather(np.int32(len(text))).max()
+    padded = np.frombuffer(text.ljust(bucket(int(longest), 4096)), np.uint8)
+    return [json.loads(each.tobytes()) for each in multihost_utils.process_allgather(padded)]
+
+
+def on_leader(action: Callable[..., Any], *arguments: Any) -> Any:
+    """Only process 0 touches the disk. All get its result, and all stop if it is refused."""
+    result, refusal = None, None
+    if jax.process_index() == 0:
+        try:
+            result = action(*arguments)
+        except (InputError, OSError) as error:
+            refusal = error
+    result, message = exchange((result, refusal and str(refusal)))[0]
+    if message:
+        raise refusal or InputError(f"process 0 stopped: {message}")
+    return result

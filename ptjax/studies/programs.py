@@ -1,0 +1,185 @@
+"""The compiled programs of a job. Each maps over a batch of replicates spread across all devices.
+
+Simulating and fitting are separate programs, so that all methods share a scenario's simulation and
+all scenarios of one shape share a method's fit. The data between them stay on the device.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import NDArray
+
+from ptjax.checks import InputError
+from ptjax.sampling.streams import subkey
+from ptjax.sampling.threads import bucket, on_cpu
+from ptjax.studies.methods.base import Fit, Method, Row, on_host
+from ptjax.studies.plan import Job
+from ptjax.studies.scenarios import Simulate
+from ptjax.studies.scores import STATUSES, Scorer, hash_data
+
+_AXIS = "replicates"
+# A CPU is fastest on a batch that stays in its cache. An accelerator wants all that fits.
+_CPU_UNITS, _CPU_BATCH, _ACCELERATOR_BATCH = 2048, 16, 8192
+
+
+class Program:
+    """Runs `job` with `method`, on `batch_size` replicates a call. Use it under `jax.enable_x64`.
+
+    Attributes:
+        stages: The traced simulation and, unless the method runs on the host, the fit.
+    """
+
+    def __init__(self, job: Job, method: Method | Fit | on_host, per_device: int) -> None:
+        self.job, self.method = job, method
+        self._sharding = NamedSharding(Mesh(jax.devices(), _AXIS), PartitionSpec(_AXIS))
+        self.batch_size = per_device * jax.device_count()
+        self._key_words = np.asarray(jax.random.key_data(job.case.key))
+        mesh = self._sharding.mesh
+        simulate = _batched(_simulate, (job.case.scenario.simulate,), mesh)
+        self.stages = [simulate.trace(*self._inputs(np.zeros(1)))]
+        if not isinstance(method, on_host):
+            simulated = jax.tree.map(self._abstract, self.stages[0].out_info[0])
+            fit = _batched(_fit_and_score, (job.fit(method), job.scorer), mesh)
+            self.stages.append(fit.trace(*simulated))
+
+    @cached_property
+    def _compiled(self) -> list[Any]:
+        return [stage.lower().compile() for stage in self.stages]
+
+    @property
+    def bytes_needed(self) -> int:
+        """The memory that one call takes on each device, as the compiler reports it."""
+        return max(
+            each.temp_size_in_bytes + each.argument_size_in_bytes + each.output_size_in_bytes
+            for each in (compiled.memory_analysis() for compiled in self._compiled)
+        )
+
+    @property
+    def calls_lapack(self) -> bool:
+        return any("@lapack_" in stage.lower().as_text() for stage in self.stages)
+
+    def __call__(self, indices: NDArray) -> list[Row]:
+        """The rows of those replicates that fall to this process."""
+        simulated, hashes = self._compiled[0](*self._inputs(indices))
+        positions = _own(self._spread(np.arange(self.batch_size)))
+        count = np.sum(positions < len(indices))
+        if isinstance(self.method, on_host):
+            rows = self._loop(self.method, jax.tree.map(lambda x: _own(x)[:count], simulated))
+        else:
+            rows = _as_rows(jax.tree.map(lambda x: _own(x)[:count], self._compiled[1](*simulated)))
+        return [
+            {"replicate": index, "data_hash": data_hash, **row}
+            for index, data_hash, row in zip(
+                indices[positions[:count]].tolist(), _own(hashes).tolist(), rows, strict=False
+            )
+        ]
+
+    def _inputs(self, indices: NDArray) -> tuple[Array, Array]:
+        """A short batch is padded with its last replicate."""
+        padded = np.pad(indices.astype(np.uint32), (0, self.batch_size - len(indices)), "edge")
+        return self._spread(np.tile(self._key_words, (self.batch_size, 1))), self._spread(padded)
+
+    def _abstract(self, array: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(
+            array.shape, array.dtype, sharding=self._sharding, weak_type=array.weak_type
+        )
+
+    def _spread(self, whole: NDArray) -> Array:
+        return jax.make_array_from_callback(whole.shape, self._sharding, lambda part: whole[part])
+
+    def _loop(self, method: on_host, simulated: tuple[NDArray, NDArray, Any]) -> list[Row]:
+        rows = []
+        for index in range(len(simulated[0])):
+            key_words, truth, data = jax.tree.map(lambda x, i=index: x[i], simulated)
+            try:
+                estimates = method.function(int(key_words[0]), data)
+            except Exception as error:
+                rows.append({"status": "failed", "message": f"{type(error).__name__}: {error}"})
+                continue
+            scores = _score(self.job.scorer, truth, _as_arrays(estimates))
+            rows += _as_rows(jax.tree.map(lambda x: np.asarray(x)[None], scores))
+        return rows
+
+
+def sized_program(
+    job: Job, method: Method | Fit | on_host, threads: int, budget: float, batch_size: int | None
+) -> Program:
+    """The program whose batch suits the device, or less if `threads` calls pass `budget` bytes."""
+    in_cache = int(np.clip(_CPU_UNITS // bucket(job.size, 1), 1, _CPU_BATCH))
+    size = batch_size or (in_cache if on_cpu() else _ACCELERATOR_BATCH)
+    size = min(size, -(-job.replicates // (threads * jax.device_count())))
+    # jaxlib's batched LAPACK calls wait on the thread pool from inside it, so that two at once can
+    # deadlock. A batch of one does not wait, and for `shrink` on a CPU it is also the faster.
+    if on_cpu() and Program(job, method, 1).calls_lapack:
+        size = 1
+    program = Program(job, method, size)
+    while size > 1 and threads * program.bytes_needed > budget:
+        size = max(1, int(size * budget / (threads * program.bytes_needed)))
+        program = Program(job, method, size)
+    if program.bytes_needed > budget:
+        raise InputError(
+            f"one replicate of {job.case.label} needs {program.bytes_needed / 2**20:,.3g} MB for "
+            f"{job.entrant.label}, and the memory budget is {budget / 2**20:,.3g} MB: raise it"
+        )
+    return program
+
+
+@lru_cache(maxsize=256)
+def _batched(function: Callable, static: tuple, mesh: Mesh) -> Any:
+    """`function(*static, ...)`, mapped over the first axis of its other arguments."""
+    # Under a plain sharded jit, each turn of a mapped while loop would wait for every device.
+    mapped, spec = jax.vmap(partial(function, *static)), PartitionSpec(_AXIS)
+    sharded = jax.shard_map(mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    # Every core has a batch of its own, so no operation should spread itself over the others.
+    options = {"xla_cpu_multi_thread_eigen": False} if on_cpu() else None
+    return jax.jit(sharded, compiler_options=options)
+
+
+def simulate_one(simulate: Simulate, key: Array, index: Array | int) -> tuple[Array, Array, Any]:
+    """A replicate's key for fitting, its true values and its data."""
+    own = subkey(key, index)
+    truth, data = simulate(subkey(own, 0))
+    return subkey(own, 1), jnp.asarray(truth, float), data
+
+
+def _simulate(simulate: Simulate, key_words: Array, index: Array) -> tuple[tuple, Array]:
+    key, truth, data = simulate_one(simulate, _as_key(key_words), index)
+    return (jax.random.key_data(key), truth, data), hash_data((truth, data))
+
+
+def _fit_and_score(fit: Fit, scorer: Scorer, key_words: Array, truth: Array, data: Any) -> Row:
+    return scorer(truth, fit(_as_key(key_words), data))
+
+
+@jax.jit(static_argnums=0)
+def _score(scorer: Scorer, truth: Array, estimates: Any) -> Row:
+    return scorer(truth, estimates)
+
+
+def _as_key(words: Array) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _as_arrays(estimates: Any) -> Any:
+    """A host method may return a dict of lists or Series, or a fit's summary table."""
+    if not hasattr(estimates, "items"):
+        return estimates
+    return {name: np.asarray(value, float) for name, value in estimates.items()}
+
+
+def _own(array: Array) -> NDArray:
+    """The part of a batch that is on this process's devices."""
+    shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)
+    return np.concatenate([shard.data for shard in shards])
+
+
+def _as_rows(columns: dict[str, NDArray]) -> list[Row]:
+    lists = {name: column.tolist() for name, column in columns.items()}
+    lists["status"] = [STATUSES[code] for code in lists["status"]]
+    return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]

@@ -1,0 +1,215 @@
+"""`run_study`: checks a config, runs what its folder lacks, and returns the results."""
+
+import os
+import tempfile
+import time
+import warnings
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ptjax.checks import ConvergenceWarning, InputError, require_count
+from ptjax.sampling.threads import num_workers, on_cpu
+from ptjax.studies.config import MAX_ROWS, choose, naming
+from ptjax.studies.folder import Folder
+from ptjax.studies.hosts import exchange, on_leader
+from ptjax.studies.methods.base import Fit, Method, Row, on_host
+from ptjax.studies.plan import Job, Source, make_plan, read_cases, read_source
+from ptjax.studies.programs import Program, simulate_one, sized_program
+from ptjax.studies.progress import Tracker
+from ptjax.studies.results import Study, load_study
+from ptjax.studies.scenarios import Simulate
+from ptjax.studies.scores import Metric
+
+_CPU_MEMORY_MB = 2048
+
+
+def run_study(
+    config: Source,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    scenarios: Mapping[str, Simulate] | None = None,
+    methods: Mapping[str, Fit | on_host] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    memory_mb: float | None = None,
+    batch_size: int | None = None,
+    save_every: float = 10.0,
+    progress: bool | None = None,
+) -> Study | None:
+    """Fit every method to every replicate of every scenario, on all of JAX's devices.
+
+    Your own functions join those that the config names. They run with 64-bit types on, and a table
+    of the same name in the config gives them keyword arguments.
+
+    Args:
+        config: A TOML file, or the same as a dict.
+        out: A folder for the results. A study that was stopped there is resumed.
+        scenarios: Functions from a key to a pair: an array of true values, and the data.
+        methods: Functions from a key and the data to a dict with "mean", "lower" and "upper", each
+            shaped like the true values. Wrap one that JAX cannot trace in `on_host`.
+        metrics: Functions from the true values and a method's dict to a number.
+        memory_mb: What the batches in progress may take on each device. The default is 2,048 on a
+            CPU, and otherwise half of what JAX may use.
+        batch_size: The most replicates that one device or thread takes at once.
+        save_every: The seconds between writes, and so about the most that a crash loses.
+        progress: Whether to report progress. By default a terminal or notebook shows a bar.
+
+    Returns:
+        The `Study`. Under `jax.distributed` every process makes this call, and all but process 0
+        get None.
+
+    Warns:
+        ConvergenceWarning: If any replicate failed or did not converge.
+
+    >>> import ptjax
+    >>> scenario = {"data": "normal", "population": "Normal(0, 1)", "size": 50}
+    >>> config = {"replicates": 200, "scenarios": {"easy": scenario}, "methods": {"raw": {}}}
+    >>> print(ptjax.run_study(config).summary()["coverage"].round(1).item())
+    0.9
+    """
+    resources = _Resources.of(memory_mb, batch_size)
+    if not save_every >= 0:
+        raise InputError(f"save_every is {save_every}: it must be 0 or more seconds")
+    is_leader = jax.process_index() == 0
+    with ExitStack() as stack:
+        with jax.enable_x64(True):
+            plan = make_plan(config, scenarios or {}, methods or {}, metrics or {})
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
+        folder = stack.enter_context(Folder(path, save_every))
+        on_leader(folder.open, plan.identity, [_describe(job) for job in plan.jobs])
+        gaps = on_leader(lambda: [folder.missing(*_names(job)) for job in plan.jobs])
+        counts = [sum(stop - start for start, stop in ranges) for ranges in gaps]
+        try:
+            with (
+                jax.enable_x64(True),
+                Tracker(plan.jobs, counts, is_leader and progress) as tracker,
+            ):
+                for job, ranges in zip(plan.jobs, gaps, strict=True):
+                    if ranges:
+                        indices = np.concatenate([np.arange(*each) for each in ranges])
+                        _run_job(job, indices, resources, folder, tracker)
+        finally:
+            folder.save()
+        on_leader(folder.finish)
+        if not is_leader:
+            return None
+        study = load_study(path)
+    if study.trouble:
+        warnings.warn(study.trouble, ConvergenceWarning, stacklevel=2)
+    return study
+
+
+def simulate_replicate(
+    config: Source, scenario: str, index: int, *, scenarios: Mapping[str, Simulate] | None = None
+) -> tuple[NDArray, Any]:
+    """The true values and the data behind one row of a study, as NumPy arrays.
+
+    >>> import ptjax
+    >>> lots = {"data": "binomial", "population": "Atom(1)", "size": 3, "trials": 5}
+    >>> ptjax.simulate_replicate({"replicates": 9, "scenarios": {"lots": lots}}, "lots", 0)[1]
+    {'successes': array([5., 5., 5.]), 'trials': array([5., 5., 5.])}
+    """
+    require_count("index", index, 0, MAX_ROWS - 1)
+    settings, place = read_source(config)
+    with jax.enable_x64(True):
+        with naming(place):
+            cases = read_cases(settings, scenarios or {})
+        case = choose("scenario", scenario, {case.label: case for case in cases})
+        simulate = jax.jit(simulate_one, static_argnums=0)
+        return jax.device_get(simulate(case.scenario.simulate, case.key, index)[1:])
+
+
+@dataclass(frozen=True)
+class _Resources:
+    """XLA keeps a loop of small operations on one core, so threads fill the cores left over."""
+
+    threads: int
+    bytes_per_device: float
+    batch_size: int | None
+
+    @classmethod
+    def of(cls, memory_mb: float | None, batch_size: int | None) -> "_Resources":
+        if batch_size is not None:
+            require_count("batch_size", batch_size, 1, MAX_ROWS)
+        if memory_mb is None:
+            device = jax.local_devices()[0]
+            memory_mb = _CPU_MEMORY_MB if on_cpu() else device.memory_stats()["bytes_limit"] / 2**21
+        if not memory_mb > 0:
+            raise InputError(f"the memory budget is {memory_mb} MB: it must be positive")
+        threads = max(1, num_workers() // jax.device_count()) if jax.process_count() == 1 else 1
+        # Every process must choose the same batch.
+        return cls(threads, min(exchange(memory_mb)) * 2**20, batch_size)
+
+    def program(self, job: Job, method: Method | Fit | on_host) -> tuple[Program, int]:
+        """A program, and how many calls of it may run at once."""
+        threads = 1 if isinstance(method, on_host) else self.threads
+        program = sized_program(job, method, threads, self.bytes_per_device, self.batch_size)
+        return program, min(threads, int(self.bytes_per_device // program.bytes_needed))
+
+
+def _run_job(
+    job: Job, indices: NDArray, resources: _Resources, folder: Folder, tracker: Tracker
+) -> None:
+    """Replicates whose method asks for a revision are set aside, and then run together."""
+    queue = deque([(job.entrant.method, indices)])
+    while queue:
+        method, indices = queue.popleft()
+        program, threads = resources.program(job, method)
+        set_aside, last = defaultdict(list), time.monotonic()
+        for own_rows in _run_batches(program, indices, threads):
+            rows = []
+            for row in (row for each in exchange(own_rows) for row in each):
+                revised = method.revised(row) if isinstance(method, Method) else None
+                (rows if revised is None else set_aside[revised]).append(row)
+            on_leader(folder.add, *_names(job), rows)
+            tracker.advance(job, len(rows), time.monotonic() - last)
+            last = time.monotonic()
+        for revised, waiting in set_aside.items():
+            queue.append((revised, np.array([row["replicate"] for row in waiting])))
+
+
+def _run_batches(program: Program, indices: NDArray, threads: int) -> Iterator[list[Row]]:
+    """Each batch's rows in order. Only a few batches are ever ahead, so memory stays level."""
+    size = program.batch_size
+    batches = (indices[start : start + size] for start in range(0, len(indices), size))
+    if threads == 1:
+        yield from map(program, batches)
+        return
+
+    def call(batch: NDArray) -> list[Row]:
+        with jax.enable_x64(True):
+            return program(batch)
+
+    pool, running = ThreadPoolExecutor(threads), deque[Future]()
+    try:
+        for batch in batches:
+            running.append(pool.submit(call, batch))
+            if len(running) >= 2 * threads:
+                yield running.popleft().result()
+        yield from (each.result() for each in running)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _names(job: Job) -> tuple[str, str]:
+    return job.case.label, job.entrant.label
+
+
+def _describe(job: Job) -> dict[str, Any]:
+    scenario, method = _names(job)
+    settings = job.case.point | job.entrant.point
+    return {
+        "scenario": scenario,
+        "method": method,
+        "settings": settings,
+        "replicates": job.replicates,
+        "reference": job.reference,
+    }

@@ -1,0 +1,219 @@
+"""Scenarios: how a replicate's true values and its data are drawn."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from msgspec import Meta
+
+from ptjax.checks import InputError
+from ptjax.configs import Section
+from ptjax.empirical_bayes import families
+from ptjax.studies.populations import Population, read_population
+from ptjax.tree import bases
+
+MAX_SIZE, MAX_POINTS = 10**7, 256
+_LARGE_RATE = 1e4
+
+Data = dict[str, Array]
+Simulate = Callable[[Array], tuple[Array, Any]]
+Size = Annotated[int, Meta(ge=2, le=MAX_SIZE)]
+Points = Annotated[tuple[float, ...], Meta(min_length=1, max_length=MAX_POINTS)]
+
+# The built-in methods know a kind of data by its keys. For units they are the argument names of
+# NormalData, BinomialData and PoissonData.
+DATA_KEYS = {
+    "normal": ("estimates", "std_errors"),
+    "binomial": ("successes", "trials"),
+    "poisson": ("counts", "exposure"),
+    "sample": ("x",),
+    "regression": ("x", "y"),
+}
+FAMILIES = {
+    "normal": families.Normal(),
+    "binomial": families.Binomial(),
+    "poisson": families.Poisson(),
+}
+
+
+def unit_columns(kind: str, data: Data) -> tuple[Array, Array]:
+    """Units' data as the columns of their family. A scalar design is shared by all."""
+    outcome, design = jnp.broadcast_arrays(*(jnp.asarray(data[x], float) for x in DATA_KEYS[kind]))
+    return outcome, design - outcome if kind == "binomial" else design
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """What a sample is used to estimate: the mean, or the CDF or the density at some points."""
+
+    name: str
+    at: tuple[float, ...] = ()
+
+    def of(self, distribution: Any) -> Array:
+        """Its values for one NumPyro distribution."""
+        if self.name == "mean":
+            return jnp.reshape(distribution.mean, 1)
+        at = jnp.array(self.at)
+        return distribution.cdf(at) if self.name == "cdf" else jnp.exp(distribution.log_prob(at))
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A simulation, and what the methods may know about it.
+
+    Attributes:
+        simulate: From a key to the true values and the data.
+        targets: Names for the true values, if each is to be scored alone as well.
+    """
+
+    simulate: Simulate
+    population: Population | None = None
+    estimand: Estimand | None = None
+    targets: tuple[str, ...] = ()
+
+
+class Design(Section, frozen=True, kw_only=True):
+    """The keys of a scenario's table that shape its data."""
+
+    population: str
+    size: Size
+    fixed_shares: bool = False
+
+    def build(self) -> Scenario:
+        raise NotImplementedError
+
+    def _draw(self, key: Array, population: Population) -> Array:
+        return population.sample(key, self.size, self.fixed_shares)
+
+
+class Units(Design, frozen=True, kw_only=True):
+    """Each unit has a value from the population, and one noisy outcome."""
+
+    kind: ClassVar[str]
+    design_key: ClassVar[str]
+
+    def build(self) -> Scenario:
+        population = read_population("population", self.population)
+        (low, high), allowed = population.support, FAMILIES[self.kind].support.value
+        if low < allowed[0] or high > allowed[1]:
+            raise InputError(
+                f"population is {self.population!r}, which reaches from {low:g} to {high:g}: "
+                f"{self.kind} data need values from {allowed[0]:g} to {allowed[1]:g}"
+            )
+        name, text = self.design_key, getattr(self, self.design_key)
+        designs = read_population(name, text)
+        if designs.support[0] < 0 or any(value == 0 for _, value in designs.atoms):
+            raise InputError(f"{name} is {text!r}: it must always be positive")
+        if self.kind == "binomial" and not (designs.is_whole and designs.support[0] >= 1):
+            raise InputError(f'trials is {text!r}: use counts from 1, as "DiscreteUniform(5, 50)"')
+
+        def simulate(key: Array) -> tuple[Array, Data]:
+            keys = jax.random.split(key, 3)
+            values, design = self._draw(keys[0], population), designs.sample(keys[1], self.size)
+            outcomes = self.observe(keys[2], values, design).astype(float)
+            return values, dict(zip(DATA_KEYS[self.kind], (outcomes, design), strict=True))
+
+        return Scenario(simulate, population)
+
+    def observe(self, key: Array, values: Array, design: Array) -> Array:
+        raise NotImplementedError
+
+
+class NormalUnits(Units, frozen=True, kw_only=True):
+    kind, design_key = "normal", "std_errors"
+    std_errors: float | str = 1.0
+
+    def observe(self, key: Array, values: Array, design: Array) -> Array:
+        return values + design * jax.random.normal(key, values.shape)
+
+
+class BinomialUnits(Units, frozen=True, kw_only=True):
+    kind, design_key = "binomial", "trials"
+    trials: int | str
+
+    def observe(self, key: Array, values: Array, design: Array) -> Array:
+        return jax.random.binomial(key, design, values)
+
+
+class PoissonUnits(Units, frozen=True, kw_only=True):
+    kind, design_key = "poisson", "exposure"
+    exposure: float | str = 1.0
+
+    def observe(self, key: Array, values: Array, design: Array) -> Array:
+        return _poisson(key, values * design)
+
+
+def _poisson(key: Array, rate: Array) -> Array:
+    """jax.random.poisson tests its proposals in float32, which distorts large counts.
+
+    For those, a rounded normal with its skewness corrected has a CDF that is right to O(1 / rate).
+    """
+    for_small, for_large = jax.random.split(key)
+    z = jax.random.normal(for_large, rate.shape)
+    large = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)
+    small = jax.random.poisson(for_small, jnp.minimum(rate, _LARGE_RATE))
+    return jnp.where(rate < _LARGE_RATE, small, large)
+
+
+class Sample(Design, frozen=True, kw_only=True):
+    """Exact draws from the population."""
+
+    estimate: Literal["mean", "cdf", "density"] = "mean"
+    at: Points | None = None
+
+    def build(self) -> Scenario:
+        population, name = read_population("population", self.population), self.estimate
+        if (self.at is None) != (name == "mean"):
+            raise InputError('at lists the points for estimate = "cdf" or "density", and only them')
+        if self.at is None:
+            truth = np.array([population.mean])
+        else:
+            for _, part in population.spread:
+                bases.require_usable(part)
+            curve = population.cdf if name == "cdf" else population.density
+            truth = np.asarray(curve(jnp.array(self.at)))
+        if not np.isfinite(truth).all() or (name == "density" and population.atoms):
+            raise InputError(f"estimate is {name!r}, but {self.population} has no finite {name}")
+        return Scenario(
+            lambda key: (jnp.asarray(truth), {"x": self._draw(key, population)}),
+            population,
+            Estimand(name, self.at or ()),
+            tuple(f"at {point:.12g}" for point in self.at or ()),
+        )
+
+
+class Regression(Design, frozen=True, kw_only=True):
+    """y = x · slopes + an error from the population. The slopes are to be estimated."""
+
+    slopes: Points
+    covariates: str = "Normal(0, 1)"
+
+    def build(self) -> Scenario:
+        errors = read_population("population", self.population)
+        covariates, count = read_population("covariates", self.covariates), len(self.slopes)
+        if not all(map(math.isfinite, self.slopes)):
+            raise InputError(f"slopes is {list(self.slopes)}: they must be finite")
+        if self.size < count + 3:
+            raise InputError(f"size is {self.size}: {count} slopes need at least {count + 3} rows")
+
+        def simulate(key: Array) -> tuple[Array, Data]:
+            for_x, for_errors = jax.random.split(key)
+            x = covariates.sample(for_x, self.size * count).reshape(self.size, count)
+            slopes = jnp.array(self.slopes)
+            return slopes, {"x": x, "y": x @ slopes + self._draw(for_errors, errors)}
+
+        return Scenario(simulate, errors, targets=tuple(f"x{i + 1}" for i in range(count)))
+
+
+DESIGNS: dict[str, type[Design]] = {
+    "normal": NormalUnits,
+    "binomial": BinomialUnits,
+    "poisson": PoissonUnits,
+    "sample": Sample,
+    "regression": Regression,
+}

@@ -1,0 +1,50 @@
+"""Averages over replicates, each with its Monte Carlo standard error."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ptjax.studies.scores import LABELS
+
+
+def summarise(rows: pd.DataFrame, jobs: list[dict[str, Any]]) -> pd.DataFrame:
+    """A row for each job. Only failed replicates, which have no scores, miss the averages."""
+    names = ["scenario", "method"]
+    groups = {key: each.set_index("replicate") for key, each in rows.groupby(names, sort=False)}
+    nothing = rows.iloc[:0].set_index("replicate")
+    scores = [name for name in rows if name not in LABELS]
+    lines = []
+    for job in jobs:
+        own, reference = (
+            groups.get((job["scenario"], job[role]), nothing) for role in ("method", "reference")
+        )
+        line = {name: job[name] for name in names} | {"replicates": len(own)}
+        line["failed"] = (own["status"] == "failed").sum()
+        line["not_converged"] = (own["status"] == "not converged").sum()
+        for name in scores:
+            mean, error = _mean_and_error(own[name])
+            if name.split()[0] == "mse":
+                name, mean = f"r{name}", mean**0.5
+                error = error / (2 * mean) if mean else error
+            line |= {name: mean, f"{name}_se": error}
+            if name == "rmse":
+                line["rmse_ratio"], line["rmse_ratio_se"] = _ratio(own["mse"], reference["mse"])
+        lines.append(line)
+    settings = pd.DataFrame([job["settings"] for job in jobs])
+    return pd.DataFrame(lines).join(settings, rsuffix=" setting").set_index(names)
+
+
+def _mean_and_error(values: pd.Series) -> tuple[float, float]:
+    with np.errstate(invalid="ignore"):  # An infinite width has no error.
+        return float(values.mean()), float(values.sem())
+
+
+def _ratio(own: pd.Series, reference: pd.Series) -> tuple[float, float]:
+    """The ratio of RMSEs on the replicates that both have, by the delta method on their pairs."""
+    pairs = pd.DataFrame({"own": own, "reference": reference}).dropna()
+    means = pairs.mean()
+    if not means["reference"] > 0:
+        return np.nan, np.nan
+    ratio, relative = (means["own"] / means["reference"]) ** 0.5, pairs / means
+    return ratio, ratio / 2 * (relative["own"] - relative["reference"]).sem()
