@@ -5,6 +5,7 @@ from ptjax.numpyro.effects import InverseCDFReparam, sample_effects, shifted
 from ptjax.numpyro.evidence import evidence_factor
 from ptjax.numpyro.fits import to_fit
 from ptjax.numpyro.gibbs import BlockedGibbs
+from ptjax.numpyro.grid_mixture import GridMixture
 from ptjax.numpyro.population import StepMeasure, polya_tree
 from ptjax.numpyro.splits import StandardSplits
 from ptjax.numpyro.summed_out import SummedOut
@@ -12,6 +13,7 @@ from ptjax.tree.smooth import SmoothMeasure
 
 __all__ = [
     "BlockedGibbs",
+    "GridMixture",
     "InverseCDFReparam",
     "SmoothMeasure",
     "StandardSplits",

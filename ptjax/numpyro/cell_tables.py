@@ -18,7 +18,7 @@ from ptjax.empirical_bayes.families import Columns
 from ptjax.numpyro.population import StepMeasure
 from ptjax.tree.arguments import visible
 from ptjax.tree.partition import Partition
-from ptjax.tree.smooth import mass_after, mass_before, normal_quantile
+from ptjax.tree.smooth import mass_before, normal_quantile
 
 
 class Table(NamedTuple):
@@ -81,7 +81,7 @@ def for_normal_base(
     Under the base a unit's posterior is normal. The ratios are its cell masses over the base's.
     """
     base, widths = partition.base, partition.base_masses
-    below, above = mass_before(widths)[1:], mass_after(widths)[:-1]
+    below, above = mass_before(widths)[1:], mass_before(widths[::-1])[:0:-1]
     edges = jnp.where(below < above, 1, -1) * normal_quantile(jnp.minimum(below, above))
     spread, gap = jnp.sqrt(base.scale**2 + std_errors**2), estimates - base.loc
     log_unit = -0.5 * (gap / spread) ** 2 - jnp.log(spread * math.sqrt(2 * math.pi))

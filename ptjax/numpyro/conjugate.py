@@ -93,7 +93,7 @@ def _is_sample(site: dict) -> bool:
 
 
 def _conjugate_parts(site: dict, name: str) -> tuple[Any, Any, Any] | None:
-    """If the site is drawn from tree `name`: the bare distribution, its values and their weights."""
+    """If the site is drawn from tree `name`: the bare distribution, its values and weights."""
     fn, value = site["fn"], site["value"]
     weights = 1.0 if site["scale"] is None else site["scale"]
     with jax.numpy_rank_promotion("allow"):

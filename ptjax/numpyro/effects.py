@@ -55,7 +55,7 @@ def sample_effects(name: str, population: Distribution) -> Array:
 
 
 def shifted(population: Distribution, loc: ArrayLike, scale: ArrayLike = 1.0) -> Distribution:
-    """The distribution of loc + scale · X, for X ~ `population`: the stand-in for Normal(loc, scale).
+    """The distribution of loc + scale · X, for X ~ `population`, like Normal(loc, scale).
 
     >>> import numpyro.distributions as dist
     >>> shifted(dist.Uniform(0, 1), jnp.zeros(3), 2.0).batch_shape

@@ -16,7 +16,8 @@ def to_fit(masses: ArrayLike, tree: PolyaTree, data: UnitData) -> ShrinkFit:
 
     Args:
         masses: The site `{name}_masses` from `get_samples(group_by_chain=True)`.
-        tree, data: Those of the model, which must have a fixed base and no shift.
+        tree, data: Those of the model, which must have a fixed base and no shift. Only the fit's
+            `loo` reads the tree's alphas, so it does not allow for a latent concentration.
     """
     require_tree(tree)
     setup.informative_rows(data)
@@ -29,4 +30,6 @@ def to_fit(masses: ArrayLike, tree: PolyaTree, data: UnitData) -> ShrinkFit:
     cdf = np.moveaxis(cdf_at_levels(masses), -1, 0)
     names = (f"the CDF at its {level:.0%} point" for level in CDF_LEVELS)
     diagnostics = diagnose(dict(zip(names, cdf, strict=True)))
-    return ShrinkFit(data, setup.choose_tree(data.family, tree).cells, masses, {}, diagnostics, 0.0)
+    choice = setup.choose_tree(data.family, tree)
+    no_hyper = masses[..., :0]
+    return ShrinkFit(data, choice.cells, masses, {}, diagnostics, 0.0, choice.prior, no_hyper)

@@ -83,7 +83,7 @@ def polya_tree(
     smooth: bool = False,
     fix_median: bool = False,
     symmetric: bool = False,
-    num_points: ArrayLike = 0,
+    num_points: ArrayLike = 30,
 ) -> Population:
     """Sample a distribution P from `tree`, and return it as a NumPyro distribution.
 
@@ -99,8 +99,8 @@ def polya_tree(
             `log_prob` sees points or cells that depend on latent values, as residuals do.
         fix_median: Give P exactly the base's median, so that an intercept is identified.
         symmetric: Make P symmetric about the centre of a symmetric base.
-        num_points: Roughly how many points are observed from P without noise. It changes only the
-            sampler's coordinates, and speeds up a latent concentration.
+        num_points: Roughly how many exact points from P the data are worth. It sets only the
+            sampler's coordinates under a latent concentration, not the model.
 
     >>> import numpyro, numpyro.distributions as dist, ptjax
     >>> with numpyro.handlers.seed(rng_seed=0):
@@ -113,8 +113,7 @@ def polya_tree(
     factor = 1.0 if concentration is None else concentration
     _require_number("concentration", factor, may_be_zero=False)
     _require_number("num_points", num_points, may_be_zero=True)
-    if tree.concentration is not None:
-        _require_number("the tree's concentration", tree.concentration, may_be_zero=False)
+    _require_proper_splits(tree)
 
     splits = _free_splits(tree, factor, num_points, how)
     value = jnp.asarray(numpyro.sample(name, splits))
@@ -142,6 +141,18 @@ def require_tree(tree: object) -> None:
             "if you want several distributions"
         )
     _ = tree.base  # Raises if the tree has none.
+
+
+def _require_proper_splits(tree: PolyaTree) -> None:
+    """A split whose alphas are both 0 is a coin toss, which no gradient can follow."""
+    if visible(tree) and np.any(unset := np.all(np.asarray(tree.alpha) == 0, axis=1)):
+        with jax.core.eval_context():
+            masses = np.asarray(tree.layout.branch_totals(tree.partition.base_masses))
+        if masses[unset].any():
+            raise InputError(
+                "the tree has a split whose alphas are both 0, as with a concentration of 0: "
+                "give it positive alphas"
+            )
 
 
 def _require_number(name: str, value: Any, *, may_be_zero: bool) -> None:

@@ -139,6 +139,8 @@ def _moment(measure: RandomMeasure, order: int) -> Array:
 
 def take(table: Array, index: Array) -> Array:
     """table[..., index], where the batch axes of `table` broadcast against `index`."""
+    if table.ndim == 1:
+        return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
     rank = max(table.ndim, index.ndim + 1)
     table, index = (
         jax.lax.broadcast_to_rank(table, rank),

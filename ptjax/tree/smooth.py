@@ -85,9 +85,10 @@ class SmoothMeasure(Distribution):
         running = mass_before(masses)
         total = running[..., -1:] + masses[..., -1:]
         before, mass, tilt = (take(t, half) for t in (running / total, masses / total, tilts))
-        fraction = jnp.broadcast_to(fraction, before.shape)
+        half, fraction = (jnp.broadcast_to(each, before.shape) for each in (half, fraction))
         inside = before + mass * fraction * (1 - tilt + tilt * fraction)
-        return jnp.where((inside > 1) | ((fraction >= 1) & (before + mass > 1)), 1, inside)
+        at_top = (half == masses.shape[-1] - 1) & (fraction >= 1)
+        return jnp.where((inside > 1) | at_top, 1, inside)
 
     @jax.jit
     def icdf(self, q: ArrayLike) -> Array:
@@ -154,7 +155,7 @@ class SmoothMeasure(Distribution):
             half = jnp.clip((u * widths.size).astype(jnp.int32), 0, widths.size - 1)
             return half, u * widths.size - half
         starts = mass_before(widths)
-        half = _last_at_most(starts, u)
+        half = _last_at_most(starts, u, 0, widths.size)
         return half, jnp.clip((u - starts[half]) / widths[half], 0, 1)
 
 
@@ -174,19 +175,20 @@ def invert(
     """
     shape = jnp.broadcast_shapes(tail.shape, masses.shape[:-1])
     tail, upper = jnp.broadcast_to(tail, shape), jnp.broadcast_to(upper, shape)
-    below, above = mass_before(masses), mass_after(masses)
-    piece = jnp.where(upper, _last_at_most(-above - masses, -tail), _last_at_most(below, tail))
-    beyond = take(jnp.concatenate([below, above], axis=-1), piece + upper * widths.size)
+    # The pieces in order from the left, and then again from the right.
+    size, masses = widths.size, jnp.concatenate([masses, masses[..., ::-1]], axis=-1)
+    beyond = lax.collapse(mass_before(masses.reshape(*masses.shape[:-1], 2, size)), -2)
+    piece = _last_at_most(beyond, tail, upper * size, size)
     mass = take(masses, piece)
-    fraction = (tail - beyond) / jnp.where(mass > 0, mass, 1)
+    fraction = (tail - take(beyond, piece)) / jnp.where(mass > 0, mass, 1)
     fraction = jnp.where(fraction > 1, 1, fraction)
     if tilts is not None:
-        tilt = jnp.where(upper, -1, 1) * take(tilts, piece)
+        tilt = take(jnp.concatenate([tilts, -tilts[..., ::-1]], axis=-1), piece)
         square = jnp.maximum((1 - tilt) ** 2 + 4 * tilt * fraction, jnp.finfo(tail.dtype).tiny)
         fraction = 2 * fraction / (1 - tilt + jnp.sqrt(square))
-    outer = jnp.where(upper, mass_after(widths)[piece], mass_before(widths)[piece])
-    base_tail = jnp.where(tail >= 0, outer + fraction * widths[piece], jnp.nan)
-    return _base_quantile(base, base_tail, upper)
+    widths = jnp.stack([widths, widths[::-1]])
+    base_tail = take(mass_before(widths).ravel(), piece) + fraction * take(widths.ravel(), piece)
+    return base_quantile(base, jnp.where(tail >= 0, base_tail, jnp.nan), upper)
 
 
 @jax.custom_jvp
@@ -198,8 +200,8 @@ def normal_quantile(p: Array) -> Array:
 normal_quantile.defjvps(lambda slope, z, _: slope * math.sqrt(2 * math.pi) * jnp.exp(z**2 / 2))
 
 
-def _base_quantile(base: Distribution, tail: Array, upper: Array) -> Array:
-    """The common bases skip the iterative solver, which would dominate a gradient's cost."""
+def base_quantile(base: Distribution, tail: Array, upper: Array) -> Array:
+    """The point with base mass `tail` beyond it. The common bases skip the costly solver."""
     if type(base) is dist.Uniform:
         length = tail * (base.high - base.low)
         return jnp.where(upper, base.high - length, base.low + length)
@@ -215,18 +217,14 @@ def _sample(measure: SmoothMeasure, key: Array, shape: tuple[int, ...]) -> Array
     return measure.tail_quantile(size / 2, side > 0.5)
 
 
-def _last_at_most(table: Array, x: Array) -> Array:
-    """The last index at which an ascending table (..., size) is at most x; 0 if there is none."""
-    size = table.shape[-1]
+def _last_at_most(table: Array, x: Array, first: ArrayLike, size: int) -> Array:
+    """The last of `size` ascending entries, from index `first`, that is at most x; else `first`."""
     table, x = lax.stop_gradient((table, x))
-    if size <= DENSE_SIZE:
-        entries = jnp.moveaxis(lax.broadcast_to_rank(table[..., 1:], x.ndim + 1), -1, 0)
-        return jnp.sum(entries <= x[None], axis=0, dtype=jnp.int32)
     index = jnp.zeros(x.shape, jnp.int32)
     for power in reversed(range((size - 1).bit_length())):
         further = jnp.minimum(index + 2**power, size - 1)
-        index = jnp.where(take(table, further) <= x, further, index)
-    return index
+        index = jnp.where(take(table, first + further) <= x, further, index)
+    return first + index
 
 
 def mass_before(masses: Array) -> Array:
@@ -235,14 +233,6 @@ def mass_before(masses: Array) -> Array:
     if size <= DENSE_SIZE:
         return _dot(masses, np.tri(size, k=-1, dtype=masses.dtype).T)
     return jnp.insert(jnp.cumsum(masses[..., :-1], axis=-1), 0, 0, axis=-1)
-
-
-def mass_after(masses: Array) -> Array:
-    """The sum of the entries after each, along the last axis."""
-    size = masses.shape[-1]
-    if size <= DENSE_SIZE:
-        return _dot(masses, np.tri(size, k=-1, dtype=masses.dtype))
-    return mass_before(masses[..., ::-1])[..., ::-1]
 
 
 def _dot(left: Array, right: ArrayLike) -> Array:
