@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError
 from ptjax.regression import inputs, limits, nonlinear
-from ptjax.regression.errors import DEPTH, Errors, LearnedErrors
+from ptjax.regression.errors import Errors, LearnedErrors
 from ptjax.regression.fit import RegressionFit, Responses
 from ptjax.regression.linear import Linear, linear_posterior
 from ptjax.regression.model import (
@@ -23,6 +23,7 @@ from ptjax.regression.model import (
 from ptjax.regression.posterior import Posterior
 from ptjax.regression.rows import Rows
 from ptjax.regression.running import Run
+from ptjax.regression.trees import DEPTH
 from ptjax.sampling.chains import seed_key, warn_if_poor
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.threads import bucket, map_chunks

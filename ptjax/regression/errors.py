@@ -11,104 +11,13 @@ from jax import Array
 from jaxtyping import Float
 
 from ptjax.regression.mixture import StudentMixture
-from ptjax.tree import PolyaTree, bases
-from ptjax.tree.layout import Balanced, Layout
-from ptjax.tree.partition import locate
+from ptjax.regression.trees import HalvedTree, StatedTree
+from ptjax.tree import PolyaTree
 
-DEPTH = 6
 HYPERPARAMETERS = ("location", "scale", "concentration")
 CONCENTRATION_SHAPE = 4
 # Alphas that no count can move. They hold the root's split at one half, and so the median at 0.
 _PINNED = 2.0**56
-
-
-class HalvedTree(NamedTuple):
-    """The default tree. Its base is `mixture`, rescaled on each side of 0 to have mass one half.
-
-    Alpha is concentration · 4^m at level m, the rate at which a smooth density's splits approach
-    one half. Cells lie at base quantiles, so a value's cell follows from its CDF, and no edge is computed.
-    """
-
-    mixture: StudentMixture
-    concentration: Array
-
-    @property
-    def layout(self) -> Layout:
-        return Balanced(DEPTH)
-
-    @property
-    def alpha(self) -> Float[Array, "splits 2"]:
-        levels = jnp.asarray(self.layout.levels, self.concentration.dtype)
-        each = jnp.where(levels == 1, _PINNED, self.concentration * 4**levels)
-        return jnp.stack([each, each], axis=-1)
-
-    @property
-    def base_masses(self) -> Float[Array, " cells"]:
-        return jnp.full(2**DEPTH, 2.0**-DEPTH, self.concentration.dtype)
-
-    @property
-    def base_shares(self) -> float:
-        return 0.5
-
-    @property
-    def least_mass(self) -> float:
-        """Stands in for an interval's mass where that underflows."""
-        return float(np.finfo(np.float32).tiny)
-
-    def log_density(self, x: Array) -> Array:
-        left, right = self._stretches()
-        return self.mixture.log_density(x) + jnp.where(x < 0, jnp.log(left), jnp.log(right))
-
-    def tails(self, x: Array) -> tuple[Array, Array]:
-        (below, above), (left, right) = self.mixture.tails(x), self._stretches()
-        outer = jnp.where(x < 0, left * below, right * above)
-        return jnp.where(x < 0, outer, 1 - outer), jnp.where(x < 0, 1 - outer, outer)
-
-    def cell_of(self, x: Array) -> Array:
-        return self.cell_at(self.tails(x)[0])
-
-    def cell_at(self, probability: Array) -> Array:
-        """The cell that holds this quantile of the base."""
-        return jnp.clip((probability * 2**DEPTH).astype(jnp.int32), 0, 2**DEPTH - 1)
-
-    def _stretches(self) -> list[Array]:
-        halves = self.mixture.tails(jnp.zeros_like(self.concentration))
-        return [0.5 / jnp.maximum(half, self.least_mass) for half in halves]
-
-
-class StatedTree(NamedTuple):
-    """A user's tree, with the members of `HalvedTree`."""
-
-    tree: PolyaTree
-    alpha: Float[Array, "splits 2"]
-
-    @property
-    def layout(self) -> Layout:
-        return self.tree.layout
-
-    @property
-    def base_masses(self) -> Float[Array, " cells"]:
-        return self.tree.partition.base_masses
-
-    @property
-    def base_shares(self) -> Float[Array, "splits 2"]:
-        return self.tree.base_shares
-
-    @property
-    def least_mass(self) -> float:
-        return 0.0
-
-    def log_density(self, x: Array) -> Array:
-        return bases.log_density(self.tree.base, x)
-
-    def tails(self, x: Array) -> tuple[Array, Array]:
-        return bases.tails(self.tree.base, x)
-
-    def cell_of(self, x: Array) -> Array:
-        return self.tree.partition.locate(x)
-
-    def cell_at(self, probability: Array) -> Array:
-        return locate(jnp.cumulative_sum(self.base_masses, include_initial=True), probability)
 
 
 class LearnedErrors(NamedTuple):
@@ -209,5 +118,4 @@ class StatedErrors:
         return np.zeros(0)
 
 
-ErrorTree = HalvedTree | StatedTree
 Errors = LearnedErrors | StatedErrors

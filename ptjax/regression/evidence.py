@@ -8,12 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ptjax.regression.errors import ErrorTree
 from ptjax.regression.rows import Rows
+from ptjax.regression.trees import ErrorTree
 from ptjax.sampling.streams import uniform_pair
-from ptjax.sampling.variates import beta_logits
 from ptjax.tree.bases import probability_between
-from ptjax.tree.beta import split_log_evidence
 
 _TRIES_AT_A_POSITION = 3
 
@@ -31,19 +29,14 @@ def log_evidence(
         censored = residuals.widths > 0
         under_base = jnp.where(censored, jnp.log(jnp.maximum(mass, tree.least_mass)), under_base)
         cells = jnp.where(censored, tree.cell_at(below + positions * mass), cells)
-    counts = jnp.zeros(tree.layout.num_cells, under_base.dtype)
+    counts = jnp.zeros_like(tree.base_masses)
     counts = counts.at[cells].add(
         residuals.present.astype(counts.dtype),
         mode="promise_in_bounds",
         wrap_negative_indices=False,
     )
-    splits = split_log_evidence(tree.alpha, tree.layout.branch_totals(counts), tree.base_shares)
-    return jnp.sum(jnp.where(residuals.present, under_base - offset, 0)) + jnp.sum(splits), counts
-
-
-def draw_masses(key: Array, tree: ErrorTree, counts: Array) -> Float[Array, " cells"]:
-    """P(cell) from the tree's posterior given the residuals' `counts`."""
-    return tree.layout.masses(beta_logits(key, tree.alpha + tree.layout.branch_totals(counts)))
+    total = jnp.sum(jnp.where(residuals.present, under_base - offset, 0))
+    return total + tree.log_bayes_factor(counts), counts
 
 
 def redraw_positions(

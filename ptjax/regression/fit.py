@@ -30,7 +30,7 @@ _DRAWS_FOR_QUANTILES = 512
 
 
 class Responses(NamedTuple):
-    """Each response lies from `lower` to `upper`. `rounded` marks the intervals made by rounding."""
+    """Each response lies from `lower` to `upper`. `rounded` marks intervals made by rounding."""
 
     name: str
     lower: NDArray

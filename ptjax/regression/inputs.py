@@ -80,6 +80,10 @@ def widen_rounded(ends: Ends, rounding: float | None) -> tuple[Ends, NDArray[np.
     intervals = rounding_intervals(values, exact.sum(), rounding, (-np.inf, np.inf))
     if intervals is None:
         return ends, np.zeros_like(exact)
+    # Values on a lattice, such as whole numbers, have one unit however sparse their tails are.
+    gaps = np.diff(values)
+    if rounding is None and np.allclose(gaps / gaps.min(), np.rint(gaps / gaps.min()), 0, 1e-3):
+        intervals = values - gaps.min() / 2, values + gaps.min() / 2
     lower[exact], upper[exact] = (end[which] for end in intervals)
     return (lower, upper), exact
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ptjax.regression.evidence import draw_masses, redraw_positions
+from ptjax.regression.evidence import redraw_positions
 from ptjax.regression.posterior import Posterior, Start
 from ptjax.sampling.streams import subkey, to_normal, uniform_pair
 
@@ -101,7 +101,7 @@ def walk(
     first = (visits[0], zero, zero, jnp.zeros_like(posterior.at(visits[0])[0].base_masses))
     (point, *_, counts), path = lax.scan(move, first, (jnp.arange(length), visits, *noise))
     tree, residuals = posterior.at(point)
-    masses = draw_masses(subkey(key, 1), tree, counts)
+    masses = tree.draw_masses(subkey(key, 1), counts)
     if positions is not None:
         positions = redraw_positions(subkey(key, 2), tree, residuals, positions, masses)
     return State(point, positions), masses, path

@@ -135,7 +135,7 @@ def _em_step(
     inverse = 1 / base.scales
     pulls = inverse @ (pull - precision * shift[:, None])
     step, blur = _weighted_step(design, inverse**2 @ precision, pulls)
-    # Adding the fitted values' variance stops a component from closing on the rows they pass through.
+    # Adding the fitted values' variance stops a component closing on the rows they pass through.
     spread = base.scales**2 * jnp.maximum(jnp.sum(square, axis=1) - shift**2 * precisions, 0)
     typical = jnp.exp(base.weights @ jnp.log(base.scales))
     imaginary = (_PRIOR_SCALES * typical) ** 2 + _PRIOR_UNITS**2

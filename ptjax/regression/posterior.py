@@ -9,9 +9,10 @@ from jax import Array
 from jaxtyping import Float
 from numpy.typing import NDArray
 
-from ptjax.regression.errors import Errors, ErrorTree
+from ptjax.regression.errors import Errors
 from ptjax.regression.evidence import log_evidence
 from ptjax.regression.rows import Rows
+from ptjax.regression.trees import ErrorTree
 from ptjax.sampling.threads import map_chunks
 
 _RESIDUALS_PER_CALL = 2**18
