@@ -253,18 +253,22 @@ class DensityFit(Distributions):
         data, model = self.data, self.model
         notes = [f"{data.lower.size:,} censored"] * bool(data.lower.size)
         notes += ["rounded"] * (data.intervals is not None)
-        quartiles = ", ".join(f"{each:.6g}" for each in self.quantile([0.25, 0.5, 0.75]))
+        low, _, high = points = self.quantile([0.25, 0.5, 0.75])
+        # Enough digits to tell them apart, even far from 0.
+        digits = 5 + int(np.log10(1 + abs(low) / max(high - low, 1e-11 * abs(low), 1e-300)))
+        quartiles = ", ".join(f"{each:.{digits}g}" for each in points)
         num_shifts = NUM_TREES if data.lower.size else model.num_shifts
         error = f" (standard error {self.log_evidence_se:.2g})" * bool(data.lower.size)
         lines = [
-            ", ".join([f"Density of {data.total:,.10g} values", *notes]),
+            ", ".join([f"Density of {data.total:,.10g} value{'s' * (data.total != 1)}", *notes]),
             f"Prior: {model.name}" + f", over {num_shifts:,} shifts" * model.shift,
             f"Quartiles: {quartiles}",
             f"Log evidence: {self.log_evidence:.2f}{error}",
             str(self.diagnostics),
         ]
         if self.observed_range != data.support:
-            lines.append("Extrapolated outside {:.6g} to {:.6g}".format(*self.observed_range))
+            start, stop = (f"{end:.{digits}g}" for end in self.observed_range)
+            lines.append(f"Extrapolated outside {start} to {stop}")
         return "\n".join(lines)
 
 

@@ -40,25 +40,24 @@ def goodness_of_fit(
 ) -> Comparison:
     """The Bayes factor for a Pólya tree centred on a family against the family itself.
 
-        Both sides share the parameters θ, which are integrated out under a flat prior. The partition
-        is fixed at the quantiles of the fitted member, each split's alphas sum to 2 c m² and divide as
-        the member θ does, and inside a cell mass lies as it does under that member.
+    Both sides share the parameters θ, which are integrated out under a flat prior. The partition
+    is fixed at the quantiles of the fitted member, each split's alphas sum to 2 c m² and divide as
+    the member θ does, and inside a cell mass lies as it does under that member.
 
-        Args:
-            x: The sample.
-            family: "normal", "logistic", "cauchy", "lognormal", "loglogistic", "weibull" or
-                "exponential", whose θ is the location and the log scale of x or of log x. Or a NumPyro
-                distribution, with no θ. Or a function from up to 3 unconstrained parameters to one.
-            start: For a function, a rough guess at its parameters.
-            weights, rounding: As for `fit_density`. No cut falls inside a rounded value's interval.
-            concentration: c. The result also holds the Bayes factor at other values.
-            depth: The number of levels, at most 10.
+    Args:
+        x: The sample.
+        family: "normal", "logistic", "cauchy", "lognormal", "loglogistic", "weibull" or
+            "exponential", whose θ is the location and the log scale of x or of log x. Or a NumPyro
+            distribution, with no θ. Or a function from up to 3 unconstrained parameters to one.
+        start: For a function, a rough guess at its parameters.
+        weights, rounding: As for `fit_density`. No cut falls inside a rounded value's interval.
+        concentration: c. The result also holds the Bayes factor at other values.
+        depth: The number of levels, at most 10.
 
-        >>> import jax.numpy as jnp
-    import numpy as np, ptjax
-        >>> x = np.random.default_rng(0).exponential(size=200)
-        >>> [ptjax.goodness_of_fit(x, each).log_bayes_factor > 0 for each in ("normal", "weibull")]
-        [True, False]
+    >>> import numpy as np, ptjax
+    >>> x = np.random.default_rng(0).exponential(size=200)
+    >>> [ptjax.goodness_of_fit(x, each).log_bayes_factor > 0 for each in ("normal", "weibull")]
+    [True, False]
     """
     require_count("depth", depth, 1, MAX_DEPTH)
     concentrations, layout = concentrations_around(concentration), Balanced(depth)

@@ -74,7 +74,7 @@ class Model:
         counts = data.count(edges)
         if data.lower.size:
             even = np.full(counts.size, 1 / counts.size)
-            intervals = Intervals.within(GridCells.under(edges, even), data.lower, data.upper)
+            intervals = Intervals.within(GridCells.under(edges, even), *data.censored_ends)
             counts = intervals.expected_counts(counts, even)
         base_masses = fit_base(edges, counts)
         return GridCells.under(edges, base_masses), base_masses
@@ -95,6 +95,8 @@ def read_model(
             "or a PolyaTree"
         )
     is_default, depth = depth is None, DEPTH if depth is None else depth
+    if shift not in (None, True, False):
+        raise InputError(f"shift is {shift!r}: it must be True or False")
     shift = True if shift is None else bool(shift)
     require_count("depth", depth, _LEAST_GRID_DEPTH if base is None or shift else 1, MAX_DEPTH)
     if base is None:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, as_floats, require_rows
-from ptjax.density.rounding import MAX_DISTINCT, rounding_intervals, spread
+from ptjax.density.rounding import MAX_DISTINCT, past_ties, rounding_intervals, spread
 
 MAX_CENSORED = 10**6
 _KEPT_QUANTILES = 2**14
@@ -83,7 +84,23 @@ class Observations:
     @property
     def open_ended(self) -> tuple[bool, bool]:
         """Whether some value is censored all the way to -inf, and whether some is to inf."""
-        return bool(np.isinf(self.lower).any()), bool(np.isinf(self.upper).any())
+        informative = (self.lower > self.support[0]) | (self.upper < self.support[1])
+        below, above = (np.isinf(end[informative]).any() for end in (self.lower, self.upper))
+        return bool(below), bool(above)
+
+    @cached_property
+    def censored_ends(self) -> tuple[NDArray, NDArray]:
+        """`lower` and `upper`, with one-sided censoring put beyond the rounded values it ties."""
+        if self.intervals is None:
+            return self.lower, self.upper
+        (starts, stops), (low, high) = self.intervals, self.support
+        lower = past_ties(self.lower, self.values, stops)
+        upper = -past_ties(-self.upper, -self.values[::-1], -starts[::-1])
+        right, left = self.upper == high, self.lower == low
+        return (
+            np.where(right & ~left & (lower < high), lower, self.lower),
+            np.where(left & ~right & (upper > low), upper, self.upper),
+        )
 
     @cached_property
     def intervals(self) -> tuple[NDArray, NDArray] | None:
@@ -91,14 +108,13 @@ class Observations:
         return rounding_intervals(self.values, self.cumulative[-1], self.rounding, self.support)
 
     @cached_property
-    def _values_below(self) -> Any:
-        if self.intervals is None:
-            return lambda x: self.cumulative[np.searchsorted(self.values, x)]
-        return spread(*self.intervals, self.cumulative)
+    def _spread(self) -> Any:
+        return self.intervals and spread(*self.intervals, self.cumulative)
 
     def below(self, x: NDArray) -> NDArray:
         """The uncensored weight to the left of each point."""
-        return self._values_below(x) + self._knots_below(x)
+        kept = self._spread(x) if self._spread else self.cumulative[self.values.searchsorted(x)]
+        return kept + self._knots_below(x)
 
     def count(self, edges: NDArray) -> NDArray:
         """The uncensored weight in each cell. The last cell includes both of its ends."""
@@ -169,15 +185,20 @@ def read_support(support: Any) -> Support:
 
 
 def observe(
-    x: Any, weights: Any, support: Support, rounding: float | None, name: str = "x"
+    x: Any,
+    weights: Any,
+    support: Support,
+    rounding: float | None,
+    name: str = "x",
+    weights_name: str = "weights",
 ) -> Observations:
     """Check one batch of values, or of `CensoredData`, and sort it."""
-    if rounding is not None and not 0 <= rounding < np.inf:
-        raise InputError(f"rounding is {rounding}: it must be a unit such as 0.1, or 0 for none")
+    if rounding is not None and not (isinstance(rounding, Real) and 0 <= float(rounding) < np.inf):
+        raise InputError(f"rounding is {rounding!r}: it must be a unit such as 0.1, or 0 for none")
     values = x.lower if isinstance(x, CensoredData) else _column(name, x)
     if weights is not None:
-        weights = _column("weights", weights, values.size)
-        require_weights("weights", weights)
+        weights = _column(weights_name, weights, values.size)
+        require_weights(weights_name, weights)
     if values.size == 0 or (weights is not None and not weights.any()):
         raise InputError(f"{name} has no values{'' if values.size == 0 else ' with any weight'}")
     if not isinstance(x, CensoredData):
@@ -205,13 +226,15 @@ def observe(
     return Observations(support, rounding, *table, lower=lower, upper=upper)
 
 
-def observe_exact(name: str, x: Any, weights: Any, rounding: float | None = 0) -> Observations:
+def observe_exact(
+    name: str, x: Any, weights: Any, rounding: float | None = 0, weights_name: str = "weights"
+) -> Observations:
     """Check and sort a sample for a test."""
     if isinstance(x, CensoredData):
         raise InputError(
             f"{name} is censored, and the tests need values: compare fits' bands instead"
         )
-    return observe(x, weights, read_support(None), rounding, name)
+    return observe(x, weights, read_support(None), rounding, name, weights_name)
 
 
 def require_weights(name: str, weights: NDArray) -> None:

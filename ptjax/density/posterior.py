@@ -77,14 +77,14 @@ def infer(
         masses = result.masses[: cells.size]
         return known(masses, float(log_evidence), 0.0, Exact({}, {}), result.root_states)
 
-    intervals = Intervals.within(cells, data.lower, data.upper)
+    intervals = Intervals.within(cells, *data.censored_ends)
     impossible = intervals.probabilities(base_masses) <= 0
     if impossible.any():
         _refuse(data.lower[np.argmax(impossible)], data.upper[np.argmax(impossible)])
     chains, diagnostics, log_evidence, error = sample_censored(
         model, cells, base_masses, counts, intervals, num_samples, seed, progress
     )
-    log_evidence += log_probability_in_cells(cells, data.lower, data.upper)
+    log_evidence += log_probability_in_cells(cells, *data.censored_ends)
     return known(chains.mean(axis=(0, 1)), log_evidence, error, diagnostics, chains=chains)
 
 

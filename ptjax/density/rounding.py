@@ -1,12 +1,17 @@
 """Rounded values: the interval that each one stands for, and how its count lies within it."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
+
+if TYPE_CHECKING:
+    from scipy.interpolate import PPoly
 
 MAX_DISTINCT = 2**16  # Beyond this many values, the gaps are far narrower than any cell.
 _LEAST_TIED_SHARE, _LEAST_REPEATS = 0.05, 3
@@ -58,8 +63,21 @@ def spread(starts: NDArray, stops: NDArray, cumulative: NDArray) -> Callable[[ND
     # A spline's slopes, limited so that the curve never falls (Hyman 1983).
     rates = np.pad(np.diff(below) / np.diff(knots), 1, "edge")
     slopes = CubicSpline(knots, below)(knots, 1).clip(0, 3 * np.minimum(rates[:-1], rates[1:]))
-    curve = CubicHermiteSpline(knots, below, slopes)
-    return lambda x: curve(np.clip(x, knots[0], knots[-1]))
+    return partial(_flat_outside, CubicHermiteSpline(knots, below, slopes))
+
+
+def _flat_outside(curve: "PPoly", x: NDArray) -> NDArray:
+    return curve(np.clip(x, curve.x[0], curve.x[-1]))
+
+
+def past_ties(times: NDArray, values: NDArray, stops: NDArray) -> NDArray:
+    """Move each time that lies from a rounded value to its interval's stop, to that stop.
+
+    As in Kaplan and Meier's estimate, a value censored at t outlasts all those recorded as t.
+    Otherwise the later half of them would seem to be the fate of everything censored there.
+    """
+    index = values.searchsorted(times, side="right") - 1
+    return np.where(index < 0, times, np.maximum(times, stops[index]))
 
 
 def between_intervals(cuts: NDArray, intervals: tuple[NDArray, NDArray] | None) -> NDArray:

@@ -25,6 +25,7 @@ _NUM_RUNS = NUM_CHAINS * NUM_TREES
 _SETTLING_SWEEPS, _GUESSING_SWEEPS = 16, 8
 _HEATS, _MOST_HEATS, _WANTED_ERROR = 32, 1024, 0.2
 _FIRST_SWEEPS, _MOST_SWEEPS, _MOST_KEPT_SWEEPS = 32, 2048, 128
+_TIED_DECIMALS = 12
 _MONITORED_LEVELS = np.linspace(0.05, 0.95, 10)
 
 
@@ -127,11 +128,11 @@ def _guesses(chains: Chains, target: CensoredModel) -> list[NDArray]:
 def _as_chains(values: NDArray) -> NDArray:
     """Join runs (runs, sweeps) into 4 chains for diagnosis.
 
-    The trees differ by design, so each is measured from its own mean. Every run's first half comes
-    before any second half, so that split R-hat still sees a drift.
+    The trees differ by design, so each is measured from its own median. Unlike a mean, that keeps
+    the draws tied where every tree mostly stops. Every run's first half comes before any second
+    half, so that split R-hat still sees a drift.
     """
     half = values.shape[1] // 2
     halves = values[:, -2 * half :].reshape(NUM_CHAINS, NUM_TREES, 2, half)
-    return (
-        (halves - halves.mean(axis=(0, 2, 3), keepdims=True)).swapaxes(1, 2).reshape(NUM_CHAINS, -1)
-    )
+    centred = halves - np.median(halves, axis=(0, 2, 3), keepdims=True)
+    return centred.round(_TIED_DECIMALS).swapaxes(1, 2).reshape(NUM_CHAINS, -1)

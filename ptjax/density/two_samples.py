@@ -52,7 +52,10 @@ def two_sample(
     """
     require_count("depth", depth, 1, MAX_DEPTH)
     concentrations = concentrations_around(concentration)
-    samples = observe_exact("x", x, x_weights), observe_exact("y", y, y_weights)
+    samples = (
+        observe_exact("x", x, x_weights, weights_name="x_weights"),
+        observe_exact("y", y, y_weights, weights_name="y_weights"),
+    )
     edges = _pooled_edges(samples[0].merged(samples[1]), 2**depth)
     counts = np.stack([np.diff(np.r_[each.below(edges[:-1]), each.total]) for each in samples])
     with jax.enable_x64(True):

@@ -6,12 +6,14 @@ import numpyro.distributions as dist
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import signal, stats
 from scipy.special import betaln, softmax
 
 import ptjax
 from benchmarks.density_censoring import turnbull
 from ptjax.density.model import read_model
+from ptjax.density.runs import _as_chains
+from ptjax.sampling.diagnostics import diagnose
 
 # Right, left and interval censoring, an interval inside one cell, one that says nothing, and
 # exact values that some shifts fit far better than others.
@@ -32,9 +34,8 @@ class SmallPrior(ptjax.OptionalTree):
 
 def fit_small(lower, upper, scale=1.0, **options):
     data = ptjax.CensoredData(scale * lower, scale * upper)
-    return ptjax.fit_density(
-        data, prior=SmallPrior(), base=dist.Uniform(0, scale), depth=4, rounding=0, **options
-    )
+    options = {"prior": SmallPrior(), "depth": 4, "rounding": 0, **options}
+    return ptjax.fit_density(data, base=dist.Uniform(0, scale), **options)
 
 
 def probability(counts, base, level=0):
@@ -99,6 +100,33 @@ def test_a_narrow_interval_has_the_evidence_of_a_value_times_its_width(width):
     upper = x + np.array([width, 0, 0])
     expected = fit_small(x, x).log_evidence + np.log(upper[0] - x[0])
     assert fit_small(x, upper).log_evidence == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_censoring_that_ties_with_rounded_values_agrees_with_kaplan_meier(side):
+    rng, ends = np.random.default_rng(0), np.arange(1, 9) / 16
+    times, limits = (rng.integers(0, 16, 3000) + 0.5) / 16, rng.choice([3.5, 7.5], 3000) / 16
+    times, observed = np.minimum(times, limits), times <= limits
+    estimate = stats.ecdf(stats.CensoredData.right_censored(times, ~observed)).sf.evaluate(ends)
+    lower, upper = times, np.where(observed, times, np.inf)
+    if side == "left":
+        lower, upper, ends, estimate = 1 - upper, 1 - lower, 1 - ends, 1 - estimate
+    fit = fit_small(lower, upper, rounding=None, shift=False)
+    np.testing.assert_allclose(fit.survival(ends), estimate, atol=0.02)
+    assert fit.diagnostics.converged
+
+
+def test_diagnostics_see_slow_and_drifting_runs_but_not_the_gaps_between_trees():
+    rng, gaps = np.random.default_rng(0), np.tile(10.0 * np.arange(16), 4)[:, None]
+    noise = rng.normal(size=(64, 400))
+    slow = signal.lfilter([1], [1, -0.8], noise)[:, 100:]
+    cases = {"free": noise, "slow": slow, "drifting": noise + np.linspace(0, 1, 400)}
+    cases["mostly tied"] = np.where(abs(noise) > 2, noise, 0)
+    found = diagnose({name: _as_chains(gaps + each[:, :300]) for name, each in cases.items()})
+    assert found.ess["free"] == pytest.approx(64 * 300, rel=0.1)
+    assert found.ess["mostly tied"] == pytest.approx(64 * 300, rel=0.1)
+    assert found.ess["slow"] == pytest.approx(64 * 300 * 0.2 / 1.8, rel=0.2)
+    assert found.r_hat["drifting"] > 1.01 > found.r_hat["slow"]
 
 
 def test_chains_that_have_not_converged_say_so():

@@ -196,6 +196,7 @@ def test_goodness_of_fit_decides_rightly(draw, family, differs):
     ("test", "message"),
     [
         (lambda: ptjax.two_sample([1, 2], [3, np.nan]), "y is nan in row 1"),
+        (lambda: ptjax.two_sample([1], [3], y_weights=-1), "y_weights is -1"),
         (lambda: ptjax.two_sample([], [3]), "x has no values"),
         (lambda: ptjax.two_sample([1], [3], concentration=0), "concentration is 0"),
         (lambda: ptjax.two_sample(ptjax.CensoredData([1], [2]), [3]), "x is censored"),

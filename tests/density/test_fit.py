@@ -1,4 +1,5 @@
 import logging
+import pickle
 from itertools import permutations
 
 import jax
@@ -224,6 +225,15 @@ def test_saving_keeps_the_fit(fit, tmp_path):
         ptjax.load(tmp_path / "fit.npz", base=dist.Normal())
 
 
+@pytest.mark.parametrize("decimals", [1, 12])
+def test_a_fit_can_go_to_another_process_and_shows_digits_far_from_zero(decimals):
+    fit = pickle.loads(pickle.dumps(ptjax.fit_density(1e9 + X.round(decimals))))
+    shown = repr(fit).split("Quartiles: ")[1].splitlines()[0].split(", ")
+    np.testing.assert_allclose(
+        np.array(shown, float) - 1e9, np.quantile(X, [0.25, 0.5, 0.75]), atol=0.05
+    )
+
+
 def test_common_bases_are_saved_and_others_are_asked_for(tmp_path):
     class Mine(dist.Uniform):
         pass
@@ -258,6 +268,8 @@ def test_plot_shows_the_curve(fit, curve):
         ([1, 2], {"weights": [1, 1, 1]}, "weights has shape"),
         ([1, 2], {"support": (3, 0)}, "support is"),
         ([1, 1.25], {"rounding": 1}, "1 and 1.25 are closer"),
+        ([1, 2], {"rounding": "0.1"}, "rounding is '0.1'"),
+        ([1, 2], {"shift": "no"}, "shift is 'no'"),
         ([1, 2], {"depth": 30}, "depth is 30"),
         ([1, 2], {"prior": "adaptive"}, "prior is 'adaptive'"),
         ([1, 2], {"num_samples": 10}, "for censored data"),
