@@ -52,8 +52,7 @@ def concentration():
 def masses_by_hand(fix_median):
     alpha = concentration() * LEVELS[int(fix_median) :] ** 2
     splits = numpyro.sample("splits", dist.Beta(alpha, alpha))
-    masses = leaf_masses(jnp.append(0.5, splits) if fix_median else splits)
-    return numpyro.deterministic("P_masses", masses)
+    return leaf_masses(jnp.append(0.5, splits) if fix_median else splits)
 
 
 def heights_by_hand():
@@ -61,7 +60,8 @@ def heights_by_hand():
     masses = masses_by_hand(fix_median=True)
     left, right = masses[CELLS // 2 - 1] / 4, masses[CELLS // 2] / 4
     gain = (left - right) / (1 - left - right)
-    return CELLS * masses * (1 + gain * np.repeat([1, -1], CELLS // 2))
+    masses *= 1 + gain * np.repeat([1, -1], CELLS // 2)
+    return CELLS * numpyro.deterministic("P_masses", masses)
 
 
 def icdf_by_hand(heights, u):
@@ -109,7 +109,8 @@ def mixed_model(version, cured):
             numpyro.sample("cured", clinic, obs=cured)
         return
     if version == "by hand":
-        points, log_weights = special.ndtri(MIDDLES), jnp.log(masses_by_hand(fix_median=False))
+        masses = numpyro.deterministic("P_masses", masses_by_hand(fix_median=False))
+        points, log_weights = special.ndtri(MIDDLES), jnp.log(masses)
     else:
         intercept = numpyro.sample("intercept", dist.Normal(0, 1))
         scale = numpyro.sample("scale", dist.HalfNormal(1))

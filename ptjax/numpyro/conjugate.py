@@ -129,7 +129,7 @@ def _check(sites: dict[str, dict], name: str) -> None:
         if label != name:
             found = _conjugate_parts(site, name)
             if found is None:
-                rest = (site["fn"].log_prob(site["value"]), site["scale"])
+                rest: tuple = (site["fn"].log_prob(site["value"]), site["scale"])
             else:
                 rest = (*found[1:], getattr(found[0], "shift", None))
             refuse_gradient(_NOT_CONJUGATE.format(name=name, site=label), jnp.zeros(()), rest)

@@ -81,7 +81,7 @@ class BlockedGibbs(MCMCKernel):
 
 
 def _only_latent_site(model: Callable[[], Any]) -> tuple[str, tuple[int, ...]]:
-    latent = {}
+    latent: dict[str, Any] = {}
 
     def trace() -> None:
         for name, site in handlers.trace(handlers.seed(model, 0)).get_trace().items():

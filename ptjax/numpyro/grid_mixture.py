@@ -43,7 +43,8 @@ class GridMixture(Distribution):
     ((10,), (3,))
     """
 
-    pytree_data_fields = ("points", "log_weights", "components")
+    pytree_data_fields = ("points", "log_weights")
+    pytree_aux_fields = ("likelihood",)
     has_rsample = False
 
     def __init__(
@@ -62,14 +63,17 @@ class GridMixture(Distribution):
         self.points = _grid(population.partition, points_per_cell)
         self.log_weights = jnp.repeat(population.log_masses, points_per_cell)
         self.log_weights -= jnp.log(points_per_cell)
-        # One pytree with a leading axis on its arrays, which only vmap may look inside.
-        self.components = jax.vmap(lambda point: _checked(likelihood(point)))(self.points)
-        one = self._first_component()
+        self.likelihood, one = likelihood, likelihood(self.points[0])
+        if not isinstance(one, Distribution):
+            raise InputError(
+                f"likelihood returned a {type(one).__name__}: it must return the NumPyro "
+                "distribution of the outcomes given one effect"
+            )
         super().__init__(one.batch_shape, one.event_shape, validate_args=False)
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
-        return self._first_component().support
+        return self.likelihood(self.points[0]).support
 
     def log_prob(self, value: ArrayLike) -> Array:
         """The log probability of each group's outcomes."""
@@ -84,26 +88,16 @@ class GridMixture(Distribution):
         for_effects, for_outcomes = jax.random.split(key)
         shape = (*sample_shape, *self.batch_shape)
         chosen = jax.random.categorical(for_effects, self.log_weights, shape=shape)
-        outcomes = jax.vmap(lambda each: each.sample(for_outcomes, sample_shape))(self.components)
+        outcomes = jax.vmap(
+            lambda point: self.likelihood(point).sample(for_outcomes, sample_shape)
+        )(self.points)
         index = chosen.reshape(1, *shape, *(1,) * self.event_dim)
         return jnp.take_along_axis(outcomes, index, axis=0)[0]
 
     def _log_joint(self, value: ArrayLike) -> Array:
-        return jax.vmap(lambda each, log_weight: each.log_prob(value) + log_weight)(
-            self.components, self.log_weights
+        return jax.vmap(lambda point, weight: self.likelihood(point).log_prob(value) + weight)(
+            self.points, self.log_weights
         )
-
-    def _first_component(self) -> Distribution:
-        return jax.tree.map(lambda leaf: leaf[0], self.components)
-
-
-def _checked(outcomes: object) -> Distribution:
-    if not isinstance(outcomes, Distribution):
-        raise InputError(
-            f"likelihood returned a {type(outcomes).__name__}: it must return the NumPyro "
-            "distribution of the outcomes given one effect"
-        )
-    return outcomes
 
 
 @jax.jit(static_argnums=1)

@@ -56,6 +56,7 @@ class StepMeasure(RandomMeasure):
         alpha: Any = np.ones((layout.num_splits, 2), self.log_masses.dtype)
         return PolyaTree.from_parts(alpha, self.partition, layout)
 
+    @jax.jit
     def log_prob(self, value: ArrayLike) -> Array:
         """The log density. Differentiating it in `value` or the edges raises `InputError`."""
         return refuse_gradient(_JUMPS, super().log_prob(value), (value, self.partition.edges))

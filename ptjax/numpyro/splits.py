@@ -81,7 +81,7 @@ def _log_density(offset: Array, left: Array, right: Array) -> Array:
 @_log_density.defjvp
 def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     value, slopes = _value_and_slopes(*primals)
-    return value, sum(slope * tangent for slope, tangent in zip(slopes, tangents, strict=True))
+    return value, slopes[0] * tangents[0] + slopes[1] * tangents[1] + slopes[2] * tangents[2]
 
 
 def _value_and_slopes(offset: Array, left: Array, right: Array) -> tuple[Array, tuple]:

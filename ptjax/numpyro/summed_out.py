@@ -138,9 +138,9 @@ class SummedOut(Distribution):
         raise InputError(f"ptjax cannot simulate {self.data!r} in a model: observe it with obs=")
 
     def _normal_table(self, value: Array) -> Table:
-        used = self.data.informative
+        known = self.data.informative
         value, shift, errors, used = jnp.broadcast_arrays(
-            value, self.shift, np.where(used, self.data.columns[1], 1), used
+            value, self.shift, np.where(known, self.data.columns[1], 1), known
         )
         estimates = jnp.where(used, value - shift, 0)
         table = cell_tables.for_normal_base(self.population.partition, estimates, errors)

@@ -217,7 +217,7 @@ def _sample(measure: SmoothMeasure, key: Array, shape: tuple[int, ...]) -> Array
     return measure.tail_quantile(size / 2, side > 0.5)
 
 
-def _last_at_most(table: Array, x: Array, first: ArrayLike, size: int) -> Array:
+def _last_at_most(table: Array, x: Array, first: Array | int, size: int) -> Array:
     """The last of `size` ascending entries, from index `first`, that is at most x; else `first`."""
     table, x = lax.stop_gradient((table, x))
     index = jnp.zeros(x.shape, jnp.int32)
