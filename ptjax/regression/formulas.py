@@ -71,14 +71,19 @@ class Design:
         return list(self.right.column_names)
 
     @property
+    def covariates(self) -> list[str]:
+        """The columns that the right side uses."""
+        return _columns_of(self.right)
+
+    @property
     def response_name(self) -> str:
         return self.left.column_names[0]
 
     def matrix(self, table: Any) -> NDArray[np.float64]:
         """The design matrix of a table's rows."""
         frame = as_frame(table)
-        _require_columns(frame, _columns_of(self.right))
-        _require_complete(frame, _columns_of(self.right))
+        _require_columns(frame, self.covariates)
+        _require_complete(frame, self.covariates)
         for name, known in self._categories(self.right):
             _require_known(frame[name], known)
         values = self._evaluate(self.right, frame)

@@ -153,7 +153,11 @@ def read_errors(errors: Any, median_zero: bool, beta: Any) -> StatedErrors | Non
         )
     if median_zero:
         _require_cut_at_zero(tree)
-    return StatedErrors(tree if fixed else None, None if fixed else errors, median_zero)
+    if not fixed:
+        return StatedErrors(None, errors, median_zero)
+    # Without its schedule, so that trees of one shape share their compiled code.
+    bare = PolyaTree.from_parts(tree.alpha, tree.partition, tree.layout)
+    return StatedErrors(bare, None, median_zero)
 
 
 def _require_cut_at_zero(tree: PolyaTree) -> None:

@@ -1,0 +1,190 @@
+"""Fit a linear model whose errors have an unknown distribution.
+
+    ptjax regress engel.csv --formula "foodexp ~ income" --plot errors.png
+    ptjax regress trial.csv --formula "log(days) ~ age + arm" --event died --save trial.npz
+    ptjax regress houses.csv --formula "price ~ area + C(zone)" --predict new.csv --out prices.csv
+    ptjax regress new.csv --formula "log(days) ~ age + arm" --load trial.npz
+
+It prints each term's posterior mean, sd and interval. With --predict or --load the result is the
+new rows and their predictions instead, as CSV or in --out. A formula can run any Python, so give
+only one that you trust: ptjax never runs one from a file.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import ptjax
+from ptjax.checks import InputError, interval_probabilities
+from ptjax.cli import tables
+from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
+from ptjax.cli.names import distinct_names, name_key
+from ptjax.storage import replacing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PLOT_KINDS = ("overview", "errors", "residuals", "coefficients")
+_FITTING = ("event", "upper", "rounding", "num_chains", "num_warmup", "num_samples", "seed")
+_OUTPUTS = {
+    "out": tables.TABLE_SUFFIXES,
+    "coefficients": tables.TABLE_SUFFIXES,
+    "errors": tables.TABLE_SUFFIXES,
+    "plot": PLOT_SUFFIXES,
+    "save": (".npz",),
+    "draws": (".nc",),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    tables.add_table_arguments(parser)
+    add = parser.add_argument
+    add("--formula", required=True, help="such as 'y ~ x + log(dose) + C(site)'")
+    censoring = parser.add_mutually_exclusive_group().add_argument
+    censoring("--event", metavar="COLUMN", help="1 where the response was seen, 0 if censored")
+    censoring("--upper", metavar="COLUMN", help="upper ends, with the response as lower ends")
+    add("--rounding", metavar="UNIT", type=float, help="default: read from the ties; 0 for none")
+    add = parser.add_argument_group("the results").add_argument
+    add("--level", type=float, default=0.9, help="of intervals and bands (default: 0.9)")
+    add("--predict", type=Path, metavar="FILE", help="a table of new rows to predict")
+    add("--load", type=Path, metavar="FILE", help="predict FILE's rows from a saved fit")
+    add = parser.add_argument_group("files to write").add_argument
+    add("--out", type=Path, metavar="FILE", help="the rows, or the new rows, with predictions")
+    add("--coefficients", type=Path, metavar="FILE", help="the table of terms")
+    add("--errors", type=Path, metavar="FILE", help="the errors' density and CDF, with bands")
+    add("--plot", type=Path, metavar="FILE", help="a picture: .png, .svg or .pdf")
+    add("--plot-kind", choices=_PLOT_KINDS, help="default: overview")
+    add("--save", type=Path, metavar="FILE", help="the fit as .npz, for --load or ptjax.load")
+    add("--draws", type=Path, metavar="FILE", help="the draws as netCDF (.nc), for ArviZ")
+    add = parser.add_argument_group("sampling").add_argument
+    add("--num-chains", type=int, metavar="N", help="default: 4")
+    add("--num-warmup", type=int, metavar="N", help="draws to discard after tempering (default: 0)")
+    add("--num-samples", type=int, metavar="N", help="draws a chain (default: until converged)")
+    add("--seed", type=int, help="default: 0")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    _check(arguments)
+    from ptjax.regression.formulas import names_in
+
+    formula, level = arguments.formula, arguments.level
+    censoring = [name for name in (arguments.event, arguments.upper) if name]
+    asked = [*names_in(formula), *censoring]
+    table = tables.read_table(arguments.file, arguments.decimal, asked)
+    rows = table
+    if arguments.predict:
+        rows = tables.read_table(arguments.predict, arguments.decimal, asked)
+    fit = _load(arguments) if arguments.load else _fit(table, censoring, arguments)
+
+    predicting = bool(arguments.predict or arguments.load)
+    notes = sys.stderr if predicting and not arguments.out else sys.stdout
+    summary = fit.summary(level)
+    print(fit, _as_text(summary), sep="\n\n", file=notes)
+    _write_extras(fit, summary, arguments)
+    if predicting or arguments.out:
+        with rows.naming_lines():
+            results = fit.predict(_like(rows, fit.design), level)
+        frame = rows.frame
+        names = distinct_names([*frame.columns, *results.columns])[frame.shape[1] :]
+        tables.write_table(frame.join(results.set_axis(names, axis=1)), arguments.out)
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    """Refuse what can be refused before any work."""
+    interval_probabilities(arguments.level)
+    inputs = [path for path in (arguments.file, arguments.predict, arguments.load) if path]
+    for name, suffixes in _OUTPUTS.items():
+        tables.check_output(getattr(arguments, name), suffixes, inputs)
+    written = [path.resolve() for name in _OUTPUTS if (path := getattr(arguments, name))]
+    if len(set(written)) < len(written):
+        raise InputError("two outputs have the same file name: give each its own")
+    if arguments.plot_kind and not arguments.plot:
+        raise InputError("--plot-kind chooses what --plot draws: give --plot too")
+    for name in (*_FITTING, "predict", "save") if arguments.load else ():
+        if getattr(arguments, name) is not None:
+            raise InputError(
+                f"--{name.replace('_', '-')} needs a new fit, so it cannot go with --load"
+            )
+
+
+def _fit(table: tables.Table, censoring: list[str], arguments: argparse.Namespace) -> Any:
+    from ptjax.regression.formulas import is_wrapped_as_category, names_in
+
+    formula = arguments.formula
+    # A column that the user names is known by the user's spelling.
+    named = [name for name in names_in(formula) if table.has(name)]
+    taken = set(map(name_key, named + censoring))
+    others = [name for name in table.names if name_key(name) not in taken]
+    columns = {name: table.numbers(name) for name in censoring}
+    for name in filter(table.has, names_in(formula, others)):
+        columns[name] = _read(table, name, is_wrapped_as_category(formula, name))
+    # Unused columns are not read. They are passed on so that a message can list their names.
+    columns |= {name: np.zeros(len(table)) for name in others if name not in columns}
+    given = {name: value for name in _FITTING if (value := getattr(arguments, name)) is not None}
+    with table.naming_lines():
+        return ptjax.regress(formula, columns, **given)
+
+
+def _load(arguments: argparse.Namespace) -> Any:
+    if not isinstance(ptjax.load(arguments.load), ptjax.RegressionFit):
+        raise InputError(f"{arguments.load} was not saved by regress")
+    return ptjax.load(arguments.load, formula=arguments.formula)
+
+
+def _read(table: tables.Table, name: str, categorical: bool) -> Any:
+    """Labels if most cells are words; else numbers, so that a typo cannot make categories."""
+    from ptjax.cli.columns import is_number, is_word
+
+    labels = table.labels(name)
+    sample = labels[:: -(-len(labels) // 1000)]
+    if categorical:
+        whole = all(label.isdecimal() and label == str(int(label)) for label in set(labels))
+        return labels.astype(np.int64) if whole and max(map(len, labels)) < 16 else _text(labels)
+    return (
+        _text(labels)
+        if sum(map(is_word, sample)) > sum(map(is_number, sample))
+        else table.numbers(name)
+    )
+
+
+def _text(labels: np.ndarray) -> np.ndarray:
+    return np.where(labels == "", None, labels)  # type: ignore[call-overload]
+
+
+def _like(table: tables.Table, design: Any) -> "pd.DataFrame":
+    """The covariates of new rows, each read as the same kind that the fit had."""
+    import pandas as pd
+
+    numeric = design.frame.select_dtypes(["number", "bool"])
+    columns = {
+        name: table.numbers(name) if name in numeric else _text(table.labels(name))
+        for name in design.covariates
+    }
+    return pd.DataFrame(columns, range(len(table)))
+
+
+def _as_text(summary: "pd.DataFrame") -> str:
+    """Each row with enough digits to show its uncertainty, even far from 0."""
+    text = summary.astype(object)
+    for term, row in summary.iterrows():
+        digits = int(np.clip(np.log10(abs(row["mean"]) / (row["sd"] or 1) + 1) + 3, 4, 15))
+        estimates = [f"{value:.{digits}g}" for value in row[["mean", "sd", "lower", "upper"]]]
+        text.loc[term] = [*estimates, f"{row['r_hat']:.3f}", f"{row['ess']:.0f}"]
+    return text.to_string(index_names=False)
+
+
+def _write_extras(fit: Any, summary: "pd.DataFrame", arguments: argparse.Namespace) -> None:
+    if arguments.save:
+        fit.save(arguments.save)
+    if arguments.coefficients:
+        tables.write_table(summary.reset_index(), arguments.coefficients)
+    if arguments.errors:
+        tables.write_table(fit.error_density(level=arguments.level), arguments.errors)
+    if arguments.draws:
+        with replacing(arguments.draws) as scratch:
+            fit.to_dataset().to_netcdf(scratch, engine="scipy")
+    if arguments.plot:
+        save_figure(fit.plot(arguments.plot_kind or "overview", arguments.level), arguments.plot)
