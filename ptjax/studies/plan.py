@@ -86,7 +86,7 @@ def make_plan(source: Source, scenarios: Functions, methods: Functions, metrics:
             raise InputError(f"{group} is {functions!r}: it must map names to functions")
     config, place = read_source(source)
     with naming(place):
-        cases, entrants = read_cases(config, scenarios), _read_entrants(config, methods)
+        cases, entrants = read_cases(config, scenarios), read_entrants(config, methods)
         if len(cases) * len(entrants) > MAX_JOBS:
             raise InputError(f"scenarios × methods is over {MAX_JOBS:,}: split the study")
         jobs = [job for case in cases for job in _jobs(config, case, entrants, metrics)]
@@ -130,7 +130,7 @@ def read_cases(config: Config, functions: Functions) -> list[Case]:
     return cases
 
 
-def _read_entrants(config: Config, functions: Functions) -> list[Entrant]:
+def read_entrants(config: Config, functions: Functions) -> list[Entrant]:
     tables = {name: {} for name in functions} | config.methods
     if not tables:
         raise InputError("methods is empty: add a table such as [methods.shrink]")

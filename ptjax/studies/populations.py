@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -13,6 +12,8 @@ from jax import Array
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
+from ptjax.sampling.streams import subkey
+from ptjax.studies.variates import draw, uniforms
 from ptjax.tree import bases
 
 _EXAMPLE = '"Normal(0, 2)" or "0.8 * Atom(0) + 0.2 * StudentT(5, 0, 1.5)"'
@@ -60,15 +61,11 @@ class Population:
 
     def sample(self, key: Array, size: int, fixed_shares: bool = False) -> Array:
         """With `fixed_shares`, each part gets its share of the draws, to the nearest one."""
-        for_parts, *keys = jax.random.split(key, len(self.parts) + 1)
-        place = (
-            (jnp.arange(size) + 0.5) / size if fixed_shares else jax.random.uniform(for_parts, size)
-        )
+        place = (jnp.arange(size) + 0.5) / size if fixed_shares else uniforms(key, size)
         values, starts = jnp.zeros(size), np.cumsum([0, *self.shares[:-1]])
-        for start, part, own in zip(starts, self.parts, keys, strict=True):
-            with jax.numpy_rank_promotion("allow"):  # NumPyro relies on it.
-                draws = part if isinstance(part, float) else part.sample(own, (size,))
-            values = jnp.where(place >= start, draws, values)
+        for index, (start, part) in enumerate(zip(starts, self.parts, strict=True)):
+            draws = jnp.zeros(size) + draw(part, subkey(key, index), size)
+            values = jnp.where(place >= start, draws, values) if index else draws
         return values
 
     def _pairs(self) -> list:

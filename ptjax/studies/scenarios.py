@@ -14,11 +14,12 @@ from msgspec import Meta
 from ptjax.checks import InputError
 from ptjax.configs import Section
 from ptjax.empirical_bayes import families
+from ptjax.sampling.streams import subkey
+from ptjax.studies import variates
 from ptjax.studies.populations import Population, read_population
 from ptjax.tree import bases
 
 MAX_SIZE, MAX_POINTS = 10**7, 256
-_LARGE_RATE = 1e4
 
 Data = dict[str, Array]
 Simulate = Callable[[Array], tuple[Array, Any]]
@@ -113,7 +114,7 @@ class Units(Design, frozen=True, kw_only=True):
             raise InputError(f'trials is {text!r}: use counts from 1, as "DiscreteUniform(5, 50)"')
 
         def simulate(key: Array) -> tuple[Array, Data]:
-            keys = jax.random.split(key, 3)
+            keys = [subkey(key, index) for index in range(3)]
             values, design = self._draw(keys[0], population), designs.sample(keys[1], self.size)
             outcomes = self.observe(keys[2], values, design).astype(float)
             return values, dict(zip(DATA_KEYS[self.kind], (outcomes, design), strict=True))
@@ -129,7 +130,7 @@ class NormalUnits(Units, frozen=True, kw_only=True):
     std_errors: float | str = 1.0
 
     def observe(self, key: Array, values: Array, design: Array) -> Array:
-        return values + design * jax.random.normal(key, values.shape)
+        return values + design * variates.normals(key, values.size)
 
 
 class BinomialUnits(Units, frozen=True, kw_only=True):
@@ -145,19 +146,7 @@ class PoissonUnits(Units, frozen=True, kw_only=True):
     exposure: float | str = 1.0
 
     def observe(self, key: Array, values: Array, design: Array) -> Array:
-        return _poisson(key, values * design)
-
-
-def _poisson(key: Array, rate: Array) -> Array:
-    """jax.random.poisson tests its proposals in float32, which distorts large counts.
-
-    For those, a rounded normal with its skewness corrected has a CDF that is right to O(1 / rate).
-    """
-    for_small, for_large = jax.random.split(key)
-    z = jax.random.normal(for_large, rate.shape)
-    large = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)
-    small = jax.random.poisson(for_small, jnp.minimum(rate, _LARGE_RATE))
-    return jnp.where(rate < _LARGE_RATE, small, large)
+        return variates.poisson(key, values * design)
 
 
 class Sample(Design, frozen=True, kw_only=True):
@@ -202,7 +191,7 @@ class Regression(Design, frozen=True, kw_only=True):
             raise InputError(f"size is {self.size}: {count} slopes need at least {count + 3} rows")
 
         def simulate(key: Array) -> tuple[Array, Data]:
-            for_x, for_errors = jax.random.split(key)
+            for_x, for_errors = subkey(key, 0), subkey(key, 1)
             x = covariates.sample(for_x, self.size * count).reshape(self.size, count)
             slopes = jnp.array(self.slopes)
             return slopes, {"x": x, "y": x @ slopes + self._draw(for_errors, errors)}

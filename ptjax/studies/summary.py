@@ -31,8 +31,9 @@ def summarise(rows: pd.DataFrame, jobs: list[dict[str, Any]]) -> pd.DataFrame:
             if name == "rmse":
                 line["rmse_ratio"], line["rmse_ratio_se"] = _ratio(own["mse"], reference["mse"])
         lines.append(line)
-    settings = pd.DataFrame([job["settings"] for job in jobs])
-    return pd.DataFrame(lines).join(settings, rsuffix=" setting").set_index(names)
+    table, settings = pd.DataFrame(lines), pd.DataFrame([job["settings"] for job in jobs])
+    settings = settings.rename(columns={name: f"{name} setting" for name in table})
+    return table.join(settings).set_index(names)
 
 
 def _mean_and_error(values: pd.Series) -> tuple[float, float]:

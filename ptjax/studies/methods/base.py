@@ -53,7 +53,7 @@ class Method(Section, frozen=True, kw_only=True):
 
 
 class Sampled(Method, frozen=True, kw_only=True):
-    """A method that runs chains. Without `num_samples`, it reruns a replicate for longer if need be.
+    """A method that runs chains. Without `num_samples`, it may rerun a replicate for longer.
 
     `lengths` holds the draws that each chain keeps in the first run and in the second.
     """

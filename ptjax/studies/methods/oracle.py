@@ -1,5 +1,6 @@
 """The posterior of each unit under the true population, which no method can beat on average."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from ptjax.studies.scenarios import FAMILIES, Data, unit_columns
 from ptjax.tree import bases
 
 _LOGITS = np.linspace(-22, 22, 4097)
-_NODES, _ZOOMS, _NEGLIGIBLE, _UNITS_AT_ONCE = 256, 2, 20.0, 32
+_NODES, _MAX_ZOOMS, _NEGLIGIBLE, _UNITS_AT_ONCE = 256, 6, 20.0, 200
 
 # Log likelihoods without their constants.
 _KERNELS = {
@@ -47,7 +48,10 @@ class Oracle(Method, frozen=True, kw_only=True):
             return _posterior(table, task, row)
 
         def fit(_: Array, data: Data) -> Estimates:
-            return lax.map(for_unit, unit_columns(task.kind, data), batch_size=_UNITS_AT_ONCE)
+            columns = unit_columns(task.kind, data)
+            # A remainder would be compiled a second time.
+            at_once = math.gcd(len(columns[0]), _UNITS_AT_ONCE)
+            return lax.map(for_unit, columns, batch_size=at_once)
 
         return fit
 
@@ -83,14 +87,17 @@ def _posterior(table: Table, task: Task, row: tuple[Array, Array]) -> Estimates:
         nodes, masses = (edges[1:] + edges[:-1]) / 2, jnp.maximum(jnp.diff(cumulative), 0)
         return positions, edges, nodes, jnp.log(masses) + kernel(nodes, *row)
 
-    def zoom(_: Array, ends: Array) -> Array:
+    def zoom(carry: tuple) -> tuple:
+        count, _, ends = carry
         positions, *_, log_weights = weigh(ends)
         held = jnp.arange(_NODES)
         matters = log_weights >= log_weights.max() - _NEGLIGIBLE
         first, final = jnp.where(matters, held, _NODES).min(), jnp.where(matters, held, 0).max()
-        return positions[jnp.array([first - 1, final + 2]).clip(0, _NODES)]
+        resolved = (final - first >= _NODES // 8) | (count == _MAX_ZOOMS)
+        return count + 1, resolved, positions[jnp.array([first - 1, final + 2]).clip(0, _NODES)]
 
-    _, edges, nodes, log_weights = weigh(lax.fori_loop(0, _ZOOMS, zoom, jnp.array([0.0, last])))
+    start = 1, jnp.array(False), jnp.array([0.0, last])
+    _, edges, nodes, log_weights = weigh(lax.while_loop(lambda x: ~x[1], zoom, start)[2])
     at_atoms = jnp.log(table.atom_shares) + kernel(table.atoms, *row)
     weights, atoms = jnp.split(jax.nn.softmax(jnp.append(log_weights, at_atoms)), [_NODES])
     cumulative = jnp.append(0, jnp.cumsum(weights))

@@ -1,0 +1,184 @@
+"""Correctness checks and benchmarks on whatever device JAX finds. It exits 1 if a check fails.
+
+Without a GPU it checks that every study method lowers for CUDA, and prints no GPU figure.
+"""
+
+import argparse
+import sys
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+import ptjax
+from benchmarks import study_speed
+from benchmarks.baselines import textbook_gibbs
+from benchmarks.gibbs_speed import binomial_likelihood
+from benchmarks.measure import report, warm_time
+from ptjax.empirical_bayes import gibbs
+from ptjax.empirical_bayes.model import Model
+from ptjax.empirical_bayes.priors import FixedTree
+from ptjax.sampling.streams import subkey
+from ptjax.sampling.threads import map_chunks, on_cpu
+from ptjax.studies import run_study, simulate_replicate
+from ptjax.studies.plan import make_plan
+from ptjax.studies.programs import Program
+
+LOTS = study_speed.LOTS | {"size": 100}
+UNIT_METHODS = ["shrink", "tree", "parametric", "raw", "oracle"]
+EVERY_METHOD = {
+    "replicates": 64,
+    "scenarios": {
+        "lots": LOTS | {"methods": [*UNIT_METHODS, "dirichlet"]},
+        "claims": {"data": "poisson", "population": "Gamma(2, 1)", "methods": UNIT_METHODS},
+        "effects": {"data": "normal", "population": "StudentT(3)", "methods": ["hierarchical"]},
+        "sample": {"data": "sample", "population": "Beta(1, 3)", "methods": ["density", "bounds"]},
+        "line": {"data": "regression", "population": "Laplace()", "slopes": [1.0]}
+        | {"methods": ["regress", "raw"]},
+    },
+    "methods": {
+        **{name: {} for name in (*UNIT_METHODS, "hierarchical", "regress")},
+        **{
+            name: {"base": "Uniform(0, 1)", "depth": 5} for name in ("tree", "dirichlet", "density")
+        },
+        "bounds": {"support": [0, 1], "splits": {"": [0.3, 3, 2]}, "shape": "nonincreasing"},
+    },
+}
+
+
+def check(name, figure, target, met):
+    report(name, figure, target, met)
+    return met
+
+
+def lots(methods, replicates):
+    return {"replicates": replicates, "scenarios": {"lots": LOTS}, "methods": methods}
+
+
+def check_simulation():
+    config = lots({"oracle": {}}, 256)
+    study = run_study(config)
+    rebatched = run_study(config | {"methods": {"raw": {}}}, batch_size=7)
+    same = study.rows["data_hash"].equals(rebatched.rows["data_hash"])
+    coverage, error = study.summary().iloc[0][["coverage", "coverage_se"]]
+    figure, exact = f"{coverage:.4f} ± {error:.4f}", abs(coverage - 0.9) < 4 * error
+    return check("the same data in other batches", same, True, same) & check(
+        "the oracle's coverage", figure, 0.9, exact
+    )
+
+
+def check_agreement(replicates, batched):
+    """Each unit's summary from the study's default, against `shrink` on the same replicate.
+
+    With `batched`, replicates share one `vmap` as on a GPU, even on a CPU.
+    """
+    config, names = lots({"shrink": {}}, replicates), ("mean", "lower", "upper")
+    metrics = {
+        f"{name} {unit}": lambda _, found, name=name, unit=unit: found[name][unit]
+        for name in names
+        for unit in range(0, 100, 10)
+    }
+    if batched:
+        with jax.enable_x64(True):
+            job = make_plan(config, {}, {}, metrics).jobs[0]
+            rows = Program(job, job.entrant.method, replicates)(np.arange(replicates))
+    else:
+        config["methods"]["shrink"] = study_speed.METHODS["shrink"]
+        rows = run_study(config, metrics=metrics).rows.to_dict("records")
+    gaps, squared_errors = [], []
+    for row in rows:
+        truth, data = simulate_replicate(config, "lots", row["replicate"])
+        table = ptjax.shrink(ptjax.BinomialData(**data), progress=False).summary()
+        squared_errors.append([row["mse"], np.mean((table["mean"] - truth) ** 2)])
+        for label in metrics:
+            name, unit = label.split()
+            gaps.append((row[label] - table[name][int(unit)]) / table["sd"][int(unit)])
+    ratio = np.sqrt(np.divide(*np.sum(squared_errors, axis=0)))
+    worst, ess = np.abs(gaps).max(), np.median([row["min_ess"] for row in rows])
+    figure = f"largest gap {worst:.3f} posterior sd, RMSE ratio {ratio:.4f}, median ESS {ess:.0f}"
+    # Two runs that each have an ESS of 400 differ by at most about sqrt(2 / 400) sd.
+    limit = 2 * (2 / 400) ** 0.5
+    return check("the study's default against shrink", figure, f"{limit:.2f} sd", worst < limit)
+
+
+def check_lowering():
+    scenarios = {name: each | {"size": 100} for name, each in EVERY_METHOD["scenarios"].items()}
+    with jax.enable_x64(True):
+        jobs = make_plan(EVERY_METHOD | {"scenarios": scenarios}, {}, {}, {}).jobs
+        texts = [
+            stage.lower(lowering_platforms=("cuda",)).as_text()
+            for job in jobs
+            for stage in Program(job, job.entrant.method, 4).stages
+        ]
+    on_device = not any("@lapack_" in text or "callback" in text for text in texts)
+    return check(f"{len(jobs)} jobs lower for CUDA, with no host call", on_device, True, on_device)
+
+
+def sweep_rates(quick):
+    """Depth 8 and 100 binomial units, a data set for each chain."""
+    tree, rng = ptjax.PolyaTree(dist.Uniform(0.0, 1.0), depth=8), np.random.default_rng(0)
+    trials = rng.integers(5, 51, (64, 100))
+    tables = binomial_likelihood(rng.binomial(trials, rng.beta(2, 5, trials.shape)), trials)
+
+    def ours(key, likelihood, num_sweeps):
+        model = Model(FixedTree(tree.layout, tree.alpha), likelihood.T, jnp.ones(100))
+
+        def sweep(index, state):
+            return gibbs.step(subkey(key, index + 1), state, model)[0]
+
+        last = jax.lax.fori_loop(0, num_sweeps, sweep, gibbs.init(key, model))
+        return tree.layout.masses(last.logits)
+
+    def textbook(key, likelihood, num_sweeps):
+        return textbook_gibbs.chain(key, jnp.log(likelihood), tree.alpha, num_sweeps)
+
+    def rate(chain, num_sweeps, batch):
+        run = jax.jit(jax.vmap(lambda job: chain(jax.random.key(job[0]), job[1], num_sweeps)))
+        seeds = np.arange(max(batch, 64))
+        jobs = seeds, tables.astype(np.float32)[seeds % 64]
+        if on_cpu():
+            return seeds.size * num_sweeps / warm_time(lambda: map_chunks(run, jobs, batch))
+        jobs = jax.device_put(jobs)
+        return batch * num_sweeps / warm_time(lambda: run(jobs).block_until_ready())
+
+    batches = (16,) if on_cpu() else (256, 2048, 16_384)
+    fast, slow = (
+        max(rate(chain, 2 if quick else num_sweeps, batch) for batch in batches)
+        for chain, num_sweeps in ((ours, 1000), (textbook, 25))
+    )
+    # The targets are for that card alone.
+    on_h100 = "H100" in jax.devices()[0].device_kind or None
+    report("sweeps a second", f"{fast:,.0f}", on_h100 and "30 million", fast >= 3e7)
+    report("over textbook Gibbs", f"{fast / slow:.1f}x", on_h100 and "10x", fast >= 10 * slow)
+
+
+def main():
+    parts = ("simulation", "agreement", "lowering", "sweeps", "study")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    parser.add_argument("--batched", action="store_true", help="check agreement under one vmap")
+    parser.add_argument("--quick", action="store_true")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", ptjax.ConvergenceWarning)
+    print(f"{jax.device_count()} × {jax.devices()[0].device_kind}, JAX {jax.__version__}")
+    checks = {
+        "simulation": check_simulation,
+        "agreement": lambda: check_agreement(2 if arguments.quick else 8, arguments.batched),
+        "lowering": check_lowering,
+    }
+    passed = [run() for name, run in checks.items() if name in arguments.only]
+    if "sweeps" in arguments.only:
+        sweep_rates(arguments.quick)
+    if "study" in arguments.only:
+        count = 2 if arguments.quick else 32 if on_cpu() else 4096
+        seconds = study_speed.time_study("shrink", count)[0]
+        report("replicates of the default a second, 100 units", f"{count / seconds:,.1f}")
+    if on_cpu():
+        print("There is no GPU here, so GPU speed is unmeasured.")
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()
