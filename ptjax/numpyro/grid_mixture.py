@@ -83,6 +83,7 @@ class GridMixture(Distribution):
         """The probability of each of `points` given each group's outcomes, (*groups, points)."""
         return jnp.moveaxis(jax.nn.softmax(self._log_joint(value), axis=0), 0, -1)
 
+    @jax.numpy_rank_promotion("allow")  # NumPyro's distributions rely on it.
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Outcomes for new groups, each with an effect of its own."""
         for_effects, for_outcomes = jax.random.split(key)
@@ -94,6 +95,7 @@ class GridMixture(Distribution):
         index = chosen.reshape(1, *shape, *(1,) * self.event_dim)
         return jnp.take_along_axis(outcomes, index, axis=0)[0]
 
+    @jax.numpy_rank_promotion("allow")
     def _log_joint(self, value: ArrayLike) -> Array:
         return jax.vmap(lambda point, weight: self.likelihood(point).log_prob(value) + weight)(
             self.points, self.log_weights

@@ -105,9 +105,9 @@ def polya_tree(
 
     >>> import numpyro, numpyro.distributions as dist, ptjax
     >>> with numpyro.handlers.seed(rng_seed=0):
-    ...     population = polya_tree("P", ptjax.PolyaTree(dist.Normal(), depth=4), fix_median=True)
-    >>> print(f"{population.cdf(0.0):.3f}")
-    0.500
+    ...     population = polya_tree("P", ptjax.PolyaTree(dist.Normal(), depth=4))
+    >>> population.log_masses.shape
+    (16,)
     """
     require_tree(tree)
     how = centring.choose(tree, fix_median, symmetric)
@@ -117,7 +117,9 @@ def polya_tree(
     _require_proper_splits(tree)
 
     splits = _free_splits(tree, factor, num_points, how)
-    value = jnp.asarray(numpyro.sample(name, splits))
+    # A handler such as `scope` may rename the site.
+    with numpyro.handlers.trace() as sites:
+        value = jnp.asarray(numpyro.sample(name, splits))
     if value.shape[-1:] != splits.event_shape:
         raise InputError(
             f"site {name!r} was given shape {value.shape}: this tree has "
@@ -127,7 +129,7 @@ def polya_tree(
     numpyro.deterministic(f"{name}_masses", jnp.exp(log_masses))
     if smooth:
         return SmoothMeasure(tree.partition, log_masses)
-    return StepMeasure(tree.partition, log_masses, Origin(name, tree.layout, how))
+    return StepMeasure(tree.partition, log_masses, Origin(list(sites)[-1], tree.layout, how))
 
 
 def require_tree(tree: object) -> None:

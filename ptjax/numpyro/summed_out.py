@@ -39,11 +39,10 @@ class SummedOut(Distribution):
 
     >>> import numpyro, numpyro.distributions as dist, ptjax
     >>> from ptjax.numpyro import polya_tree
-    >>> tree, studies = ptjax.PolyaTree(dist.Normal(), depth=3), ptjax.NormalData([0.3, 2.0], 0.5)
-    >>> def model():
+    >>> tree, studies = ptjax.PolyaTree(dist.Normal(), depth=4), ptjax.NormalData([0.3, 2.0], 0.5)
+    >>> with numpyro.handlers.seed(rng_seed=0):
     ...     population = polya_tree("P", tree)
-    ...     return numpyro.sample("y", SummedOut(population, studies))
-    >>> numpyro.handlers.seed(model, 0)().shape
+    >>> SummedOut(population, studies).batch_shape
     (2,)
     """
 

@@ -43,8 +43,8 @@ class SmoothMeasure(Distribution):
     >>> import jax.numpy as jnp, numpyro.distributions as dist, ptjax
     >>> halves = ptjax.PolyaTree(dist.Uniform(0, 1), depth=1).partition
     >>> measure = SmoothMeasure(halves, jnp.log(jnp.array([0.25, 0.75])))
-    >>> print(jnp.exp(measure.log_prob(jnp.array([0.1, 0.5, 0.9]))).round(3))
-    [0.5 1.  1.5]
+    >>> print(*(f"{jnp.exp(measure.log_prob(x)):.2f}" for x in (0.1, 0.5, 0.9)))
+    0.50 1.00 1.50
     """
 
     pytree_data_fields = ("partition", "log_masses")

@@ -39,7 +39,7 @@ def battery(request, normal_tree):
     levels = np.array([0, 1e-6, 0.1, 0.37, 0.5, 0.8, 0.999, 1, -0.1, 1.1], np.float32)
 
     @jax.jit
-    def evaluate(measure):
+    def evaluate(measure, key, grid, ends):
         quantiles, icdf_slope = jax.jvp(
             measure.icdf, (levels[:, None],), (np.ones((10, 1), np.float32),)
         )
@@ -50,7 +50,7 @@ def battery(request, normal_tree):
             "round trip": measure.cdf(quantiles),
             "slope times density": icdf_slope * jnp.exp(measure.log_prob(quantiles)),
             "outside": measure.log_prob(np.array([-np.inf, np.inf, -1, np.nan], "f4")[:, None]),
-            "draws": measure.sample(jax.random.key(0), (4000,)),
+            "draws": measure.sample(key, (4000,)),
             "mean": measure.mean,
             "variance": measure.variance,
             "vmapped": jax.vmap(lambda log_masses: member(measure, log_masses).log_prob(0.7))(
@@ -63,7 +63,7 @@ def battery(request, normal_tree):
         return jax.tree.map(lambda x: log_masses if x is measure.log_masses else x, measure)
 
     measure = measure_at(SPLITS, tree, smooth=smooth)
-    found = jax.device_get(evaluate(measure))
+    found = jax.device_get(evaluate(measure, jax.random.key(0), grid, ends))
     return found | {"measure": measure, "grid": grid, "ends": ends, "levels": levels}
 
 

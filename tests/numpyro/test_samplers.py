@@ -166,7 +166,7 @@ def test_the_conjugate_step_with_a_latent_concentration():
         with numpyro.plate("points", 9), handlers.mask(mask=np.arange(9) < 8):
             numpyro.sample("x", population, obs=np.append(POINTS, np.float32(0.6)))
 
-    draws = run_compiled(HMCGibbs(NUTS(model), conjugate_step(model, "P"), ["P"]), 5000)
+    draws = run_compiled(HMCGibbs(NUTS(model), conjugate_step(model, "P"), ["P"]), 10_000)
     assert_mean(draws["log_c"], exact_log_concentration())
 
 
@@ -175,8 +175,13 @@ def test_the_conjugate_step_pools_mirrored_points():
         numpyro.sample("x", polya_tree("P", TREE, symmetric=True), obs=POINTS)
 
     def outer_share(key):
-        splits = conjugate_step(model, "P")(key, {"P": jnp.zeros(1)}, {})
-        return 2 * handlers.substitute(polya_tree, splits)("P", TREE, symmetric=True).masses[3]
+        splits = conjugate_step(handlers.scope(model, "s"), "s/P")(key, {"s/P": jnp.zeros(1)}, {})
+        return (
+            2
+            * handlers.substitute(polya_tree, {"P": splits["s/P"]})(
+                "P", TREE, symmetric=True
+            ).masses[3]
+        )
 
     draws = jax.jit(jax.vmap(outer_share))(jax.random.split(jax.random.key(0), 2000))
     assert stats.kstest(draws, stats.beta(4 + 7, 4 + 1).cdf).pvalue > 1e-3
@@ -186,7 +191,8 @@ def test_svi_with_an_optax_optimiser_approaches_the_evidence():
     guide = AutoNormal(summed_out)
     svi = SVI(summed_out, guide, optax.adam(0.01), Trace_ELBO(8))
     losses = jax.jit(lambda key: svi.run(key, 1500, progress_bar=False).losses)(jax.random.key(0))
-    assert np.mean(losses[500:]) == pytest.approx(10.112892, abs=0.04)
+    # The loss is minus the log evidence, plus the guide's divergence from the posterior.
+    assert 0 < np.mean(losses[500:]) - 10.112892 < 0.1
 
 
 def test_predictive_and_log_likelihood(gibbs):

@@ -65,13 +65,13 @@ def test_a_grid_mixture_approaches_the_integral_and_draws_from_its_own_probabili
     outcomes, x = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0.0, 1.0], np.float32)
 
     @jax.jit
-    def evaluate():
+    def evaluate(key):
         groups = GridMixture(measure, lambda a: dist.Bernoulli(logits=2 * a + x).to_event(1), 32)
         means = groups.effect_probabilities(outcomes) @ groups.points
-        return groups.log_prob(outcomes), means, groups.sample(jax.random.key(0), (4000,))
+        return groups.log_prob(outcomes), means, groups.sample(key, (4000,))
 
     with jax.numpy_rank_promotion("allow"):
-        log_prob, means, draws = jax.device_get(evaluate())
+        log_prob, means, draws = jax.device_get(evaluate(jax.random.key(0)))
     effects = special.ndtri((np.arange(40_000) + 0.5) / 40_000)
     joint = stats.bernoulli.pmf(outcomes[:, None], special.expit(2 * effects[:, None] + x)).prod(2)
     joint *= np.repeat(np.asarray(measure.masses) / 10_000, 10_000)
