@@ -16,7 +16,7 @@ _MAX_NESTING = 12
 def fingerprint(function: Any) -> str:
     """A digest of its bytecode, its defaults and the constants that it closes over.
 
-    Global variables, and the global functions that it calls, are not seen.
+    Globals, and the contents of lists and other objects that may change as it runs, are not seen.
     """
     return hashlib.sha256(repr(_contents(function, _MAX_NESTING)).encode()).hexdigest()[:16]
 
@@ -25,6 +25,8 @@ def _contents(value: Any, depth: int) -> Any:
     match value:
         case None | int() | float() | str() | bytes():
             return value
+        case jax.Array() if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            parts: tuple = (jax.random.key_data(value),)
         case np.ndarray() | jax.Array():
             return np.asarray(value).tobytes()
         case frozenset():

@@ -104,12 +104,15 @@ def make_plan(source: Source, scenarios: Functions, methods: Functions, metrics:
 def read_source(source: Source) -> tuple[Config, str]:
     """The config, and what to call it in messages."""
     if isinstance(source, Mapping):
-        return read_section(source, Config, "config"), "config"
+        try:
+            return read_section(msgspec.to_builtins(dict(source)), Config, "config"), "config"
+        except TypeError as error:
+            raise InputError(f"config must hold plain numbers, text and lists: {error}") from None
     return read_section(read_toml(Path(source)), Config, str(source)), str(source)
 
 
 def read_cases(config: Config, functions: Functions) -> list[Case]:
-    tables = {name: {} for name in functions} | config.scenarios
+    tables: dict[str, Any] = {name: {} for name in functions} | config.scenarios
     if not tables:
         raise InputError("scenarios is empty: add a table such as [scenarios.normal]")
     cases = []
@@ -131,7 +134,7 @@ def read_cases(config: Config, functions: Functions) -> list[Case]:
 
 
 def read_entrants(config: Config, functions: Functions) -> list[Entrant]:
-    tables = {name: {} for name in functions} | config.methods
+    tables: dict[str, Any] = {name: {} for name in functions} | config.methods
     if not tables:
         raise InputError("methods is empty: add a table such as [methods.shrink]")
     entrants = []

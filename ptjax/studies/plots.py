@@ -1,5 +1,7 @@
 """The plot of a study's summary."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -30,13 +32,13 @@ def plot_summary(summary: pd.DataFrame, level: float, scores: tuple[str, ...] | 
         (by_scenario.cumcount() + 0.5) / by_scenario.transform("size") - 0.5
     )
     troubled = (summary["failed"] + summary["not_converged"] > 0).to_numpy()
-    styles = [
+    styles: list[dict[str, Any]] = [
         {"color": plt.get_cmap("tab10")(i % 10), "marker": _MARKERS[i % len(_MARKERS)], "ls": ""}
         for i in range(len(methods))
     ]
     for panel, score in zip(panels, scores, strict=True):
         for row, (value, error) in enumerate(summary[[score, f"{score}_se"]].to_numpy()):
-            face = {"markerfacecolor": "white"} if troubled[row] else {}
+            face: dict[str, Any] = {"markerfacecolor": "white"} if troubled[row] else {}
             panel.errorbar(value, heights[row], xerr=2 * error, ms=5, **styles[method[row]], **face)
         ideal = {"rmse_ratio": 1, "coverage": level, "bias": 0}.get(score)
         if ideal is not None:

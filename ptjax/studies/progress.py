@@ -25,6 +25,9 @@ class Tracker(Progress):
             self._left[job.entrant.label] += count * job.size
         self._logged_at = -float("inf")
 
+    def __enter__(self) -> "Tracker":
+        return self
+
     def advance(self, job: Job, count: int, seconds: float) -> None:
         """Record `count` finished replicates, and the time spent since the last call."""
         method = job.entrant.label

@@ -82,6 +82,9 @@ def run_study(
     with ExitStack() as stack:
         with jax.enable_x64(True):
             plan = make_plan(config, scenarios or {}, methods or {}, metrics or {})
+        first, *others = exchange(plan.identity)
+        if any(other != first for other in others):
+            raise InputError("the processes have different configs: give them all the same one")
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         folder = stack.enter_context(Folder(path, save_every))
         on_leader(folder.open, plan.identity, [_describe(job) for job in plan.jobs])
@@ -163,9 +166,9 @@ def _run_job(
     while queue:
         method, indices = queue.popleft()
         program, threads = resources.program(job, method)
-        set_aside, last = defaultdict(list), time.monotonic()
+        set_aside, last = defaultdict[Method, list[Row]](list), time.monotonic()
         for own_rows in _run_batches(program, indices, threads):
-            rows = []
+            rows: list[Row] = []
             for row in (row for each in exchange(own_rows) for row in each):
                 revised = method.revised(row) if isinstance(method, Method) else None
                 (rows if revised is None else set_aside[revised]).append(row)

@@ -15,6 +15,7 @@ Metric = Callable[[Array, Estimates], Array]
 STATUSES = ("ok", "not converged", "failed")
 LABELS = ("scenario", "method", "replicate", "status", "message", "data_hash")
 SCORES = ("bias", "mse", "coverage", "width")
+_IN_SUMMARY = ("replicates", "failed", "not_converged", "rmse", "rmse_ratio")
 _SCORED = ("mean", "lower", "upper")
 _NOT_RECORDED = (*_SCORED, "converged", "null")
 
@@ -29,7 +30,7 @@ class Scorer:
 
     def __call__(self, truth: Array, estimates: Estimates) -> dict[str, Array]:
         given = _read(truth, estimates)
-        terms, failed = {}, jnp.array(False)
+        terms, failed = dict[str, Array](), jnp.array(False)
         if "mean" in given:
             terms |= {"bias": given["mean"] - truth, "mse": (given["mean"] - truth) ** 2}
             failed |= ~jnp.isfinite(terms["mse"]).all()
@@ -90,5 +91,5 @@ def _read(truth: Array, estimates: Any) -> dict[str, Array]:
 
 
 def _require_new(name: str, taken: Mapping[str, Any]) -> None:
-    if name in taken or name in LABELS:
+    if name in taken or name in LABELS + _IN_SUMMARY:
         raise InputError(f"{name!r} is already a column of the results: choose another name")

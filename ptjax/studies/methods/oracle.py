@@ -70,7 +70,7 @@ def _tabulate(population: Population) -> Table:
     cumulative = np.zeros_like(points)
     for (share, _), own in zip(population.spread, quantiles, strict=True):
         cumulative += share * np.interp(points, own, below)
-    return jax.tree.map(jnp.asarray, Table(atoms[:, 1], atoms[:, 0], points, cumulative))
+    return Table(*map(jnp.asarray, (atoms[:, 1], atoms[:, 0], points, cumulative)))
 
 
 def _posterior(table: Table, task: Task, row: tuple[Array, Array]) -> Estimates:

@@ -1,7 +1,7 @@
 """Density fits and robust bounds, for a sample of exact values."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -78,9 +78,10 @@ class Bounds(Method, frozen=True, kw_only=True):
         estimand, tree = _estimand(task), PolyaTree.from_splits(self.support, self.splits)
         if estimand.name == "density":
             raise InputError('robust bounds are for estimate = "mean" or "cdf", not "density"')
+        quantities: list[Any] = [Probability(high=point) for point in estimand.at] or [Mean()]
         ranges = [
             draw_bounds(tree, quantity, self.shape, mode=self.mode, method=self.method)
-            for quantity in [Probability(high=point) for point in estimand.at] or [Mean()]
+            for quantity in quantities
         ]
 
         def fit(key: Array, data: Data) -> Estimates:
