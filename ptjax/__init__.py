@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ptjax.regression import *  # noqa: F403
     from ptjax.robust import *  # noqa: F403
     from ptjax.storage import *  # noqa: F403
+    from ptjax.studies import *  # noqa: F403
     from ptjax.tree import *  # noqa: F403
 
 _PUBLIC_MODULES = (
@@ -25,6 +26,8 @@ _PUBLIC_MODULES = (
     "robust",
     "density",
     "linear_bayes",
+    "regression",
+    "studies",
 )
 
 

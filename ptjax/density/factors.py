@@ -6,7 +6,7 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array
 
-from ptjax.tree.beta import _SHIFT, _STIRLING, split_log_evidence
+from ptjax.tree.beta import STIRLING_FROM, STIRLING_SERIES, split_log_evidence
 
 Pair = tuple[Array, Array]
 
@@ -46,11 +46,15 @@ def gamma_ratio(top: Array, bottom: Array, gap: Array) -> Pair:
 
 def rising_base(x: Array) -> Array:
     """Where Stirling's series is taken for Γ(x): far enough above x to be exact."""
-    return x + _SHIFT
+    return x + STIRLING_FROM
 
 
 def _stirling(x: Array) -> Pair:
     """The series at z = `rising_base`(x), and Γ(z) / (Γ(x) z^(z - x)), which cannot overflow."""
     inverse = 1 / rising_base(x)
-    series = inverse * reduce(lambda rest, c: rest * inverse**2 + c, _STIRLING[::-1], 0 * inverse)
-    return series, math.prod(((x + k) * inverse for k in range(1, _SHIFT)), start=x * inverse)
+    series = inverse * reduce(
+        lambda rest, c: rest * inverse**2 + c, STIRLING_SERIES[::-1], 0 * inverse
+    )
+    return series, math.prod(
+        ((x + k) * inverse for k in range(1, STIRLING_FROM)), start=x * inverse
+    )

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-_SHIFT = 8
+STIRLING_FROM = 8
 # B_2k / (2k (2k - 1)), the coefficients of Stirling's series.
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
 
 def branch_sum(branches: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
@@ -26,15 +26,15 @@ def shares(branches: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
 @jax.jit
 def stirling_remainder(x: Array) -> Array:
     """log Γ(x) - (x - ½) log x + x - ½ log 2π, for x > 0."""
-    small = x < _SHIFT
+    small = x < STIRLING_FROM
     low = jnp.where(small, x, 1)
-    inverse = 1 / jnp.where(small, x + _SHIFT, x)
+    inverse = 1 / jnp.where(small, x + STIRLING_FROM, x)
     series = jnp.zeros_like(x)
-    for coefficient in reversed(_STIRLING):
+    for coefficient in reversed(STIRLING_SERIES):
         series = series * inverse**2 + coefficient
-    rising = math.prod((low + step for step in range(2, _SHIFT)), start=low + 1)
-    shift = (low + _SHIFT - 0.5) * jnp.log(low + _SHIFT) - (low + 0.5) * jnp.log(low)
-    return series * inverse + jnp.where(small, shift - jnp.log(rising) - _SHIFT, 0)
+    rising = math.prod((low + step for step in range(2, STIRLING_FROM)), start=low + 1)
+    shift = (low + STIRLING_FROM - 0.5) * jnp.log(low + STIRLING_FROM) - (low + 0.5) * jnp.log(low)
+    return series * inverse + jnp.where(small, shift - jnp.log(rising) - STIRLING_FROM, 0)
 
 
 def deviance(x: Array, mean: Array) -> Array:

@@ -152,6 +152,7 @@ class PolyaTree:
         return shares(self.layout.branch_totals(self.partition.base_masses))
 
     @property
+    @jax.jit
     def proper_alpha(self) -> Float[Array, "splits 2"]:
         """`alpha`, where a split with both alphas 0 is read as the limit c → 0.
 
