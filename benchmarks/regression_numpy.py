@@ -54,7 +54,9 @@ def log_posterior_of(fit):
         drift = (location + beta @ column_means - errors.pilot_level) / errors.spread
         log_prior = -np.sum(((beta - prior.mean) @ prior.whitening.T) ** 2, axis=1) / 2
         log_prior -= n * drift**2 / 2 + n * log_widening**2 / 8
-        log_prior += 4 * (log_concentration - np.exp(log_concentration) * 50 / n**0.75)
+        log_prior += max(4, n / 100) * (
+            log_concentration - np.exp(log_concentration) * 50 / (n + 100) ** 0.75
+        )
         return np.log(pdf / side).sum(axis=1) + splits.sum(axis=1) + log_prior
 
     return log_posterior

@@ -15,7 +15,6 @@ from ptjax.regression.trees import HalvedTree, StatedTree
 from ptjax.tree import PolyaTree
 
 HYPERPARAMETERS = ("location", "scale", "concentration")
-CONCENTRATION_SHAPE = 4
 # Alphas that no count can move. They hold the root's split at one half, and so the median at 0.
 _PINNED = 2.0**56
 
@@ -26,7 +25,8 @@ class LearnedErrors(NamedTuple):
     - location / spread, which moves the base. Given β, it is normal with sd 1 / √n around the value
       that leaves the base where the pilot put it on the response's axis.
     - log(scale / the base's mean scale), which widens each component. It is N(0, 4 / n).
-    - log(concentration / its prior mean). The concentration is Gamma(4) with mean n^¾ / 50.
+    - log(concentration / its prior mean). The concentration is Gamma with mean
+      (n + 100)^¾ / 50 and shape max(4, n / 100), which keeps up with the pull of any misfit.
 
     Looser priors let the base drift off and leave the tree to climb back in steps, which makes the
     posterior of β rough. The Gamma's light upper tail stops the opposite fault: the base has seen
@@ -51,8 +51,9 @@ class LearnedErrors(NamedTuple):
     def around(
         cls, base: StudentMixture, spread: Array, num_rows: Array, pilot_level: Array
     ) -> "LearnedErrors":
-        # At n^¾, the jumps in the log posterior of β sum to a constant across its width.
-        return cls(base, spread, num_rows, num_rows**0.75 / 50, 1 / spread, pilot_level)
+        # At n^¾, the jumps in the log posterior of β sum to a constant across its width. The 100
+        # stops the tree from building a spike on the few rows that β can line up in a small table.
+        return cls(base, spread, num_rows, (num_rows + 100) ** 0.75 / 50, 1 / spread, pilot_level)
 
     @property
     def num_hyperparameters(self) -> int:
@@ -72,7 +73,8 @@ class LearnedErrors(NamedTuple):
         """Up to a constant, given the mean `level` of the fitted values."""
         drift = hyper[0] + self.anchoring * (level - self.pilot_level)
         normal = -self.precision * (drift**2 + (hyper[1] / 2) ** 2) / 2
-        return normal + CONCENTRATION_SHAPE * (hyper[2] - jnp.exp(hyper[2]))
+        shape = jnp.maximum(4, self.precision / 100)
+        return normal + shape * (hyper[2] - jnp.expm1(hyper[2]))
 
     def in_own_units(self, hyper: Any) -> tuple[Any, ...]:
         """The location, scale and concentration, from a NumPy or JAX array (..., 3)."""
