@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 from numpyro.distributions import Distribution, constraints
 
+from ptjax.checks import InputError
 from ptjax.sampling.streams import uniform_pair
 from ptjax.tree.partition import Partition
 
@@ -102,6 +103,7 @@ class RandomMeasure(Distribution):
         return self._average(within) + self._average(gaps**2)
 
     def _as_points(self, value: ArrayLike) -> Array:
+        require_shared_cells(self.partition)
         return jnp.asarray(value, jnp.result_type(value, self.partition.edges))
 
     def _average(self, by_cell: Array) -> Array:
@@ -135,6 +137,15 @@ def _sample(measure: RandomMeasure, key: Array, shape: tuple[int, ...]) -> Array
 @jax.jit(static_argnums=1)
 def _moment(measure: RandomMeasure, order: int) -> Array:
     return measure.expectation(lambda x: x**order)
+
+
+def require_shared_cells(partition: Partition) -> None:
+    """Stacking measures leaf by leaf gives their cells a batch axis, which only `vmap` can read."""
+    if jnp.ndim(partition.edges) != 1:
+        raise InputError(
+            "this distribution's cells have a batch axis, as after NumPyro's scan or leaving vmap: "
+            "collect the values, and observe them outside the scan or inside the vmap"
+        )
 
 
 def take(table: Array, index: Array) -> Array:

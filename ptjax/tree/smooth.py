@@ -21,7 +21,7 @@ from ptjax.checks import require_rows
 from ptjax.sampling.streams import uniform_pair
 from ptjax.tree import bases
 from ptjax.tree.arguments import visible
-from ptjax.tree.measure import take
+from ptjax.tree.measure import require_shared_cells, take
 from ptjax.tree.partition import Partition
 
 # Up to this size one dense operation beats a chain of small ones.
@@ -133,6 +133,7 @@ class SmoothMeasure(Distribution):
         return self.expectation(lambda x: (x - origin) ** 2) - shift**2
 
     def _widths(self) -> Float[Array, " halves"]:
+        require_shared_cells(self.partition)
         return jnp.repeat(self.partition.base_masses / 2, 2)
 
     def _heights(self) -> tuple[Float[Array, "*batch halves"], Float[Array, "*batch halves"]]:

@@ -7,6 +7,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
+from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS
 
 import ptjax
@@ -60,6 +61,16 @@ JUMPY = {
 def test_nuts_refuses_a_density_that_jumps(name):
     with pytest.raises(ptjax.InputError, match=r"jumps.*smooth=True"):
         start(NUTS(JUMPY[name]))
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_a_site_inside_a_scan_is_refused(smooth):
+    def model():
+        errors = polya_tree("P", TREE, smooth=smooth)
+        scan(lambda _, y: (None, numpyro.sample("y", errors, obs=y)), None, jnp.asarray(Y))
+
+    with pytest.raises(ptjax.InputError, match="outside the scan"):
+        start(NUTS(model))
 
 
 def test_a_latent_concentration_alone_makes_no_jump():
