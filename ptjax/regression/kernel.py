@@ -51,11 +51,9 @@ def regression_kernel(
         upper: The upper end of each response: equal to it if exact, or inf if right-censored.
         num_samples: Draws that each chain keeps.
 
-    >>> import jax, jax.numpy as jnp, ptjax
-    >>> keys = jax.random.split(jax.random.key(0), 100)
-    >>> designs, responses = jnp.ones((100, 50, 1)), jnp.zeros((100, 50))
-    >>> jax.eval_shape(jax.vmap(ptjax.regression_kernel), keys, designs, responses).scale.shape
-    (100, 4, 250)
+    For many responses (replicates, rows) to one design::
+
+        draws = jax.vmap(ptjax.regression_kernel, (0, None, 0))(keys, design, responses)
     """
     chex.assert_rank(design, 2)
     chex.assert_shape([response] if upper is None else [response, upper], design.shape[:1])

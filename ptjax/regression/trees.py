@@ -54,7 +54,9 @@ class HalvedTree(NamedTuple):
         alpha, (left, right) = self._alpha(), self._branch_counts(counts)
         first, second, total = alpha + left, alpha + right, 2 * alpha + left + right
         lean = (left - right) / total
-        leading = (first - 0.5) * jnp.log1p(lean) + (second - 0.5) * jnp.log1p(-lean)
+        # One call: on large batches, jaxlib 0.10 gets a sum of log1p(x) and log1p(-x) wrong on CPU.
+        logs = jnp.log1p(jnp.stack([lean, -lean]))
+        leading = (first - 0.5) * logs[0] + (second - 0.5) * logs[1]
         remainders = stirling_remainder(jnp.stack([first, second, 2 * alpha, total, alpha]))
         signs = jnp.array([1, 1, 1, -1, -2], alpha.dtype)
         return jnp.sum(leading - jnp.log(total / (2 * alpha)) / 2) + jnp.sum(signs @ remainders)

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import betaln
 
 import ptjax
 from benchmarks.regression_cases import ERRORS, simulate
@@ -16,8 +17,6 @@ from benchmarks.regression_numpy import log_posterior_of, points_of
 from ptjax.regression import warmup
 from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.trees import HalvedTree
-from ptjax.tree.beta import split_log_evidence
-from ptjax.tree.layout import Balanced
 
 pytestmark = pytest.mark.filterwarnings("error::ptjax.ConvergenceWarning")
 
@@ -61,15 +60,22 @@ def test_the_draws_agree_with_importance_sampling(fit):
     assert np.all(np.abs(weights @ standard**2 - 1) < 4 * np.sqrt(2) * error)
 
 
+@jax.jit
+def _log_bayes_factors(concentration, counts):
+    return jax.vmap(HalvedTree(None, concentration).log_bayes_factor)(counts)
+
+
 @given(st.floats(-3, 9), st.integers(0, 10**4), st.integers(0, 99))
 def test_the_default_trees_evidence_holds_in_float32(log_concentration, mean_count, seed):
-    counts, layout = np.random.default_rng(seed).poisson(mean_count, 64).astype(float), Balanced(6)
-    concentration = np.exp(log_concentration)
-    ours = jax.jit(HalvedTree.log_bayes_factor)(HalvedTree(None, concentration), counts)
-    with jax.enable_x64(True):
-        alpha = concentration * np.repeat(4.0 ** layout.levels[:, None], 2, axis=1)
-        splits = jax.jit(split_log_evidence)(alpha, jax.jit(layout.branch_totals)(counts))
-    assert float(ours) == pytest.approx(np.asarray(splits)[1:].sum(), abs=0.01)
+    # A large batch, which XLA compiles in another way than a small one.
+    counts = np.random.default_rng(seed).poisson(mean_count, (256, 64)).astype(float)
+    concentration, exact = np.exp(log_concentration), 0
+    for level in range(2, 7):
+        left, right = np.moveaxis(counts.reshape(256, -1, 2, 2 ** (6 - level)).sum(axis=-1), -1, 0)
+        alpha = concentration * 4**level
+        splits = betaln(alpha + left, alpha + right) - betaln(alpha, alpha)
+        exact += np.sum(splits + (left + right) * np.log(2), axis=1)
+    np.testing.assert_allclose(_log_bayes_factors(concentration, counts), exact, atol=0.01)
 
 
 @given(st.floats(-1e3, 1e3))

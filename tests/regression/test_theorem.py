@@ -39,8 +39,8 @@ def location_fit(tree):
     return ptjax.regress("y ~ 1", {"y": Y}, errors=tree, median_zero=False, num_samples=1500)
 
 
-def log_location_prior(theta):
-    return stats.norm(Y.mean(), 10 * Y.std()).logpdf(theta)
+def log_location_prior(fit, theta):
+    return stats.norm(Y.mean(), 1 / abs(fit.model.prior.whitening.item())).logpdf(theta)
 
 
 def test_one_coefficient(tmp_path):
@@ -49,13 +49,13 @@ def test_one_coefficient(tmp_path):
     residuals = Y - theta[:, None]
     cells = (base.cdf(residuals) * 2**DEPTH).astype(int)
     exact = log_sequential(cells, 0.5 * np.arange(1, DEPTH + 1) ** 2)
-    exact += base.logpdf(residuals).sum(axis=1) + log_location_prior(theta)
+    exact += base.logpdf(residuals).sum(axis=1) + log_location_prior(fit, theta)
     density = np.exp(exact - exact.max())
     assert_draws_follow(fit.coefficients, fit.diagnostics.min_ess, theta, density)
 
     fit.save(tmp_path / "fit.npz")
     difference = ptjax.load(tmp_path / "fit.npz").log_posterior(theta[::50, None]) - exact[::50]
-    assert np.ptp(difference) < 0.01
+    assert np.ptp(difference) < 1e-4
 
 
 def test_a_dirichlet_process_gives_the_product_over_distinct_values():
@@ -67,7 +67,7 @@ def test_a_dirichlet_process_gives_the_product_over_distinct_values():
 
     def formula(values):
         logs = stats.norm(0, 2).logpdf(values - theta[:, None]).sum(axis=1)
-        return np.exp(logs + log_location_prior(theta))
+        return np.exp(logs + log_location_prior(fit, theta))
 
     assert_draws_follow(fit.coefficients, fit.diagnostics.min_ess, theta, formula(np.unique(Y)))
     with pytest.raises(AssertionError):
