@@ -234,7 +234,7 @@ def _in_working_precision(values: Any) -> Any:
 
 def _prior_of(linear: Linear) -> NormalPrior:
     mean = linear.anchor + linear.basis @ linear.prior_mean
-    return NormalPrior(mean, np.linalg.inv(linear.basis) / linear.prior_sd)
+    return NormalPrior(mean, np.linalg.inv(linear.basis) / linear.prior_sd)  # type: ignore[arg-type]
 
 
 def _first_guess(regression: nonlinear.Unconstrained) -> tuple[int, Any]:

@@ -65,7 +65,9 @@ class NormalStart(NamedTuple):
 def orthonormalise(design: Array, rows: Rows) -> tuple[Array, Array]:
     """Q and R with design = Q R, where Q's columns are orthogonal with mean square 1."""
     q, r = jnp.linalg.qr(jnp.where(rows.present[:, None], design, 0))
-    return jnp.where(rows.present[:, None], q, 0) * jnp.sqrt(rows.count), r / jnp.sqrt(rows.count)
+    return jnp.where(rows.present[:, None], q, 0) * jnp.sqrt(rows.num_present), r / jnp.sqrt(
+        rows.num_present
+    )
 
 
 def landmarks(base: StudentMixture, num_rows: Array) -> tuple[Array, Array, Array]:
@@ -86,7 +88,7 @@ def linear_posterior(
     times the response's own spread, around the fit to a constant.
     """
     q, r = orthonormalise(design, rows)
-    count, identity = rows.count, jnp.eye(design.shape[1], dtype=design.dtype)
+    count, identity = rows.num_present, jnp.eye(design.shape[1], dtype=design.dtype)
     constant = jnp.sum(q, axis=0) / count
     pilot = fit_pilot(q, rows)
     median, spread, median_error = landmarks(pilot.base, count)

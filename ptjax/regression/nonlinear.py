@@ -98,9 +98,9 @@ def learn_errors(
     fitted, slopes = regression.fitted(free), jax.jacfwd(regression.fitted)(free)
     directions = orthonormalise(jnp.where(jnp.isfinite(slopes), slopes, 0), rows)[0]
     change, base, _ = fit_pilot(directions, rows.standardised(fitted))
-    median, spread, median_error = landmarks(base, rows.count)
+    median, spread, median_error = landmarks(base, rows.num_present)
     level = jnp.mean(fitted + directions @ change) + median
     base = base._replace(locations=base.locations - median)
-    error = 1 / jnp.sqrt(rows.count)
+    error = 1 / jnp.sqrt(rows.num_present)
     sds = START_WIDTH * jnp.stack([median_error / spread + error, error, 0 * error + 0.5])
-    return LearnedErrors.around(base, spread, rows.count, level), sds
+    return LearnedErrors.around(base, spread, rows.num_present, level), sds

@@ -62,8 +62,8 @@ def fit_pilot(design: Float[Array, "rows terms"], rows: Rows) -> Pilot:
         fitted = lax.fori_loop(
             0, _EM_STEPS, lambda _, last: _em_step(design, residuals, *last[1:]), (*best[:2], base)
         )
-        score = fitted[0] - 1.5 * size * jnp.log(rows.count)
-        affordable = size * (_ROWS_PER_COMPONENT + num_terms) <= rows.count
+        score = fitted[0] - 1.5 * size * jnp.log(rows.num_present)
+        affordable = size * (_ROWS_PER_COMPONENT + num_terms) <= rows.num_present
         better = (size == 1) | (affordable & (score > best[0]))
         chosen = jax.tree.map(lambda a, b: jnp.where(better, a, b), (score, *fitted[1:]), best)
         return chosen, None
@@ -93,7 +93,7 @@ def _robust_start(design: Array, rows: Rows) -> tuple[Array, Array]:
         weights = unit / jnp.maximum(jnp.abs(residuals), unit)
         return last[0] + _weighted_step(design, weights, weights * residuals)[0], unit
 
-    least_squares = design.T @ points / rows.count
+    least_squares = design.T @ points / rows.num_present
     return lax.fori_loop(0, _ROBUST_STEPS, reweight, (least_squares, jnp.ones((), design.dtype)))
 
 
@@ -108,7 +108,7 @@ def _weighted_step(design: Array, weights: Array, pulls: Array) -> tuple[Array, 
 def _from_quantile_groups(residuals: Rows, size: Array, most: int) -> StudentMixture:
     """A component for each of `size` equal groups of the sorted residuals."""
     ordered = jnp.sort(jnp.where(residuals.present, residuals.points, jnp.inf))
-    group = jnp.floor((jnp.arange(len(ordered)) + 0.5) * size / residuals.count)
+    group = jnp.floor((jnp.arange(len(ordered)) + 0.5) * size / residuals.num_present)
     member = (group[None] == jnp.arange(most)[:, None]) & jnp.isfinite(ordered)[None]
     counts = jnp.sum(member, axis=1).astype(ordered.dtype)
 
@@ -117,7 +117,7 @@ def _from_quantile_groups(residuals: Rows, size: Array, most: int) -> StudentMix
 
     locations = average(ordered[None])
     scales = 1.25 * average(jnp.abs(ordered[None] - locations[:, None])) + 0.3 / size
-    return StudentMixture(counts / residuals.count, locations, scales)
+    return StudentMixture(counts / residuals.num_present, locations, scales)
 
 
 def _em_step(
@@ -141,7 +141,7 @@ def _em_step(
     imaginary = (_PRIOR_SCALES * typical) ** 2 + _PRIOR_UNITS**2
     variances = (spread + blur * precisions + imaginary) / (counts + 1)
     updated = StudentMixture(
-        counts / rows.count, base.locations + base.scales * shift, jnp.sqrt(variances)
+        counts / rows.num_present, base.locations + base.scales * shift, jnp.sqrt(variances)
     )
     return jnp.sum(jnp.where(rows.present, jnp.log(total), 0)), coefficients + step, updated
 

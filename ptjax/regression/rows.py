@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     present: Bool[Array, " rows"]
 
     @property
-    def count(self) -> Array:
+    def num_present(self) -> Array:
         return jnp.sum(self.present).astype(self.lower.dtype)
 
     @property

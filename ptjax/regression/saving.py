@@ -22,7 +22,8 @@ from ptjax.tree.partition import Partition
 if TYPE_CHECKING:
     import pandas as pd
 
-Header, Arrays = dict[str, Any], dict[str, Any]
+Header = dict[str, Any]
+Arrays = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def restore(header: Header, arrays: dict[str, NDArray], **code: Any) -> Regressi
         model = Model(linear_function, packing, x, NormalPrior(*_take("prior", arrays)))
         table = _get_table(header, arrays)
         if "formula" in code:
-            design = _given_design(code.pop("formula"), table, header, x)
+            design = _given_design(code.pop("formula"), table, header, columns[0])
     errors = _get_errors(header, arrays, code)
     if code:
         raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
