@@ -5,16 +5,21 @@ samples. `--priors` adds the other priors, to show why the default is the defaul
 """
 
 import argparse
+from functools import partial
 from importlib.util import find_spec
 
+import jax.numpy as jnp
 import numpy as np
 
 import ptjax
 from benchmarks.density_cases import MARRON_WAND
 from benchmarks.measure import report
+from ptjax.studies import on_host, run_study
+from ptjax.studies.populations import read_population
 
 GRID = np.linspace(-6, 6, 12_001)
 LEVELS = np.linspace(0.05, 0.95, 19)
+COVERED = [f"covered {level:.2f}" for level in LEVELS]
 OTHER_PRIORS = {
     "adaptive, unshifted": {"shift": False},
     "optional": {"prior": ptjax.OptionalTree()},
@@ -22,33 +27,51 @@ OTHER_PRIORS = {
 }
 
 
-def kernel_estimate(x):
+def scenario(density):
+    """The truth is the density on the grid. Its quantiles ride along, to score the bands."""
+    text = " + ".join(f"{w} * Normal({mean}, {sd})" for w, mean, sd in density.components)
+    population, points = (
+        read_population("population", text),
+        np.interp(LEVELS, density.cdf(GRID), GRID),
+    )
+    given = {"points": points, "cdf": density.cdf(points)}
+    return lambda key, size: (density.pdf(GRID), {"x": population.sample(key, size), **given})
+
+
+def default(seed, data):
+    fit = ptjax.fit_density(data["x"], seed=seed)
+    lower, upper = np.quantile(fit.draws(200).cdf(data["points"]), [0.05, 0.95], axis=0)
+    covered = (lower <= data["cdf"]) & (data["cdf"] <= upper)
+    return {"mean": fit.pdf(GRID), **dict(zip(COVERED, covered, strict=True))}
+
+
+def other_prior(seed, data, **how):
+    return {"mean": ptjax.fit_density(data["x"], **how).pdf(GRID)}
+
+
+def kernel_estimate(seed, data):
     from KDEpy import FFTKDE
 
-    return np.interp(GRID, *FFTKDE(bw="ISJ").fit(x).evaluate(2**13), left=0, right=0)
+    estimate = FFTKDE(bw="ISJ").fit(data["x"]).evaluate(2**13)
+    return {"mean": np.interp(GRID, *estimate, left=0, right=0)}
+
+
+def l1_error(truth, found):
+    return jnp.trapezoid(jnp.abs(found["mean"] - truth), GRID)
 
 
 def study(size, repeats, others):
-    """For each method the L1 errors (densities, repeats), and coverage (densities, levels)."""
-    errors, covered = {}, []
-    for index, density in enumerate(MARRON_WAND):
-        truth, points = density.pdf(GRID), np.interp(LEVELS, density.cdf(GRID), GRID)
-        for repeat in range(repeats):
-            x = density.sample(np.random.default_rng([size, index, repeat]), size)
-            fit = ptjax.fit_density(x, seed=repeat)
-            lower, upper = np.quantile(fit.draws(200).cdf(points), [0.05, 0.95], axis=0)
-            covered.append((lower <= density.cdf(points)) & (density.cdf(points) <= upper))
-            estimates = {
-                name: ptjax.fit_density(x, **how).pdf(GRID) for name, how in others.items()
-            }
-            estimates["default"] = fit.pdf(GRID)
-            if find_spec("KDEpy"):
-                estimates["kernel"] = kernel_estimate(x)
-            for name, estimate in estimates.items():
-                errors.setdefault(name, []).append(np.trapezoid(abs(estimate - truth), GRID))
-    shape = (len(MARRON_WAND), repeats)
-    errors = {name: np.reshape(values, shape) for name, values in errors.items()}
-    return errors, np.reshape(covered, (*shape, -1)).mean(axis=1)
+    """For each method the mean L1 error on each density, and coverage (densities, levels)."""
+    methods = {name: partial(other_prior, **how) for name, how in others.items()}
+    methods |= {"default": default} | ({"kernel": kernel_estimate} if find_spec("KDEpy") else {})
+    summary = run_study(
+        {"replicates": repeats, "scenarios": {each.name: {"size": size} for each in MARRON_WAND}},
+        scenarios={each.name: scenario(each) for each in MARRON_WAND},
+        methods={name: on_host(method) for name, method in methods.items()},
+        metrics={"l1": l1_error},
+    ).summary()
+    errors = {name: summary["l1"].xs(name, level="method").to_numpy() for name in methods}
+    return errors, summary[COVERED].xs("default", level="method").to_numpy()
 
 
 def main():
@@ -65,7 +88,7 @@ def main():
             if kernel is None:
                 report(label, "skipped: KDEpy is not installed")
                 continue
-            ratios = error.mean(axis=1) / kernel.mean(axis=1)
+            ratios = error / kernel
             ratio = np.exp(np.log(ratios).mean())
             figure = f"{ratio:.3f} (worst {ratios.max():.2f}, {MARRON_WAND[ratios.argmax()].name})"
             report(label, figure, "1 or less" if name == "default" else None, ratio <= 1)

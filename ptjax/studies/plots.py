@@ -47,12 +47,13 @@ def plot_summary(summary: pd.DataFrame, level: float, scores: tuple[str, ...] | 
             panel.axhspan(shaded - 0.5, shaded + 0.5, color=GREY, alpha=0.1, linewidth=0)
         panel.set(xlabel=literal(_TITLES.get(score, score)), yticks=[])
         panel.set_ylim(len(scenarios) - 0.5, -0.5)
+        panel.locator_params(axis="x", nbins=4)
     panels[0].set_yticks(np.arange(len(scenarios)), [literal(name) for name in scenarios])
     handles, labels = [Line2D([], [], **style) for style in styles], list(map(literal, methods))
     if troubled.any():
         handles.append(Line2D([], [], color=GREY, marker="o", markerfacecolor="white", ls=""))
         labels.append("some fits failed or did not converge")
-    figure.legend(handles, labels, loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(handles, labels, loc="outside upper center", ncols=5, frameon=False)
     height = 1.4 + 0.12 * len(summary) + 0.15 * len(scenarios) + 0.06 * len(labels)
     figure.set_size_inches(2 + 2.8 * len(scores), min(height, _MAX_INCHES))
     return figure
