@@ -95,6 +95,11 @@ def require_identified(matrix: NDArray, terms: list[str], ends: Ends) -> None:
             f"the {len(terms)} terms ({', '.join(terms)}) need at least {len(terms) + 1} rows, "
             f"and there are {len(matrix)}: use fewer terms"
         )
+    if 0 < (count := min(np.isfinite(end).sum() for end in ends)) <= len(terms):
+        raise InputError(
+            f"only {count} responses are not censored on one side, and the {len(terms)} terms "
+            f"({', '.join(terms)}) need at least {len(terms) + 1}: use fewer terms"
+        )
     sizes = np.abs(matrix).max(axis=0)
     q, r = np.linalg.qr(matrix / np.where(sizes > 0, sizes, 1))
     for index in np.flatnonzero(np.abs(np.diag(r)) <= _COLLINEAR * np.linalg.norm(r, axis=0))[:1]:

@@ -138,7 +138,9 @@ def _em_step(
     # Adding the fitted values' variance stops a component closing on the rows they pass through.
     spread = base.scales**2 * jnp.maximum(jnp.sum(square, axis=1) - shift**2 * precisions, 0)
     typical = jnp.exp(base.weights @ jnp.log(base.scales))
-    imaginary = (_PRIOR_SCALES * typical) ** 2 + _PRIOR_UNITS**2
+    # A lone component is its own typical one, and with few rows it would widen without end.
+    reach = jnp.where(base.weights[1] > 0, _PRIOR_SCALES, 1)
+    imaginary = (reach * typical) ** 2 + _PRIOR_UNITS**2
     variances = (spread + blur * precisions + imaginary) / (counts + 1)
     updated = StudentMixture(
         counts / rows.num_present, base.locations + base.scales * shift, jnp.sqrt(variances)

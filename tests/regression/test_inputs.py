@@ -34,6 +34,7 @@ GAP = [1, 2, np.nan, 4, 5, 6]
         ("y ~ 0", {}, {}, "number of terms is 0"),
         ("y ~ x", {"d": 2}, {"event": "d"}, "d is 2 in row 0"),
         ("y ~ x", {"d": 0}, {"event": "d"}, "censored on the same side"),
+        ("y ~ x", {"d": [1, 1, 0, 0, 0, 0]}, {"event": "d"}, "only 2 responses"),
         ("y ~ x", {}, {"event": "d"}, "no column named 'd'"),
         ("y ~ x", {"d": 1}, {"event": "d", "upper": "d"}, "one of them"),
         ("y ~ x", {"d": 5}, {"upper": "d"}, "d is 5 in row 3"),
