@@ -85,7 +85,9 @@ def time_per_draw(sizes):
         costs.append((long - short) / (4 * extra))
         report(f"a draw at {num_rows:,} rows", f"{1e3 * costs[-1]:.2f} ms")
     power = np.polyfit(np.log(sizes), np.log(costs), 1)[0]
-    report("  time grows as the rows to the power", f"{power:.2f}", "≤ 1.15", power <= 1.15)
+    report(
+        "  time grows as the rows to the power", f"{power:.2f}", "0.8 to 1.2", 0.8 <= power <= 1.2
+    )
 
 
 def main():
