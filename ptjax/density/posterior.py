@@ -93,13 +93,15 @@ def draw_exactly(model: Model, posterior: Posterior, num_draws: int, seed: int) 
     with jax.enable_x64(True):
         arrays = model.padded(posterior.base_masses), model.padded(posterior.counts)
         splits = recursion.shifted_splits(model.states, *arrays)
-        draw = partial(_draw, model.states.transition, splits, model.num_shifts, seed_key(seed))
+        draw = partial(
+            draw_shifted_masses, model.states.transition, splits, model.num_shifts, seed_key(seed)
+        )
         return map_chunks(draw, np.arange(num_draws), _DRAWS_PER_CALL)[:, : posterior.cells.size]
 
 
 @jax.jit
 @partial(jax.vmap, in_axes=(None, None, None, None, 0))
-def _draw(
+def draw_shifted_masses(
     transition: Array, splits: recursion.Splits, num_shifts: int, key: Array, index: Array
 ) -> Array:
     key, layout = subkey(key, index), Balanced(len(transition))

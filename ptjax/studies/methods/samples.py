@@ -12,7 +12,7 @@ from jaxtyping import Float
 from ptjax.checks import InputError
 from ptjax.density import AdaptiveTree, OptionalTree, PlainTree, recursion
 from ptjax.density.model import read_model
-from ptjax.density.posterior import _draw as draw_shifted_masses
+from ptjax.density.posterior import draw_shifted_masses
 from ptjax.robust import Mean, Probability, draw_bounds
 from ptjax.sampling.diagnostics import TARGET_ESS
 from ptjax.sampling.variates import beta_logits
