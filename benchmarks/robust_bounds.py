@@ -4,7 +4,8 @@
 
 HiGHS gets the coarsest grid that is within 1e-4 of the range on the timed draws, with its matrix
 built beforehand. It solves one draw at a time, so it is credited with perfect scaling over the
-cores. ptjax is timed through `robust_bounds`, which also builds its tables and draws the masses.
+cores. ptjax is timed given the masses, as HiGHS is, and also through `robust_bounds`, which builds
+its tables and draws the masses. The target applies to the slower of the two.
 """
 
 import argparse
@@ -17,10 +18,11 @@ import numpy as np
 import ptjax
 from benchmarks.measure import report, timed, warm_time
 from benchmarks.robust_programme import bounds_at, least, programme
-from ptjax.sampling.threads import num_workers
+from ptjax.sampling.threads import map_chunks, num_workers
 
 EDGES = np.array([0, np.log(4 / 3), np.log(2), np.log(4), 4])
 ALPHA = np.array([(20, 60), (80 / 3, 160 / 3), (40, 40)])
+_CHUNK = 4096
 SET = (0.6, 1.1)  # Its ends are no cell's edges, or the two bounds would be equal.
 # Name, quantity, antiderivative, breaks, and the ratio to reach.
 QUANTITIES = [
@@ -68,12 +70,16 @@ def against_highs(label, tree, shape, mode, num_samples, num_solved):
         result = run()
         solved = num_samples * (result.shape_probability if result.sampler == "rejection" else 1)
         ours, theirs = warm_time(run) / solved, warm_time(solve, 1) / num_solved / num_workers()
-        missed = error(np.transpose(ptjax.draw_bounds(tree, quantity, shape, mode=mode)(draws)))
+        per_draw = ptjax.draw_bounds(tree, quantity, shape, mode=mode)
+        missed = error(np.transpose(per_draw(draws)))
+        many = np.resize(draws, (num_samples, draws.shape[1])).astype(np.float32)
+        alone = warm_time(lambda f=per_draw, x=many: map_chunks(f, x, _CHUNK)) / num_samples
         figure = (
-            f"{theirs / ours:,.0f}x: {ours * 1e6:.2f} us a draw (error {missed:.0e}), "
-            f"HiGHS {theirs * 1e3:.2f} ms ({points} points a cell)"
+            f"{theirs / alone:,.0f}x given the masses, {theirs / ours:,.0f}x drawing them too "
+            f"(error {missed:.0e}); HiGHS {theirs * 1e3:.2f} ms ({points} points a cell)"
         )
-        report(f"{label}, {name}", figure, f"{target}x", theirs / ours >= target and missed <= 1e-4)
+        met = theirs / max(ours, alone) >= target and missed <= 1e-4
+        report(f"{label}, {name}", figure, f"{target}x", met)
 
 
 def numpy_relaxation(num_draws, chunk=50_000):

@@ -17,8 +17,9 @@ from ptjax.empirical_bayes.compression import distinct
 from ptjax.empirical_bayes.families import Columns
 from ptjax.numpyro.population import StepMeasure
 from ptjax.tree.arguments import visible
+from ptjax.tree.bases import normal_quantile
 from ptjax.tree.partition import Partition
-from ptjax.tree.smooth import mass_before, normal_quantile
+from ptjax.tree.smooth import mass_before
 
 
 class Table(NamedTuple):

@@ -10,8 +10,9 @@ from numpyro.distributions import Distribution, constraints
 
 from ptjax.checks import InputError, require_count
 from ptjax.numpyro.population import StepMeasure
+from ptjax.tree.bases import tail_quantile
 from ptjax.tree.partition import Partition
-from ptjax.tree.smooth import base_quantile, mass_before
+from ptjax.tree.smooth import mass_before
 
 MAX_POINTS = 4096
 
@@ -107,4 +108,4 @@ def _grid(partition: Partition, points_per_cell: int) -> Array:
     """The base's quantiles at the middles of equal parts of each cell."""
     widths = jnp.repeat(partition.base_masses / points_per_cell, points_per_cell)
     below, above = (mass_before(each) + each / 2 for each in (widths, widths[::-1]))
-    return base_quantile(partition.base, jnp.minimum(below, above[::-1]), below > above[::-1])
+    return tail_quantile(partition.base, jnp.minimum(below, above[::-1]), below > above[::-1])

@@ -168,7 +168,9 @@ def _tally(
     first, second = np.zeros((2, num_values)), np.zeros((3, num_values))
     for start in range(0, kept, size):
         block = draws.masses[:, start : start + size]
-        weights = np.exp(draws.log_weights[start : start + size] - log_unit)
+        # Only the sums need float64, whose exponential is several times slower.
+        log_weights = draws.log_weights[start : start + size] - log_unit
+        weights = np.exp(log_weights.astype(np.float32)).astype(np.float64)
         if len(weights) < size:
             block = np.pad(block, ((0, 0), (0, size - len(weights))), mode="edge")
         weighted = function(block)[:, : len(weights)] * weights

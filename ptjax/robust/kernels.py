@@ -129,21 +129,21 @@ class Relaxed(NamedTuple):
         masses, num_shares = masses[self.order], self.inner.shape[1]
         densities, loose = _densities(masses, self.inverse_widths)
 
-        def add_cell(carry: tuple[Array, Array], cell: Array) -> tuple[tuple[Array, Array], None]:
-            total, inward = carry
-            following = densities.at[cell + 1].get(mode="fill", fill_value=0)
-            drop = jnp.maximum(densities[cell] - following, 0)
-            outward = drop + loose[cell]
-            share = outward / (inward + outward + jnp.finfo(masses.dtype).tiny)
-            column = jnp.minimum((share * num_shares).astype(jnp.int32), num_shares - 1)
-            cost = inward * _take(self.inner[cell], column) + outward * _take(
-                self.outer[cell], column
-            )
-            total += masses[cell] * self.means[cell] - cost
-            return (jnp.where(_at_least(densities[cell], following), total, jnp.nan), drop), None
+        following = jnp.pad(densities[1:], ((0, 1), (0, 0)))
+        drops = jnp.maximum(densities - following, 0)
+        inward, outward = jnp.pad(drops[:-1], ((1, 0), (0, 0))), drops + loose
+        share = outward / (inward + outward + jnp.finfo(masses.dtype).tiny)
+        columns = jnp.minimum((share * num_shares).astype(jnp.int32), num_shares - 1)
+        terms = jnp.where(_at_least(densities, following), masses * self.means[:, None], jnp.nan)
 
-        start = jnp.zeros_like(masses[0])
-        return lax.scan(add_cell, (start + self.offset, start), jnp.arange(len(masses)))[0][0]
+        # A loop stores its inputs, so its lookups do not stop the work above from vectorising.
+        def add_cell(total: Array, cell: tuple) -> tuple[Array, None]:
+            term, inward, outward, column, *tables = cell
+            inner, outer = (_take(x, column) if num_shares > 1 else x for x in tables)
+            return total + term - inward * inner - outward * outer, None
+
+        cells = terms, inward, outward, columns, self.inner, self.outer
+        return lax.scan(add_cell, jnp.zeros_like(masses[0]) + self.offset, cells)[0]
 
 
 class Unshaped(NamedTuple):

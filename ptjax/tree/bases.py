@@ -4,6 +4,7 @@ NumPyro has no survival functions, and lacks several quantile functions. Here bo
 relative precision, and quantiles come from the CDF.
 """
 
+import math
 from functools import singledispatch
 
 import jax
@@ -15,6 +16,9 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
+
+# These skip the search, which is slow to compile.
+_EXPLICIT_QUANTILES = (dist.Uniform, dist.Normal, dist.Logistic)
 
 
 def require_usable(base: object) -> None:
@@ -77,12 +81,36 @@ def quantile(
     left, right = jnp.where(interior, below, 0.5), jnp.where(interior, above, 0.5)
     low, high = (lower, upper) if bracket is None else bracket
     low, high = jnp.where(interior, low, lower), jnp.where(interior, high, upper)
-    root = _solve(*lax.stop_gradient((base, left, right, low, high)))
-    excess = _excess(base, root, left, right)
-    slope = lax.stop_gradient(jnp.exp(log_density(base, root)))
-    root -= (excess - lax.stop_gradient(excess)) / jnp.where(slope > 0, slope, 1)
+    if type(base) in _EXPLICIT_QUANTILES:
+        root = tail_quantile(base, jnp.where(left > right, right, left), left > right)
+        root = jnp.where(root < low, low, jnp.where(root > high, high, root)).astype(left.dtype)
+    else:
+        root = _solve(*lax.stop_gradient((base, left, right, low, high)))
+        excess = _excess(base, root, left, right)
+        slope = lax.stop_gradient(jnp.exp(log_density(base, root)))
+        root -= (excess - lax.stop_gradient(excess)) / jnp.where(slope > 0, slope, 1)
     at_end = jnp.where(below == 0, lower, jnp.where(above == 0, upper, jnp.nan))
     return jnp.where(interior, root, at_end)
+
+
+def tail_quantile(base: Distribution, tail: Array, upper: Array) -> Array:
+    """The point with mass `tail` above it where `upper`, and otherwise below it."""
+    if type(base) not in _EXPLICIT_QUANTILES:
+        return quantile(base, jnp.where(upper, 1 - tail, tail), jnp.where(upper, tail, 1 - tail))
+    if type(base) is dist.Uniform:
+        length = tail * (base.high - base.low)
+        return jnp.where(upper, base.high - length, base.low + length)
+    z = normal_quantile(tail) if type(base) is dist.Normal else special.logit(tail)
+    return base.loc + base.scale * jnp.where(upper, -z, z)
+
+
+@jax.custom_jvp
+def normal_quantile(p: Array) -> Array:
+    """`ndtri`, with a slope that costs one exponential."""
+    return special.ndtri(p)
+
+
+normal_quantile.defjvps(lambda slope, z, _: slope * math.sqrt(2 * math.pi) * jnp.exp(z**2 / 2))
 
 
 def _excess(base: Distribution, x: Array, below: Array, above: Array) -> Array:

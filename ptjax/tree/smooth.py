@@ -4,15 +4,12 @@ The work is done on the base's probability scale u = G(x), where a cell is as wi
 and the ratio p / g is a density on (0, 1).
 """
 
-import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jax import Array, lax
-from jax.scipy import special
 from jax.typing import ArrayLike
 from jaxtyping import Float
 from numpyro.distributions import Distribution, constraints
@@ -189,27 +186,7 @@ def invert(
         fraction = 2 * fraction / (1 - tilt + jnp.sqrt(square))
     widths = jnp.stack([widths, widths[::-1]])
     base_tail = take(mass_before(widths).ravel(), piece) + fraction * take(widths.ravel(), piece)
-    return base_quantile(base, jnp.where(tail >= 0, base_tail, jnp.nan), upper)
-
-
-@jax.custom_jvp
-def normal_quantile(p: Array) -> Array:
-    """`ndtri`, with a slope that costs one exponential."""
-    return special.ndtri(p)
-
-
-normal_quantile.defjvps(lambda slope, z, _: slope * math.sqrt(2 * math.pi) * jnp.exp(z**2 / 2))
-
-
-def base_quantile(base: Distribution, tail: Array, upper: Array) -> Array:
-    """The point with base mass `tail` beyond it. The common bases skip the costly solver."""
-    if type(base) is dist.Uniform:
-        length = tail * (base.high - base.low)
-        return jnp.where(upper, base.high - length, base.low + length)
-    if type(base) in (dist.Normal, dist.Logistic):
-        z = normal_quantile(tail) if type(base) is dist.Normal else special.logit(tail)
-        return base.loc + base.scale * jnp.where(upper, -z, z)
-    return bases.quantile(base, jnp.where(upper, 1 - tail, tail), jnp.where(upper, tail, 1 - tail))
+    return bases.tail_quantile(base, jnp.where(tail >= 0, base_tail, jnp.nan), upper)
 
 
 @jax.jit(static_argnums=2)

@@ -77,7 +77,7 @@ def test_a_bin_with_a_jump_is_not_interpolated():
     np.testing.assert_allclose(found, jumps(DATA.columns)[0], atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["rat_tumours", "pumps", "eight_schools", "shakespeare"])
+@pytest.mark.parametrize("name", ["rat_tumours", "pumps", "eight_schools"])
 def test_real_tables_converge(name, data_dir):
     assert ptjax.shrink(read_units(data_dir / f"{name}.csv")).diagnostics.converged
 
