@@ -134,12 +134,11 @@ def main():
     shrink = 20 if arguments.quick else 1
     few, many = 10**7 // shrink, 10**8 // shrink
     # First, since a child's peak memory starts from its parent's.
-    (cold, small), (_, large) = in_new_process(few), in_new_process(many)
-    report(f"Example 1 relaxed, {few:.0e} draws, cold", f"{cold:.1f} s")
-    figure = f"{small:.0f} MB and {large:.0f} MB"
-    report(
-        f"peak memory at {few:.0e} and {many:.0e} draws", figure, "no growth", large < 1.1 * small
-    )
+    counts = few, many, 3 * many
+    seconds, peaks = zip(*map(in_new_process, counts), strict=True)
+    report(f"Example 1 relaxed, {few:.0e} draws, cold", f"{seconds[0]:.1f} s")
+    figure = ", ".join(f"{peak:.0f} MB at {n:.0e}" for peak, n in zip(peaks, counts, strict=True))
+    report("peak memory", figure, "levels off", peaks[2] < 1.05 * peaks[1])
     against_numpy(few)
     example, solved = comb(EDGES, ALPHA), 2 if arguments.quick else 20
     against_highs("Example 1", example, "nonincreasing", None, 500_000 // shrink, solved)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MAX_KEPT_MASSES = 2**28
 _PILOT_DRAWS = 128
+_MANY_ROWS, _DRAWS_FOR_MANY_ROWS = 2**17, 2000
 
 
 def shrink(
@@ -110,7 +111,7 @@ def shrink(
 
     warn_if_poor(diagnostics)
     hyperparameters = _hyperparameters(choice, draws)
-    return ShrinkFit(
+    fit = ShrinkFit(
         data,
         choice.cells,
         draws.masses,
@@ -119,6 +120,10 @@ def shrink(
         reduction.error,
         choice.prior,
         draws.hyper,
+    )
+    # A run that had to go on is highly correlated, and summaries cost rows × draws.
+    return (
+        fit.thinned(_DRAWS_FOR_MANY_ROWS) if num_samples is None and len(data) > _MANY_ROWS else fit
     )
 
 
