@@ -11,7 +11,7 @@ from ptjax.empirical_bayes import samplers, warmup
 from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.fit import ShrinkFit
 from ptjax.empirical_bayes.model import Model
-from ptjax.empirical_bayes.monitoring import CDF_LEVELS, cdf_at_levels
+from ptjax.empirical_bayes.monitoring import named_cdf
 from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
 from ptjax.empirical_bayes.samplers import SAMPLERS
 from ptjax.empirical_bayes.setup import (
@@ -149,6 +149,5 @@ def _hyperparameters(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]
 
 
 def _monitored(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]:
-    cdf = cdf_at_levels(draws.masses[..., int(choice.cells.null is not None) :])
-    named = {f"the CDF at its {level:.0%} point": cdf[..., k] for k, level in enumerate(CDF_LEVELS)}
+    named = named_cdf(draws.masses[..., int(choice.cells.null is not None) :])
     return named | _hyperparameters(choice, draws)

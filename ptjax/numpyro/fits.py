@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from ptjax.checks import InputError
 from ptjax.empirical_bayes import ShrinkFit, UnitData, setup
-from ptjax.empirical_bayes.monitoring import CDF_LEVELS, cdf_at_levels
+from ptjax.empirical_bayes.monitoring import named_cdf
 from ptjax.numpyro.population import require_tree
 from ptjax.sampling.diagnostics import diagnose
 from ptjax.tree import PolyaTree
@@ -27,9 +27,7 @@ def to_fit(masses: ArrayLike, tree: PolyaTree, data: UnitData) -> ShrinkFit:
             f"masses has shape {masses.shape}: it must be (chains, 4 or more draws, "
             f"{tree.layout.num_cells}), from get_samples(group_by_chain=True)"
         )
-    cdf = np.moveaxis(cdf_at_levels(masses), -1, 0)
-    names = (f"the CDF at its {level:.0%} point" for level in CDF_LEVELS)
-    diagnostics = diagnose(dict(zip(names, cdf, strict=True)))
+    diagnostics = diagnose(named_cdf(masses))
     choice = setup.choose_tree(data.family, tree)
     no_hyper = masses[..., :0]
     return ShrinkFit(data, choice.cells, masses, {}, diagnostics, 0.0, choice.prior, no_hyper)

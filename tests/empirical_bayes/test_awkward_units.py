@@ -115,7 +115,8 @@ def test_degenerate_tables_give_finite_intervals_of_some_width(data):
 def test_eight_schools_get_intervals_as_wide_as_a_hierarchical_models():
     # Rubin (1981). The normal hierarchical model's posterior sds are from 6.2 to 8.3.
     data = ptjax.NormalData([28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18])
-    assert ptjax.shrink(data).summary()["sd"].between(6, 10).all()
+    error = 1 / np.sqrt(2 * 400)  # Relative, of an sd from 400 effective draws.
+    assert ptjax.shrink(data).summary()["sd"].between(6.2 * (1 - 2 * error), 10).all()
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e9, 0), (1, 1e9), (8e-5, 0.015)])

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ptjax
-from ptjax.checks import InputError, interval_probabilities
-from ptjax.cli import tables
+from ptjax.checks import InputError
+from ptjax.cli import fitting, tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 from ptjax.cli.names import distinct_names, name_key
 from ptjax.storage import replacing
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PLOT_KINDS = ("overview", "errors", "residuals", "coefficients")
-_FITTING = ("event", "upper", "rounding", "num_chains", "num_warmup", "num_samples", "seed")
+_FITTING = ("event", "upper", "rounding", *fitting.SAMPLING)
 _OUTPUTS = {
     "out": tables.TABLE_SUFFIXES,
     "coefficients": tables.TABLE_SUFFIXES,
@@ -59,15 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plot-kind", choices=_PLOT_KINDS, help="default: overview")
     add("--save", type=Path, metavar="FILE", help="the fit as .npz, for --load or ptjax.load")
     add("--draws", type=Path, metavar="FILE", help="the draws as netCDF (.nc), for ArviZ")
-    add = parser.add_argument_group("sampling").add_argument
-    add("--num-chains", type=int, metavar="N", help="default: 4")
-    add("--num-warmup", type=int, metavar="N", help="draws to discard after tempering (default: 0)")
-    add("--num-samples", type=int, metavar="N", help="draws a chain (default: until converged)")
-    add("--seed", type=int, help="default: 0")
+    fitting.add_sampling_arguments(parser, "draws to discard after tempering (default: 0)")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    _check(arguments)
+    inputs = arguments.file, arguments.predict, arguments.load
+    fitting.check(arguments, inputs, _OUTPUTS, (*_FITTING, "predict", "save"))
     from ptjax.regression.formulas import names_in
 
     formula, level = arguments.formula, arguments.level
@@ -92,24 +89,6 @@ def run(arguments: argparse.Namespace) -> None:
         tables.write_table(frame.join(results.set_axis(names, axis=1)), arguments.out)
 
 
-def _check(arguments: argparse.Namespace) -> None:
-    """Refuse what can be refused before any work."""
-    interval_probabilities(arguments.level)
-    inputs = [path for path in (arguments.file, arguments.predict, arguments.load) if path]
-    for name, suffixes in _OUTPUTS.items():
-        tables.check_output(getattr(arguments, name), suffixes, inputs)
-    written = [path.resolve() for name in _OUTPUTS if (path := getattr(arguments, name))]
-    if len(set(written)) < len(written):
-        raise InputError("two outputs have the same file name: give each its own")
-    if arguments.plot_kind and not arguments.plot:
-        raise InputError("--plot-kind chooses what --plot draws: give --plot too")
-    for name in (*_FITTING, "predict", "save") if arguments.load else ():
-        if getattr(arguments, name) is not None:
-            raise InputError(
-                f"--{name.replace('_', '-')} needs a new fit, so it cannot go with --load"
-            )
-
-
 def _fit(table: tables.Table, censoring: list[str], arguments: argparse.Namespace) -> Any:
     from ptjax.regression.formulas import is_wrapped_as_category, names_in
 
@@ -123,9 +102,8 @@ def _fit(table: tables.Table, censoring: list[str], arguments: argparse.Namespac
         columns[name] = _read(table, name, is_wrapped_as_category(formula, name))
     # Unused columns are not read. They are passed on so that a message can list their names.
     columns |= {name: np.zeros(len(table)) for name in others if name not in columns}
-    given = {name: value for name in _FITTING if (value := getattr(arguments, name)) is not None}
     with table.naming_lines():
-        return ptjax.regress(formula, columns, **given)
+        return ptjax.regress(formula, columns, **fitting.given(arguments, _FITTING))
 
 
 def _load(arguments: argparse.Namespace) -> Any:

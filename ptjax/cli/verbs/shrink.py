@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ptjax
-from ptjax.checks import InputError, RowError, interval_probabilities
-from ptjax.cli import tables, units
+from ptjax.checks import InputError, RowError
+from ptjax.cli import fitting, tables, units
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 from ptjax.storage import replacing
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PLOT_KINDS = ("overview", "population", "cdf", "shrinkage", "check", "units", "pairs")
-_SAMPLING = ("sampler", "num_chains", "num_warmup", "num_samples", "seed")
+_SAMPLING = ("sampler", *fitting.SAMPLING)
 _OUTPUTS = {
     "out": tables.TABLE_SUFFIXES,
     "population": tables.TABLE_SUFFIXES,
@@ -74,16 +74,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--draws", type=Path, metavar="FILE", help="the draws as netCDF (.nc), for xarray and ArviZ"
     )
-    add = parser.add_argument_group("sampling").add_argument
+    add = fitting.add_sampling_arguments(parser, "steps that each chain discards")
     add("--sampler", choices=("auto", "gibbs", "collapsed", "hmc"), help="default: auto")
-    add("--num-chains", type=int, metavar="N", help="default: 4")
-    add("--num-warmup", type=int, metavar="N", help="steps that each chain discards")
-    add("--num-samples", type=int, metavar="N", help="draws a chain (default: until converged)")
-    add("--seed", type=int, help="default: 0")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    _check(arguments)
+    fitting.check(arguments, (arguments.file, arguments.load), _OUTPUTS, _NEEDING_A_FIT)
+    if None not in (arguments.above, arguments.below) and not arguments.above < arguments.below:
+        raise InputError("--above must be less than --below, since the unit must lie between them")
     names = units.named_columns(arguments)
     asked = [*names, *filter(None, (arguments.frequencies, arguments.by))]
     table = tables.read_table(arguments.file, arguments.decimal, asked)
@@ -124,27 +122,6 @@ def run(arguments: argparse.Namespace) -> None:
         _write_extras(fit, tag, label, arguments)
 
 
-def _check(arguments: argparse.Namespace) -> None:
-    """Refuse what can be refused before any work."""
-    interval_probabilities(arguments.level)
-    inputs = [path for path in (arguments.file, arguments.load) if path]
-    paths = [getattr(arguments, name) for name in _OUTPUTS]
-    for path, suffixes in zip(paths, _OUTPUTS.values(), strict=True):
-        tables.check_output(path, suffixes, inputs)
-    written = [path.resolve() for path in paths if path]
-    if len(set(written)) < len(written):
-        raise InputError("two outputs have the same file name: give each its own")
-    if arguments.plot_kind and not arguments.plot:
-        raise InputError("--plot-kind chooses what --plot draws: give --plot too")
-    if None not in (arguments.above, arguments.below) and not arguments.above < arguments.below:
-        raise InputError("--above must be less than --below, since the unit must lie between them")
-    for name in _NEEDING_A_FIT if arguments.load else ():
-        if getattr(arguments, name) is not None:
-            raise InputError(
-                f"--{name.replace('_', '-')} needs a new fit, so it cannot go with --load"
-            )
-
-
 def _analyse(data: Any, prior: Any, arguments: argparse.Namespace) -> tuple[Any, "pd.DataFrame"]:
     if arguments.load:
         saved = ptjax.load(arguments.load)
@@ -152,17 +129,9 @@ def _analyse(data: Any, prior: Any, arguments: argparse.Namespace) -> tuple[Any,
             raise InputError(f"{arguments.load} was not saved by shrink")
         fit = saved.for_new_units(data)
     else:
-        given = {
-            name: value for name in _SAMPLING if (value := getattr(arguments, name)) is not None
-        }
-        fit = ptjax.shrink(data, prior, null=arguments.null, **given)
+        fit = ptjax.shrink(data, prior, null=arguments.null, **fitting.given(arguments, _SAMPLING))
     results = fit.summary(arguments.level)
-    limits = {
-        name: value
-        for name in ("above", "below")
-        if (value := getattr(arguments, name)) is not None
-    }
-    if limits:
+    if limits := fitting.given(arguments, ("above", "below")):
         results["probability"] = fit.probability(**limits)
     if arguments.ranks:
         results = results.join(fit.ranks(arguments.level).add_prefix("rank_"))

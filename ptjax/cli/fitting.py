@@ -1,0 +1,45 @@
+"""What the verbs that run chains share: their sampling options, and the checks before a fit."""
+
+import argparse
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ptjax.checks import InputError, interval_probabilities
+from ptjax.cli import tables
+
+SAMPLING = ("num_chains", "num_warmup", "num_samples", "seed")
+
+
+def add_sampling_arguments(parser: argparse.ArgumentParser, warmup_help: str) -> Callable:
+    """Returns the function that adds a further option to their group."""
+    add = parser.add_argument_group("sampling").add_argument
+    add("--num-chains", type=int, metavar="N", help="default: 4")
+    add("--num-warmup", type=int, metavar="N", help=warmup_help)
+    add("--num-samples", type=int, metavar="N", help="draws a chain (default: until converged)")
+    add("--seed", type=int, help="default: 0")
+    return add
+
+
+def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these options that the user gave."""
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def check(
+    arguments: argparse.Namespace,
+    inputs: Iterable[Path | None],
+    outputs: Mapping[str, tuple[str, ...]],
+    needing_a_fit: Iterable[str],
+) -> None:
+    """Refuse what can be refused before any work. `outputs` maps options to their suffixes."""
+    interval_probabilities(arguments.level)
+    read, written = [path for path in inputs if path], given(arguments, outputs)
+    for name, path in written.items():
+        tables.check_output(path, outputs[name], read)
+    if len({path.resolve() for path in written.values()}) < len(written):
+        raise InputError("two outputs have the same file name: give each its own")
+    if arguments.plot_kind and not arguments.plot:
+        raise InputError("--plot-kind chooses what --plot draws: give --plot too")
+    for name in given(arguments, needing_a_fit) if arguments.load else ():
+        raise InputError(f"--{name.replace('_', '-')} needs a new fit, so it cannot go with --load")
