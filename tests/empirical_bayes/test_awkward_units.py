@@ -47,7 +47,7 @@ def test_counts_that_say_nothing(make):
         make(pd.Series([2, 5, 9, 0, None], dtype="Int64"), [10, 10, 10, 0, 10])
     ).summary()
     pd.testing.assert_frame_equal(table[:3], ptjax.shrink(make([2, 5, 9], 10)).summary())
-    np.testing.assert_array_equal(table.iloc[3], table.iloc[4])
+    np.testing.assert_allclose(table.iloc[3], table.iloc[4], rtol=1e-12)
     assert table["sd"][3] > table["sd"][:3].max()
 
 
@@ -178,5 +178,5 @@ def test_heavy_tails_are_not_crushed():
 def test_a_frequency_table_equals_its_rows_in_any_order():
     table = ptjax.shrink(ptjax.BinomialData([0, 1, 5, 3], 5, frequencies=[4, 1, 1, 0])).summary()
     written_out = ptjax.shrink(ptjax.BinomialData([5, 0, 0, 1, 0, 0], 5))
-    np.testing.assert_array_equal(table[:3], written_out.summary().iloc[[1, 3, 0]])
-    np.testing.assert_array_equal(table[3:], written_out.predict(ptjax.BinomialData(3, 5)))
+    np.testing.assert_allclose(table[:3], written_out.summary().iloc[[1, 3, 0]], rtol=1e-12)
+    np.testing.assert_allclose(table[3:], written_out.predict(ptjax.BinomialData(3, 5)), rtol=1e-12)

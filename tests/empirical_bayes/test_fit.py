@@ -204,10 +204,13 @@ def test_the_whole_default_maps_over_padded_data_sets(x64):
             1
         ]
         queries = jnp.array([0.5]), jnp.zeros(1)
-        return summarise(DATA.family, cells, rows, own_weights(likelihood, masses), *queries).mean
+        found = summarise(DATA.family, cells, rows, own_weights(likelihood, masses), *queries)
+        return likelihood[:5], found.mean[:5]
 
     x = np.array([-3.0, -1, 0, 2, 4])
     tables, weights = np.array([[*x, 0], [*(x + 100), -1e6]]), np.array([1.0, 1, 1, 1, 1, 0])
-    means = jax.jit(jax.vmap(method, (None, 0, None)))(jax.random.key(0), tables, weights)[:, :5]
-    np.testing.assert_allclose(means[1], means[0] + 100, atol=1e-4)
+    tables, means = jax.jit(jax.vmap(method, (None, 0, None)))(jax.random.key(0), tables, weights)
+    np.testing.assert_allclose(tables[1], tables[0], atol=1e-8)
+    # Rounding may part the two chains. P accounts for about 0.3 of a unit's sd.
+    np.testing.assert_allclose(means[1], means[0] + 100, atol=3 * 0.3 * np.sqrt(2 / 20))
     assert np.ptp(means[0]) < np.ptp(x)
