@@ -33,6 +33,7 @@ def run_nuts(data, fit, num_samples):
     given = (
         prior.midpoints,
         prior.widths,
+        prior.remoteness,
         prior.fade,
         likelihoods(data, cells, reduction.rows.columns),
         reduction.rows.weights,

@@ -59,7 +59,7 @@ def nuts_arguments(method, index):
     tree = ptjax.PolyaTree(dist.Uniform(0.0, 1.0), depth=8) if method == "tree" else None
     model = ptjax.make_model(data, tree)
     prior = model.prior
-    first = (prior.alphas,) if tree else (prior.midpoints, prior.widths, prior.fade)
+    first = jax.tree.leaves(prior)
     return *first, model.likelihood.T, model.weights
 
 

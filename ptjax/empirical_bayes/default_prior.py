@@ -16,6 +16,8 @@ from jaxtyping import Float, Int
 from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.families import Columns, Family, Support
 from ptjax.empirical_bayes.priors import LearnedTree, WithAtom
+from ptjax.tree.beta import branch_sum
+from ptjax.tree.bisection import bisect
 from ptjax.tree.layout import Balanced
 
 _NUM_CENTRES = 16
@@ -23,6 +25,7 @@ _NORMAL_QUANTILES = np.array([0.6745, 1.2816])  # Of |Z|, at 50% and 80%.
 _TAIL_STEPS = 3.0 ** np.arange(16)
 _HIGHEST_LOGIT = 33.0
 _FADE, _FADE_UNITS = 0.015, 1000
+_BULK_SPREADS = 1.5
 
 
 class Survey(NamedTuple):
@@ -83,20 +86,17 @@ def default_prior(
     found: Survey, support: Support, depth: int, null: Array | None = None
 ) -> tuple[LearnedTree, Cells]:
     """The prior on the cell masses, and the cells."""
-    low, high = found.stretch(found.ends)
-    targets = jnp.linspace(low, high, 2**depth + 1)
-
-    def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (bracket[0] + bracket[1]) / 2
-        short = found.stretch(jnp.sinh(middle)) < targets
-        return jnp.where(short, middle, bracket[0]), jnp.where(short, bracket[1], middle)
-
-    bracket = tuple(jnp.full_like(targets, end) for end in jnp.arcsinh(found.ends))
-    edges = jnp.sinh(lax.fori_loop(0, 56, bisect, bracket)[1])
-    layout = Balanced(depth) if null is None else WithAtom(Balanced(depth))
+    targets = jnp.linspace(*found.stretch(found.ends), 2**depth + 1)
+    edges = jnp.sinh(
+        bisect(lambda u: found.stretch(jnp.sinh(u)), targets, *jnp.arcsinh(found.ends), 56)
+    )
+    tree, midpoints = Balanced(depth), (edges[1:] + edges[:-1]) / 2
+    remote = 1 - 1 / (1 + (midpoints / _BULK_SPREADS) ** 8)
+    remoteness = branch_sum(tree.branch_totals(remote)) / 2.0 ** (depth + 1 - tree.levels)
     # Many units outweigh the alphas' floor by themselves, and mix far better with it in place.
-    fade = _FADE / jnp.maximum(1, found.num_units / _FADE_UNITS)
-    prior = LearnedTree(layout, (edges[1:] + edges[:-1]) / 2, jnp.diff(edges), fade)
+    fade = _FADE / jnp.maximum(1, found.num_units / _FADE_UNITS) ** 3
+    layout = tree if null is None else WithAtom(tree)
+    prior = LearnedTree(layout, midpoints, jnp.diff(edges), remoteness, fade)
     return prior, _reach_the_ends(
         support.from_link(found.centre + found.spread * edges), support, null
     )

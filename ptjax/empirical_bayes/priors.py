@@ -15,7 +15,7 @@ from ptjax.tree.beta import shares
 from ptjax.tree.layout import Balanced, Combine, Layout
 
 ALPHA_FLOOR = 4.0
-LEAST_ALPHA = 0.25
+LEAST_ALPHA = 0.125
 STRAY_SHARE = 0.005
 BASE_DF = 8
 LOG_CONCENTRATION_MEAN, LOG_CONCENTRATION_SD = -1.0, 2.0
@@ -58,19 +58,22 @@ class FixedTree(Prior):
 class LearnedTree(Prior):
     """The default: a mixture of trees over the concentration c and the base's location and scale.
 
-    A child at level m has alpha = (4·c / (c + fade) + 2·c·m²) · G(child | parent) + 1/4. The first
-    term is a floor that keeps the population from turning discrete, unless the data insist on a
-    tiny c. The last gives each logit light enough tails for HMC. The base G is a Student t on the
-    link scale, with a small share spread evenly over the cells, which takes in outliers.
+    A child at level m has alpha = τ · ((4 + 2·c·m²) · G(child | parent) + 1/8) + 1/8. The 4 is a
+    floor that keeps the population from turning discrete, and the eighths give each logit light
+    enough tails for HMC. τ is 1 in the bulk of the data. Far from it, τ = c² / (c² + fade²), so
+    that a tiny c can make an outlying cluster sharp. The base G is a Student t on the link scale,
+    with a small share spread evenly over the cells, which takes in outliers.
     The hyperparameters are log c, and the location and log scale in units of the data's spread.
 
     Attributes:
         midpoints, widths: The cells on the link scale, in units of the data's spread.
+        remoteness: For each split, from 0 in the bulk of the data to 1 far outside it.
     """
 
     layout: Layout
     midpoints: Float[Array, " cells"]
     widths: Float[Array, " cells"]
+    remoteness: Float[Array, " splits"]
     fade: Float[Array, ""]
 
     hyper_names = ("concentration", "location", "scale")
@@ -86,8 +89,9 @@ class LearnedTree(Prior):
         tree = Balanced(masses.size.bit_length() - 1)
         levels = tree.levels.astype(hyper.dtype)[:, None]
         c = jnp.exp(log_concentration)
-        totals = ALPHA_FLOOR * c / (c + self.fade) + 2 * c * levels**2
-        alpha = totals * shares(tree.branch_totals(masses)) + LEAST_ALPHA
+        fading = self.fade**2 / (self.fade**2 + c**2)
+        firm = (ALPHA_FLOOR + 2 * c * levels**2) * shares(tree.branch_totals(masses)) + LEAST_ALPHA
+        alpha = (1 - self.remoteness[:, None] * fading) * firm + LEAST_ALPHA
         return alpha if self.layout == tree else alpha_with_atom(alpha)
 
     def log_density(self, hyper: Float[Array, " hyper"]) -> Float[Array, ""]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -102,4 +102,4 @@ def _restore_prior(header: dict[str, Any], arrays: dict[str, Any]) -> Prior:
     layout = layout if header["null"] is None else WithAtom(layout)
     if "alphas" in arrays:
         return FixedTree(layout, arrays["alphas"])
-    return LearnedTree(layout, arrays["midpoints"], arrays["widths"], arrays["fade"])
+    return LearnedTree(layout, *(arrays[field.name] for field in fields(LearnedTree)[1:]))

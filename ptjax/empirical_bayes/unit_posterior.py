@@ -1,11 +1,12 @@
 """One unit's posterior: its likelihood, reweighted cell by cell."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from ptjax.empirical_bayes.cells import Cells
@@ -13,6 +14,7 @@ from ptjax.empirical_bayes.families import Columns, Family
 from ptjax.empirical_bayes.quadrature import NODES, WEIGHTS, Pieces, cut
 from ptjax.sampling.streams import subkey, uniform_pair
 from ptjax.sampling.variates import choose_cells
+from ptjax.tree.bisection import bisect
 
 # Takes a piece's masses to the coefficients of t, t², ... in its CDF, for t from 0 to 1.
 _TO_CDF = np.linalg.inv(np.vander(NODES, increasing=True)) / WEIGHTS / np.arange(1, 6)[:, None]
@@ -141,11 +143,6 @@ def _invert(pieces: Pieces, running: Array, targets: Array) -> Array:
     piece = jnp.searchsorted(running, jnp.minimum(targets, running[-1]))
     masses = pieces.masses[:, piece]
     coefficients, wanted = jnp.matmul(_TO_CDF, masses), targets - running[piece] + sum(masses)
-
-    def bisect(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        t, step = carry
-        return jnp.where(_mass_up_to(coefficients, t) < wanted, t + step, t - step), step / 2
-
-    start = (jnp.full_like(wanted, 0.5), jnp.array(0.25, wanted.dtype))
-    t = lax.fori_loop(0, _BISECTIONS, bisect, start)[0]
+    zero = jnp.zeros_like(wanted)
+    t = bisect(partial(_mass_up_to, coefficients), wanted, zero, zero + 1, _BISECTIONS)
     return pieces.starts[piece] + t * pieces.widths[piece]

@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
+
+from ptjax.tree.bisection import bisect
 
 DEGREES_OF_FREEDOM = 8
 _HEIGHT = 35 / 32 * DEGREES_OF_FREEDOM**4
@@ -65,23 +66,8 @@ class StudentMixture(NamedTuple):
     def quantile(self, probabilities: Array) -> Array:
         """Quantiles, for probabilities from 0.001 to 0.999."""
         low, high = self.locations - 5 * self.scales, self.locations + 5 * self.scales
-        return invert(lambda x: self.tails(x)[0], probabilities, low.min(), high.max(), 64)
+        return bisect(lambda x: self.tails(x)[0], probabilities, low.min(), high.max(), 64)
 
     def _standardised(self, x: Array) -> list[Array]:
         inverse = 1 / self.scales
         return [finite((x - self.locations[k]) * inverse[k]) for k in range(len(inverse))]
-
-
-def invert(
-    increasing: Callable[[Array], Array], target: Array, low: Array, high: Array, num_steps: int
-) -> Array:
-    """Solve increasing(x) = target, elementwise, by halving the bracket `num_steps` times."""
-
-    def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] + ends[1]) / 2
-        short = increasing(middle) < target
-        return jnp.where(short, middle, ends[0]), jnp.where(short, ends[1], middle)
-
-    low, high, _ = jnp.broadcast_arrays(low, high, target)
-    low, high = lax.fori_loop(0, num_steps, halve, (low, high))
-    return (low + high) / 2

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from ptjax.regression.mixture import invert
 from ptjax.regression.moves import NUM_KINDS, Path, Proposal, State, walk
 from ptjax.regression.posterior import Posterior, Start
 from ptjax.sampling.streams import subkey, uniform_pair
 from ptjax.sampling.threads import on_cpu
+from ptjax.tree.bisection import bisect
 
 MAX_STAGES = 300
 _SETTLING_STAGES = 3
@@ -123,7 +123,7 @@ def _heat(log_ratios: Array, temperature: Array) -> tuple[Array, Array]:
         return jnp.sum(possible) * jnp.sum(weigh(jnp.exp(log_rise)) ** 2)
 
     ends = jnp.array([1 / _KEPT_SHARE, -80, 1], log_ratios.dtype)
-    rise = jnp.exp(invert(loss, ends[0], ends[1], ends[2], 14))
+    rise = jnp.exp(bisect(loss, ends[0], ends[1], ends[2], 14))
     return jnp.minimum(temperature + rise, 1), weigh(jnp.minimum(rise, 1 - temperature))
 
 

@@ -19,7 +19,8 @@ LEARNED = LearnedTree(
     WithAtom(Balanced(2)),
     jnp.array([-1.5, -0.3, 0.4, 1.2]),
     jnp.array([1.6, 0.8, 0.6, 1.0]),
-    jnp.array(0.015),
+    jnp.array([0.2, 0.9, 0.0]),
+    jnp.array(0.2),
 )
 
 

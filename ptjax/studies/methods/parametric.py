@@ -13,6 +13,7 @@ from jax.scipy.special import gammaln, ndtr
 from ptjax.studies.methods.base import Estimates, Fit, Method, Task, normal_interval
 from ptjax.studies.scenarios import FAMILIES, Data, unit_columns
 from ptjax.tree import bases
+from ptjax.tree.bisection import bisect
 
 _PATTERN = np.stack(np.meshgrid(*[np.linspace(-1, 1, 5)] * 2), axis=-1).reshape(-1, 2)
 _SEARCH_ROUNDS, _LOG_RANGE = 24, 9.0
@@ -130,14 +131,12 @@ def _hierarchical(task: Task, _: Array, data: Data) -> Estimates:
     levels = (jnp.arange(_INTERVAL_NODES) + 0.5) / _INTERVAL_NODES
     _, centres, sds = jax.vmap(given)(nodes[jnp.searchsorted(jnp.cumsum(weights), levels)])
 
-    def quantile(probability: Array) -> Array:
-        def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = (bracket[0] + bracket[1]) / 2
-            short = ndtr((middle[None] - centres) / sds).mean(axis=0) < probability
-            return jnp.where(short, middle, bracket[0]), jnp.where(short, bracket[1], middle)
+    def cdf(values: Array) -> Array:
+        return ndtr((values[None] - centres) / sds).mean(axis=0)
 
+    def quantile(probability: Array) -> Array:
         bracket = jnp.min(centres - 8 * sds, axis=0), jnp.max(centres + 8 * sds, axis=0)
-        return lax.fori_loop(0, _BISECTIONS, halve, bracket)[1]
+        return bisect(cdf, probability, *bracket, _BISECTIONS)
 
     lower, upper = jax.vmap(quantile)(task.probabilities)
     return {"mean": weights @ means, "lower": lower, "upper": upper}
