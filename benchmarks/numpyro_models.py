@@ -104,7 +104,7 @@ def mixed_model(version, cured):
         return dist.Binomial(PATIENTS, logits=logits).to_event(1)
 
     if version == "ptjax":
-        clinic = GridMixture(polya_tree("P", TREE, concentration=concentration()), outcomes)
+        clinic = GridMixture(polya_tree("P", TREE, concentration=concentration()), outcomes, 1)
         with numpyro.plate("clinics", len(cured)):
             numpyro.sample("cured", clinic, obs=cured)
         return

@@ -61,8 +61,8 @@ def example_1(folder):
         ("lower bound, sharp", sharp.lower, sharp.lower_se, "none"),
     ):
         report(f"Lavine, Example 1: {name}", f"{value:.4f} ± {error:.4f}, printed {printed}")
-    axes = ptjax.plot_partial_tree(tree, "nonincreasing", reference_cdf=lambda x: -np.expm1(-x))
-    save_figure(axes[0].figure, folder / "lavine-figures-1-to-3.png")
+    figure = ptjax.plot_partial_tree(tree, "nonincreasing", reference_cdf=lambda x: -np.expm1(-x))
+    save_figure(figure, folder / "lavine-figures-1-to-3.png")
 
 
 def example_2(folder):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ptjax.checks import *  # noqa: F403
     from ptjax.density import *  # noqa: F403
     from ptjax.empirical_bayes import *  # noqa: F403
+    from ptjax.inexact import *  # noqa: F403
     from ptjax.linear_bayes import *  # noqa: F403
     from ptjax.regression import *  # noqa: F403
     from ptjax.robust import *  # noqa: F403
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _PUBLIC_MODULES = (
     "checks",
     "storage",
+    "inexact",
     "tree",
     "empirical_bayes",
     "robust",

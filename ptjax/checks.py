@@ -1,5 +1,6 @@
 """Checks on the values that users pass in. They run on the host and import no JAX."""
 
+from collections.abc import Collection
 from numbers import Integral
 from typing import Any
 
@@ -45,6 +46,30 @@ def as_floats(name: str, values: Any) -> NDArray[np.float64]:
         return np.ma.array(values, dtype=np.float64, copy=True).filled(np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
+
+
+def as_column(name: str, values: Any, length: int | None = None) -> NDArray[np.float64]:
+    """`as_floats` for one value a row. A scalar is repeated."""
+    array = as_floats(name, values)
+    if array.ndim == 0:
+        return np.full(1 if length is None else length, array)
+    if array.ndim != 1 or length not in (None, array.size):
+        needed = "one column of numbers" if length is None else f"{length:,} numbers, one a row"
+        raise InputError(f"{name} has shape {array.shape}: it must be {needed}")
+    return array
+
+
+def as_probabilities(name: str, values: Any) -> NDArray[np.float64]:
+    """`as_floats` for values strictly between 0 and 1."""
+    levels = as_floats(name, values)
+    require_rows((levels > 0) & (levels < 1), name, levels, "it must lie between 0 and 1")
+    return levels
+
+
+def require_one_of(name: str, value: object, options: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        stated = "missing" if value is None else repr(value)
+        raise InputError(f"{name} is {stated}: it must be one of {', '.join(options)}")
 
 
 def require_count(name: str, value: object, least: int, most: int) -> None:

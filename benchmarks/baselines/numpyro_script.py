@@ -14,7 +14,7 @@ import numpyro.distributions as dist
 from benchmarks.baselines.textbook_gibbs import leaf_masses
 
 
-def model(midpoints, widths, fade, likelihood, weights):
+def model(midpoints, widths, remoteness, fade, likelihood, weights):
     c = jnp.exp(numpyro.sample("log_c", dist.Normal(-1, 2)))
     location = numpyro.sample("location", dist.Normal(0, 1))
     scale = numpyro.sample("scale", dist.Weibull(0.5 * 2**0.5, 2))
@@ -25,8 +25,10 @@ def model(midpoints, widths, fade, likelihood, weights):
     while base.size > 1:
         pairs, level = base.reshape(-1, 2), base.size.bit_length() - 1
         base = pairs.sum(axis=1)
-        levels.append((4 * c / (c + fade) + 2 * c * level**2) * pairs / base[:, None] + 0.25)
-    alpha = jnp.concatenate(levels[::-1])
+        levels.append((4 + 2 * c * level**2) * pairs / base[:, None] + 0.125)
+    alpha = (1 - remoteness[:, None] / (1 + (c / fade) ** 2)) * jnp.concatenate(
+        levels[::-1]
+    ) + 0.125
     splits = numpyro.sample("splits", dist.Beta(alpha[:, 0], alpha[:, 1]))
     numpyro.factor("data", weights @ jnp.log(likelihood @ leaf_masses(splits)))
 
@@ -51,13 +53,11 @@ def main(path):
     mcmc = numpyro.infer.MCMC(
         numpyro.infer.NUTS(model), num_warmup=500, num_samples=500, num_chains=4, progress_bar=False
     )
+    midpoints = (standard[1:] + standard[:-1]) / 2
+    remote = 1 - 1 / (1 + (midpoints / 1.5) ** 8)
+    remoteness = np.concatenate([remote.reshape(2**m, -1).mean(axis=1) for m in range(7)])
     mcmc.run(
-        jax.random.key(0),
-        (standard[1:] + standard[:-1]) / 2,
-        np.diff(standard),
-        0.015,
-        likelihood,
-        weights,
+        jax.random.key(0), midpoints, np.diff(standard), remoteness, 0.015, likelihood, weights
     )
     masses = np.asarray(jax.vmap(leaf_masses)(mcmc.get_samples()["splits"]))
     table["mean"] = ((first_moment @ masses.T) / (likelihood @ masses.T)).mean(axis=1)[which]

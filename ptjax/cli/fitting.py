@@ -1,4 +1,4 @@
-"""What the verbs that run chains share: their sampling options, and the checks before a fit."""
+"""What the verbs that make a fit share: sampling options, the checks before it, and its draws."""
 
 import argparse
 from collections.abc import Callable, Iterable, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 
 from ptjax.checks import InputError, interval_probabilities
 from ptjax.cli import tables
+from ptjax.storage import replacing
 
 SAMPLING = ("num_chains", "num_warmup", "num_samples", "seed")
 
@@ -30,7 +31,7 @@ def check(
     arguments: argparse.Namespace,
     inputs: Iterable[Path | None],
     outputs: Mapping[str, tuple[str, ...]],
-    needing_a_fit: Iterable[str],
+    needing_a_fit: Iterable[str] = (),
 ) -> None:
     """Refuse what can be refused before any work. `outputs` maps options to their suffixes."""
     interval_probabilities(arguments.level)
@@ -41,5 +42,12 @@ def check(
         raise InputError("two outputs have the same file name: give each its own")
     if arguments.plot_kind and not arguments.plot:
         raise InputError("--plot-kind chooses what --plot draws: give --plot too")
-    for name in given(arguments, needing_a_fit) if arguments.load else ():
-        raise InputError(f"--{name.replace('_', '-')} needs a new fit, so it cannot go with --load")
+    for name in given(arguments, needing_a_fit):
+        if arguments.load:
+            option = name.replace("_", "-")
+            raise InputError(f"--{option} needs a new fit, so it cannot go with --load")
+
+
+def write_draws(fit: Any, path: Path) -> None:
+    with replacing(path) as scratch:
+        fit.to_dataset().to_netcdf(scratch, engine="scipy")

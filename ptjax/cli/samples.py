@@ -1,8 +1,9 @@
 """What the verbs that read a column of values share."""
 
 import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from ptjax.checks import InputError, RowError
 from ptjax.cli import tables
@@ -22,11 +23,18 @@ def read_sample(arguments: argparse.Namespace, *others: str | None) -> tuple[tab
 
     `others` are the verb's own options that name a column.
     """
-    named = filter(None, (arguments.column, arguments.weights, *others))
-    table = tables.read_table(arguments.file, arguments.decimal, named)
+    others = arguments.weights, *others
+    return read_column(arguments.file, arguments, others, "name one after the file")
+
+
+def read_column(
+    path: Path, arguments: argparse.Namespace, others: Iterable[str | None], remedy: str
+) -> tuple[tables.Table, str]:
+    """`read_sample` for any file. `remedy` says how to name the column."""
+    table = tables.read_table(path, arguments.decimal, filter(None, (arguments.column, *others)))
     if arguments.column is None and len(table.names) != 1:
         names = ", ".join(map(repr, table.names))
-        raise InputError(f"{table.path} has the columns {names}: name one after the file")
+        raise InputError(f"{table.path} has the columns {names}: {remedy}")
     return table, arguments.column or table.names[0]
 
 

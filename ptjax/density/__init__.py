@@ -6,14 +6,12 @@ from ptjax.density.fit import DensityFit, fit_density
 from ptjax.density.goodness import goodness_of_fit
 from ptjax.density.guarantees import concentrated_tree, depth_for_accuracy, truncation_bound
 from ptjax.density.infinite import InfiniteTree
-from ptjax.density.observations import CensoredData
 from ptjax.density.priors import AdaptiveTree, OptionalTree, PlainTree
 from ptjax.density.recursion import shifted_posterior
 from ptjax.density.two_samples import two_sample, two_sample_factors
 
 __all__ = [
     "AdaptiveTree",
-    "CensoredData",
     "Comparison",
     "DensityFit",
     "Distributions",

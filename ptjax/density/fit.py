@@ -8,19 +8,28 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 
-from ptjax.checks import InputError, as_floats, interval_probabilities, require_count
+from ptjax.checks import (
+    InputError,
+    as_floats,
+    interval_probabilities,
+    require_count,
+    require_one_of,
+)
 from ptjax.density.cells import BaseCells
 from ptjax.density.distributions import Distributions
 from ptjax.density.model import MAX_DRAWN_MASSES, Model, Prior, read_model
-from ptjax.density.observations import CensoredData, Observations, observe, read_support
+from ptjax.density.observations import Observations, observe, read_support
 from ptjax.density.posterior import Posterior, draw_exactly, infer
 from ptjax.density.runs import NUM_CHAINS, NUM_TREES, require_few_samples
+from ptjax.fits import as_dataset
+from ptjax.inexact import CensoredData
 from ptjax.sampling.chains import warn_if_poor
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree import PolyaTree
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -180,8 +189,7 @@ class DensityFit(Distributions):
         """
         import pandas as pd
 
-        if curve not in CURVES:
-            raise InputError(f"curve is {curve!r}: it must be one of {', '.join(CURVES)}")
+        require_one_of("curve", curve, CURVES)
         ends = interval_probabilities(level)
         if at is None:
             at = np.arange(1, 100) / 100 if curve == "quantile" else self.grid()
@@ -225,15 +233,26 @@ class DensityFit(Distributions):
         return pd.DataFrame(columns, index=pd.Index(names, name="quantity"))
 
     def plot(
-        self, curve: str = "pdf", level: float = 0.9, ax: "Axes | None" = None, label: str = "x"
+        self, kind: str = "pdf", level: float = 0.9, label: str = "x", ax: "Axes | None" = None
     ) -> "Figure":
         """Draw a curve with its band, and return the matplotlib figure.
 
-        A density goes over the histogram. `label` names the data.
+        `kind` is a curve of `band`. A density goes over the histogram. `label` names the data.
         """
         from ptjax.density.plots import plot_fit
 
-        return plot_fit(self, curve, level, ax, label)
+        require_one_of("kind", kind, CURVES)
+        return plot_fit(self, kind, level, ax, label)
+
+    def to_dataset(self) -> "xr.Dataset":
+        """The draws, for ArviZ: the cell masses, and the distribution's mean and sd.
+
+        An exact fit's independent draws make one chain.
+        """
+        draws = self.draws()
+        shape = (1 if self.posterior.chains is None else NUM_CHAINS, -1)
+        moments = {"mean": draws.mean().reshape(shape), "sd": draws.sd().reshape(shape)}
+        return as_dataset(draws.masses.reshape(*shape, self.cells.size), moments)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, for `ptjax.load` to read."""

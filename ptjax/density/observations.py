@@ -2,49 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from ptjax.checks import InputError, as_floats, require_rows
-from ptjax.density.rounding import MAX_DISTINCT, past_ties, rounding_intervals, spread
+from ptjax.checks import InputError, as_column, as_floats, require_rows
+from ptjax.density.rounding import past_ties, spread
+from ptjax.inexact import MAX_DISTINCT, CensoredData, require_rounding, rounding_intervals
 
 MAX_CENSORED = 10**6
 _KEPT_QUANTILES = 2**14
 _PROBES = 4097
 
 Support = tuple[float, float]
-
-
-class CensoredData:
-    """Values that are each known only to lie between two ends.
-
-    Equal ends make an exact value. An upper end of inf is right censoring, and a lower end of -inf
-    is left censoring. The ends may be any numbers, and one of them may be a scalar.
-
-    >>> import ptjax
-    >>> ptjax.CensoredData.from_events([3.0, 5.0], observed=[True, False]).upper
-    array([ 3., inf])
-    """
-
-    def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
-        self.lower, self.upper = _same_length(lower=lower, upper=upper)
-        rule = "it must be a number, or {} where there is no such end"
-        require_rows(self.lower < np.inf, "lower", self.lower, rule.format("-inf"))
-        require_rows(self.upper > -np.inf, "upper", self.upper, rule.format("inf"))
-        require_rows(self.lower <= self.upper, "upper", self.upper, "it is below the lower end")
-
-    @classmethod
-    def from_events(cls, times: ArrayLike, observed: ArrayLike) -> "CensoredData":
-        """Right-censored times: `observed` is 1 for an event, and 0 where none had come yet."""
-        ends, seen = _same_length(times=times, observed=observed)
-        require_rows(np.isfinite(ends), "times", ends, "it must be a finite number")
-        require_rows(
-            np.isin(seen, (0, 1)), "observed", seen, "it must be 1 (event) or 0 (censored)"
-        )
-        return cls(ends, np.where(seen == 1, ends, np.inf))
 
 
 def _nothing() -> NDArray:
@@ -193,11 +164,10 @@ def observe(
     weights_name: str = "weights",
 ) -> Observations:
     """Check one batch of values, or of `CensoredData`, and sort it."""
-    if rounding is not None and not (isinstance(rounding, Real) and 0 <= float(rounding) < np.inf):
-        raise InputError(f"rounding is {rounding!r}: it must be a unit such as 0.1, or 0 for none")
-    values = x.lower if isinstance(x, CensoredData) else _column(name, x)
+    require_rounding(rounding)
+    values = x.lower if isinstance(x, CensoredData) else as_column(name, x)
     if weights is not None:
-        weights = _column(weights_name, weights, values.size)
+        weights = as_column(weights_name, weights, values.size)
         require_weights(weights_name, weights)
     if values.size == 0 or (weights is not None and not weights.any()):
         raise InputError(f"{name} has no values{'' if values.size == 0 else ' with any weight'}")
@@ -282,21 +252,6 @@ def _require_few_censored(count: float) -> None:
             f"there are {count:,.0f} censored values, and the limit is {MAX_CENSORED:,}: "
             "fit a random sample of the rows, or use rounding= for evenly grouped values"
         )
-
-
-def _column(name: str, values: Any, length: int | None = None) -> NDArray:
-    array = as_floats(name, values)
-    if array.ndim == 0:
-        return np.full(1 if length is None else length, array)
-    if array.ndim != 1 or length not in (None, array.size):
-        needed = "one column of numbers" if length is None else f"{length:,} numbers, one a row"
-        raise InputError(f"{name} has shape {array.shape}: it must be {needed}")
-    return array
-
-
-def _same_length(**columns: Any) -> list[NDArray]:
-    length = max(np.size(each) for each in columns.values())
-    return [_column(name, each, length) for name, each in columns.items()]
 
 
 def _thinned(points: NDArray) -> NDArray:

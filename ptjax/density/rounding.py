@@ -1,54 +1,14 @@
-"""Rounded values: the interval that each one stands for, and how its count lies within it."""
+"""Rounded values in a density fit: how each one's count lies within its interval."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-
-from ptjax.checks import InputError
 
 if TYPE_CHECKING:
     from scipy.interpolate import PPoly
-
-MAX_DISTINCT = 2**16  # Beyond this many values, the gaps are far narrower than any cell.
-_LEAST_TIED_SHARE, _LEAST_REPEATS = 0.05, 3
-
-
-def rounding_intervals(
-    values: NDArray, total: float, rounding: float | None, support: tuple[float, float]
-) -> tuple[NDArray, NDArray] | None:
-    """The ends of the interval around each distinct, sorted value; None if they are exact.
-
-    With `rounding=None` the values count as rounded if 5% of the `total`, and 3 or more, are
-    repeats. Each then reaches halfway to its neighbours, except across an unusually wide gap.
-    """
-    if rounding == 0 or values.size == 0:
-        return None
-    if rounding is None:
-        tied = total - values.size >= max(_LEAST_REPEATS, _LEAST_TIED_SHARE * total)
-        if not (tied and 1 < values.size <= MAX_DISTINCT):
-            return None
-        gaps = np.diff(values)
-        nearby = np.median(sliding_window_view(np.pad(gaps, 2, "reflect"), 5), axis=1)
-        usual = np.minimum(nearby, 16 * np.quantile(gaps, 0.5, method="lower"))
-        joined, reach = gaps <= 2.5 * usual, usual
-        outer = np.minimum(gaps, usual)[[0, -1]]
-    else:
-        gaps = np.diff(values)
-        if (gaps < 0.9 * rounding).any():
-            first = int(np.argmin(gaps))
-            raise InputError(
-                f"rounding is {rounding:g}, but the values {values[first]:.15g} and "
-                f"{values[first + 1]:.15g} are closer than that: give the unit they were rounded to"
-            )
-        joined, reach, outer = gaps < 1.1 * rounding, np.full_like(gaps, rounding), [rounding] * 2
-    middles = values[:-1] + gaps / 2
-    starts = np.r_[values[0] - outer[0] / 2, np.where(joined, middles, values[1:] - reach / 2)]
-    stops = np.r_[np.where(joined, middles, values[:-1] + reach / 2), values[-1] + outer[1] / 2]
-    return np.clip(starts, *support), np.clip(stops, *support)
 
 
 def spread(starts: NDArray, stops: NDArray, cumulative: NDArray) -> Callable[[NDArray], NDArray]:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError, require_count
+from ptjax.checks import require_one_of
 from ptjax.empirical_bayes import samplers, warmup
 from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.fit import ShrinkFit
@@ -21,13 +21,12 @@ from ptjax.empirical_bayes.setup import (
     informative_rows,
     likelihoods,
 )
-from ptjax.sampling.chains import MAX_CHAINS, MAX_STEPS, seed_key, warn_if_poor
+from ptjax.sampling.chains import require_run, seed_key, warn_if_poor
 from ptjax.sampling.progress import Progress
 
 if TYPE_CHECKING:
     from ptjax.tree import PolyaTree
 
-MAX_KEPT_MASSES = 2**28
 _PILOT_DRAWS = 128
 _MANY_ROWS, _DRAWS_FOR_MANY_ROWS = 2**17, 2000
 
@@ -70,12 +69,7 @@ def shrink(
     >>> fit.summary().columns.tolist()
     ['raw', 'mean', 'sd', 'lower', 'upper']
     """
-    if sampler not in SAMPLERS:
-        raise InputError(f"sampler is {sampler!r}: it must be one of {', '.join(SAMPLERS)}")
-    require_count("num_chains", num_chains, 1, MAX_CHAINS)
-    require_count("num_warmup", num_warmup, 0, MAX_STEPS)
-    if num_samples is not None:
-        require_count("num_samples", num_samples, 4, MAX_STEPS)
+    require_one_of("sampler", sampler, SAMPLERS)
     key, rows = seed_key(seed), informative_rows(data)
     num_units = rows.weights.sum()
     dtype = np.float64 if jax.enable_x64.value else np.float32
@@ -83,7 +77,7 @@ def shrink(
 
     with jax.enable_x64(True), jax.default_matmul_precision("highest"), Progress(progress) as bar:
         choice = choose_prior(data.family, reduction.rows, prior, null)
-        _require_room(num_chains, num_samples, choice.cells.num_cells)
+        require_run(num_chains, num_warmup, num_samples, choice.cells.num_cells)
         method, sweeps = samplers.choose_sampler(sampler, choice.prior, num_units)
 
         def build_model() -> Model:
@@ -125,15 +119,6 @@ def shrink(
     return (
         fit.thinned(_DRAWS_FOR_MANY_ROWS) if num_samples is None and len(data) > _MANY_ROWS else fit
     )
-
-
-def _require_room(num_chains: int, num_samples: int | None, num_cells: int) -> None:
-    size = num_chains * (num_samples or 4000) * num_cells
-    if size > MAX_KEPT_MASSES:
-        raise InputError(
-            f"keeping the draws needs up to {size:,} numbers (chains × draws × cells), and "
-            f"the limit is {MAX_KEPT_MASSES:,}: lower num_chains or num_samples"
-        )
 
 
 def _hyperparameters(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]:

@@ -8,13 +8,20 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
+from ptjax.checks import (
+    InputError,
+    as_probabilities,
+    interval_probabilities,
+    require_count,
+    require_one_of,
+)
 from ptjax.empirical_bayes import leave_one_out, ranks
 from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.families import Normal
 from ptjax.empirical_bayes.priors import Prior
 from ptjax.empirical_bayes.scoring import Scorer
+from ptjax.fits import MAX_RETURNED_VALUES, SampledFit, as_dataset, band_table
 from ptjax.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -22,12 +29,11 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-MAX_RETURNED_VALUES = 2**27
 _DRAWS_FOR_RANKS = 2048
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ShrinkFit:
+class ShrinkFit(SampledFit):
     """Draws of the population P, from which each unit's posterior follows. It holds NumPy arrays.
 
     Attributes:
@@ -53,6 +59,8 @@ class ShrinkFit:
     prior: Prior
     hyper: NDArray
     in_sample: bool = True
+
+    _OTHER_DRAWS = ("hyper",)
 
     def summary(self, level: float = 0.9, rows: ArrayLike | None = None) -> "pd.DataFrame":
         """A row for each row of the data in order, or for the `rows` at these positions.
@@ -105,9 +113,8 @@ class ShrinkFit:
 
     def unit_cdf(self, grid: ArrayLike, rows: ArrayLike | None = None) -> NDArray:
         """P(θ ≤ x) for the `rows` (by default, all) at each grid point, (rows, len(grid))."""
-        chosen, points = self.data.take(self._positions(rows)), self._read_grid(grid)
-        if len(chosen) * len(points) > MAX_RETURNED_VALUES:
-            raise InputError(f"rows × grid points must be at most {MAX_RETURNED_VALUES:,}")
+        chosen = self.data.take(self._positions(rows))
+        points = self._read_grid(grid, len(chosen))
         return 1 - replace(self, data=chosen)._scorer().posterior((0.5, 0.5), points.tolist()).above
 
     def ranks(self, level: float = 0.9, seed: int = 0) -> "pd.DataFrame":
@@ -161,26 +168,15 @@ class ShrinkFit:
 
         The default grid has 400 points, and spans the middle 99% of a new unit's distribution.
         """
-        import pandas as pd
-
-        probabilities = interval_probabilities(level)
         if grid is None:
             low, high = self.new_unit_quantiles([0.005, 0.995])
             grid = np.linspace(low, high, 400)
-        columns = {"x": self._read_grid(grid)}
-        for name, draws in (("pdf", self.population_pdf(grid)), ("cdf", self.population_cdf(grid))):
-            columns[name] = draws.mean(axis=(0, 1))
-            columns[f"{name}_lower"], columns[f"{name}_upper"] = np.quantile(
-                draws, probabilities, axis=(0, 1)
-            )
-        return pd.DataFrame(columns)
+        x = self._read_grid(grid)
+        return band_table(x, level, pdf=self.population_pdf(x), cdf=self.population_cdf(x))
 
     def new_unit_quantiles(self, probabilities: ArrayLike) -> NDArray:
         """Quantiles of the predictive distribution of a new unit's value."""
-        levels = np.atleast_1d(as_floats("probabilities", probabilities))
-        require_rows(
-            (levels > 0) & (levels < 1), "probabilities", levels, "it must lie between 0 and 1"
-        )
+        levels = as_probabilities("probabilities", probabilities).ravel()
         return self._unobserved(1).posterior(levels.tolist(), (0, 0)).quantiles[0]
 
     def sample_new_units(self, count: int = 1, seed: int = 0) -> NDArray:
@@ -229,17 +225,7 @@ class ShrinkFit:
                 )
         return pd.DataFrame(found, columns=["log_predictive", "efficiency"])
 
-    def thinned(self, most_draws: int) -> "ShrinkFit":
-        """The fit with about `most_draws` evenly spaced draws at most, over all chains."""
-        require_count("most_draws", most_draws, 1, MAX_RETURNED_VALUES)
-        chains, draws = self.masses.shape[:2]
-        each = min(draws, -(-most_draws // chains))
-        index = np.arange(each) * draws // each
-        hyperparameters = {name: x[:, index] for name, x in self.hyperparameters.items()}
-        masses, hyper = self.masses[:, index], self.hyper[:, index]
-        return replace(self, masses=masses, hyper=hyper, hyperparameters=hyperparameters)
-
-    def plot(self, kind: str = "overview", **options: Any) -> "Figure":
+    def plot(self, kind: str = "overview", level: float | None = None, **options: Any) -> "Figure":
         """Draw the fit, and return the matplotlib figure.
 
         Args:
@@ -247,28 +233,23 @@ class ShrinkFit:
                 with intervals), "overview" (the first and third), "check" (the data against
                 replicates), "units" (each unit's density: Lavine's Figure 4) or "pairs" (joint
                 draws: his Figure 5).
+            level: Of the bands and intervals; 0.9 by default.
             options: Those of the function of that name in `ptjax.empirical_bayes.plots`.
         """
         from ptjax.empirical_bayes.plots import KINDS
 
-        if kind not in KINDS:
-            raise InputError(f"kind is {kind!r}: it must be one of {', '.join(KINDS)}")
-        return KINDS[kind](self, **options)
+        require_one_of("kind", kind, KINDS)
+        if level is not None and kind in ("units", "pairs"):
+            raise InputError(f"a {kind!r} plot has no intervals: leave level out")
+        return KINDS[kind](self, **options, **({} if level is None else {"level": level}))
 
     def to_dataset(self, units: ArrayLike | None = None, seed: int = 0) -> "xr.Dataset":
         """The draws, for ArviZ: cell masses, hyperparameters, and `theta` for the rows `units`."""
-        import xarray as xr
-
-        axes = ("chain", "draw")
-        variables: dict[str, Any] = {name: (axes, x) for name, x in self.hyperparameters.items()}
-        variables["masses"] = ((*axes, "cell"), self.masses)
-        coordinates = {
-            name: np.arange(size) for name, size in zip(axes, self.masses.shape, strict=False)
-        }
-        if units is not None:
-            variables["theta"] = ((*axes, "unit"), self.sample_units(units, seed))
-            coordinates["unit"] = self._positions(units)
-        return xr.Dataset(variables, coordinates)
+        if units is None:
+            return as_dataset(self.masses, self.hyperparameters)
+        theta = "unit", self.sample_units(units, seed)
+        dataset = as_dataset(self.masses, self.hyperparameters, theta=theta)
+        return dataset.assign_coords(unit=self._positions(units))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file that `ptjax.load` reads."""
@@ -319,20 +300,6 @@ class ShrinkFit:
     def _require_in_sample(self, what: str) -> None:
         if not self.in_sample:
             raise InputError(f"{what} need units that took part in the fit: run shrink with them")
-
-    def _read_grid(self, grid: ArrayLike) -> NDArray:
-        points = as_floats("grid", grid).ravel()
-        require_rows(~np.isnan(points), "grid", points, "it cannot be missing")
-        self._require_room(len(points), "grid points")
-        return points
-
-    def _require_room(self, count: int, things: str) -> None:
-        num_draws = self.masses.shape[0] * self.masses.shape[1]
-        if not 0 < count * num_draws <= MAX_RETURNED_VALUES:
-            raise InputError(
-                f"{num_draws:,} draws of {count:,} {things} make {count * num_draws:,} numbers: "
-                f"ask for 1 to {MAX_RETURNED_VALUES // num_draws:,} {things} at a time"
-            )
 
 
 def _q_values(lfdr: NDArray, frequencies: NDArray) -> NDArray:

@@ -1,5 +1,6 @@
 """`shrink` as one pure function, for simulation studies that map it over data sets."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -95,9 +96,9 @@ def shrink_kernel(
         likelihood.T,
         weights.astype(weight_dtype(num_units, jnp.float32)),
     )
-    run = _run_hmc if method == "hmc" else _run_gibbs
+    run = partial(_run_hmc, sweeps=sweeps) if method == "hmc" else _run_gibbs
     with jax.default_matmul_precision("highest"):
-        draws = run(key, model, sweeps, num_chains, num_warmup, num_samples)
+        draws = run(key, model, num_chains, num_warmup, num_samples)
         masses = prior.layout.masses(draws.logits)
         # A draw may have underflowed to 0 in the only cells that suit some row.
         reweighting = own_weights(likelihood, masses.reshape(-1, cells.num_cells) + 1e-30)
@@ -122,7 +123,7 @@ def shrink_kernel(
 
 
 def _run_gibbs(
-    key: Array, model: Model, _: bool, num_chains: int, num_warmup: int, num_samples: int
+    key: Array, model: Model, num_chains: int, num_warmup: int, num_samples: int
 ) -> State:
     def chain(key: Array) -> State:
         def sweep(state: State, index: Array) -> tuple[State, State]:
@@ -137,7 +138,7 @@ def _run_gibbs(
 
 
 def _run_hmc(
-    key: Array, model: Model, sweeps: bool, num_chains: int, num_warmup: int, num_samples: int
+    key: Array, model: Model, num_chains: int, num_warmup: int, num_samples: int, *, sweeps: bool
 ) -> State:
     """Sampling is one more stage after the warm-up's, so that the step is compiled once."""
     lengths = np.append(warmup.stage_lengths(num_warmup), num_samples)

@@ -110,7 +110,7 @@ class PolynomialRule:
             columns |= {"full_bayes_risk": least, "full_bayes_se": error, "efficiency": efficiency}
         return pd.DataFrame(columns, pd.RangeIndex(self.degree + 1, name="degree"))
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: "Axes | None" = None) -> Any:
         """Draw `risk_table` from degree 1 on, with two standard errors around what is simulated."""
         from ptjax.plotting import BLUE, GREY, ORANGE, axes_or_new
 
@@ -130,7 +130,7 @@ class PolynomialRule:
         prior_variance = f"prior variance {table['risk'].iloc[0]:.3g}"
         ax.set_title(prior_variance, loc="right", color=GREY, fontsize="medium")
         ax.legend(frameon=False)
-        return ax
+        return ax.figure
 
     @cached_property
     def _full_bayes(self) -> tuple[float, float] | None:

@@ -14,7 +14,7 @@ from ptjax.tree.bases import tail_quantile
 from ptjax.tree.partition import Partition
 from ptjax.tree.smooth import mass_before
 
-MAX_POINTS = 4096
+DEFAULT_POINTS, MAX_POINTS = 128, 4096
 
 
 class GridMixture(Distribution):
@@ -29,7 +29,7 @@ class GridMixture(Distribution):
         population: What `polya_tree` returned, outside any plate and without `smooth`.
         likelihood: Maps one scalar effect to the distribution of the outcomes, with the groups as
             its batch and each group's outcomes as its event. It may use any latent value.
-        points_per_cell: Raise it to refine the grid without deepening the tree.
+        points_per_cell: By default, enough for 128 points in all. Time grows in proportion.
 
     Attributes:
         points: The values that an effect can take, (points,).
@@ -52,7 +52,7 @@ class GridMixture(Distribution):
         self,
         population: StepMeasure,
         likelihood: Callable[[Array], Distribution],
-        points_per_cell: int = 1,
+        points_per_cell: int | None = None,
     ) -> None:
         if not isinstance(population, StepMeasure) or population.batch_shape:
             raise InputError(
@@ -60,6 +60,8 @@ class GridMixture(Distribution):
                 "outside any plate and without smooth=True, which summed-out effects do not need"
             )
         num_cells = population.log_masses.size
+        if points_per_cell is None:
+            points_per_cell = -(-DEFAULT_POINTS // num_cells)
         require_count("points_per_cell", points_per_cell, 1, max(MAX_POINTS // num_cells, 1))
         self.points = _grid(population.partition, points_per_cell)
         self.log_weights = jnp.repeat(population.log_masses, points_per_cell)

@@ -21,7 +21,7 @@ from ptjax.tree import PolyaTree, RandomMeasure
 from ptjax.tree.arguments import visible
 from ptjax.tree.layout import Layout
 from ptjax.tree.partition import Partition
-from ptjax.tree.smooth import DENSE_SIZE, SmoothMeasure, invert
+from ptjax.tree.smooth import DENSE_SIZE, InvertedMeasure, SmoothMeasure
 
 # The logit of a split that has an alpha of 0. It is finite so that it can be multiplied by 0.
 _CLOSED = 1e30
@@ -40,7 +40,7 @@ class Origin(NamedTuple):
     centring: Centring
 
 
-class StepMeasure(RandomMeasure):
+class StepMeasure(InvertedMeasure, RandomMeasure):
     """A `RandomMeasure` whose `log_prob` refuses a gradient that would miss its jumps."""
 
     pytree_aux_fields = ("origin",)
@@ -60,17 +60,6 @@ class StepMeasure(RandomMeasure):
     def log_prob(self, value: ArrayLike) -> Array:
         """The log density. Differentiating it in `value` or the edges raises `InputError`."""
         return refuse_gradient(_JUMPS, super().log_prob(value), (value, self.partition.edges))
-
-    @jax.jit
-    def icdf(self, q: ArrayLike) -> Array:
-        """The quantile at probability `q`, which is continuous in `q` and the masses."""
-        q = self._as_points(q)
-        return self.tail_quantile(jnp.where(q > 0.5, 1 - q, q), q > 0.5)
-
-    def tail_quantile(self, tail: Array, upper: Array) -> Array:
-        """The point with mass `tail` above it where `upper`, and otherwise below it."""
-        cells = self.partition
-        return invert(cells.base, cells.base_masses, self.masses, None, tail, upper)
 
 
 Population = StepMeasure | SmoothMeasure

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ptjax.checks import InputError
 from ptjax.regression import inputs, limits, nonlinear
 from ptjax.regression.errors import Errors, LearnedErrors
-from ptjax.regression.fit import RegressionFit, Responses
+from ptjax.regression.fit import RegressionFit
 from ptjax.regression.linear import Linear, linear_posterior
 from ptjax.regression.model import (
     Model,
@@ -21,17 +21,17 @@ from ptjax.regression.model import (
     read_prior,
 )
 from ptjax.regression.posterior import Posterior
-from ptjax.regression.rows import Rows
+from ptjax.regression.rows import Responses, Rows
 from ptjax.regression.running import Run
 from ptjax.regression.trees import DEPTH
-from ptjax.sampling.chains import seed_key, warn_if_poor
+from ptjax.sampling.chains import require_run, seed_key, warn_if_poor
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.threads import bucket, map_chunks
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
 
-    from ptjax.density import CensoredData
+    from ptjax.inexact import CensoredData
     from ptjax.tree import PolyaTree
 
     Trees = PolyaTree | Callable[[Any], PolyaTree] | None
@@ -100,7 +100,7 @@ def regress(
             points = np.asarray(responses.rows.points) if callable(errors) else None
             guess = None if points is None else np.linalg.lstsq(matrix, points)[0]
             stated = inputs.read_errors(errors, median_zero, guess)
-            limits.require_run(num_chains, num_warmup, num_samples, _num_cells(stated, guess))
+            require_run(num_chains, num_warmup, num_samples, _num_cells(stated, guess))
             posterior, start = jax.device_get(
                 linear_posterior(*_padded(matrix, responses.rows), stated)
             )
@@ -171,7 +171,7 @@ def regress_nonlinear(
         regression = nonlinear.Unconstrained(model)
         size, guess = _first_guess(regression)
         stated = inputs.read_errors(errors, median_zero, guess)
-        limits.require_run(num_chains, num_warmup, num_samples, _num_cells(stated, guess))
+        require_run(num_chains, num_warmup, num_samples, _num_cells(stated, guess))
         run = Run(key, num_chains, num_warmup, num_samples, bar)
 
         def warm_up(errors: Errors, sds: Any) -> tuple[Posterior, Any]:

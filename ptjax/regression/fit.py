@@ -1,22 +1,29 @@
 """The result of `regress` and `regress_nonlinear`."""
 
 import os
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
-from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
+from ptjax.checks import (
+    InputError,
+    as_floats,
+    as_probabilities,
+    interval_probabilities,
+    require_count,
+    require_one_of,
+)
+from ptjax.fits import SampledFit, as_dataset, band_table
 from ptjax.regression import inputs
 from ptjax.regression.errors import Errors
-from ptjax.regression.limits import MAX_RETURNED_VALUES
 from ptjax.regression.model import Model, count_rows
 from ptjax.regression.posterior import log_posteriors
 from ptjax.regression.predictive import Predictor
-from ptjax.regression.rows import Rows
+from ptjax.regression.rows import Responses
 from ptjax.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -29,26 +36,8 @@ if TYPE_CHECKING:
 _DRAWS_FOR_QUANTILES = 512
 
 
-class Responses(NamedTuple):
-    """Each response lies from `lower` to `upper`. `rounded` marks intervals made by rounding."""
-
-    name: str
-    lower: NDArray
-    upper: NDArray
-    rounded: NDArray
-
-    @property
-    def censored(self) -> NDArray:
-        return (self.lower < self.upper) & ~self.rounded
-
-    @property
-    def rows(self) -> Rows:
-        upper = None if np.array_equal(self.lower, self.upper) else self.upper
-        return Rows(self.lower, upper, np.ones(len(self.lower), bool))  # type: ignore[arg-type]
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class RegressionFit:
+class RegressionFit(SampledFit):
     """Joint draws of the coefficients β and the errors' distribution P. It holds NumPy arrays.
 
     Where a method takes `new` rows, they are a table with the formula's columns or a design matrix;
@@ -79,6 +68,8 @@ class RegressionFit:
     formula: str | None = None
     table: "pd.DataFrame | None" = None
     design: "Design | None" = None
+
+    _OTHER_DRAWS = ("coefficients",)
 
     def summary(self, level: float = 0.9) -> "pd.DataFrame":
         """For each term: `mean`, `sd`, the `lower` and `upper` ends of an equal-tailed interval,
@@ -179,17 +170,11 @@ class RegressionFit:
 
         The default grid has 400 points, and spans the middle 99% of the errors.
         """
-        import pandas as pd
-
-        ends = interval_probabilities(level)
         if grid is None:
             low, high = self.error_quantiles([0.005, 0.995])
             grid = np.linspace(low, high, 400)
-        curves, columns = self._error_curves(grid), {"x": _read_grid(grid)}
-        for name, draws in (("pdf", np.exp(curves.log_density)), ("cdf", curves.below)):
-            lower, upper = np.quantile(draws, ends, axis=(0, 1))
-            columns |= {name: draws.mean((0, 1)), f"{name}_lower": lower, f"{name}_upper": upper}
-        return pd.DataFrame(columns)
+        x, curves = self._read_grid(grid), self._error_curves(grid)
+        return band_table(x, level, pdf=np.exp(curves.log_density), cdf=curves.below)
 
     def fitted_values(self) -> NDArray:
         """The posterior mean of r(X, β) in each fitted row."""
@@ -218,26 +203,10 @@ class RegressionFit:
                 f"this fit's hyperparameters are {names}, but {list(hyperparameters)} were given"
             )
         named = [as_floats(name, hyperparameters[name]) for name in names]
-        shares = np.broadcast_to(as_floats("positions", positions), self.responses.lower.shape)
-        require_rows(
-            (shares > 0) & (shares < 1), "positions", shares, "it must lie between 0 and 1"
-        )
+        shares = as_probabilities("positions", positions) + np.zeros(len(self.responses.lower))
         with np.errstate(all="ignore"):  # A scale that is not positive has density zero.
             hyper = self.errors.from_own_units(*named)
         return log_posteriors(self.model, self.errors, self.responses.rows, shares, values, hyper)
-
-    def thinned(self, most_draws: int) -> "RegressionFit":
-        """The fit with about `most_draws` evenly spaced draws at most, over all chains."""
-        require_count("most_draws", most_draws, 1, MAX_RETURNED_VALUES)
-        chains, draws = self.masses.shape[:2]
-        each = min(draws, -(-most_draws // chains))
-        index = np.arange(each) * draws // each
-        return replace(
-            self,
-            coefficients=self.coefficients[:, index],
-            hyperparameters={name: x[:, index] for name, x in self.hyperparameters.items()},
-            masses=self.masses[:, index],
-        )
 
     def plot(self, kind: str = "overview", level: float = 0.9) -> "Figure":
         """Draw the fit, and return the matplotlib figure.
@@ -248,24 +217,19 @@ class RegressionFit:
         """
         from ptjax.regression.plots import KINDS
 
-        if kind not in KINDS:
-            raise InputError(f"kind is {kind!r}: it must be one of {', '.join(KINDS)}")
+        require_one_of("kind", kind, KINDS)
         interval_probabilities(level)
         return KINDS[kind](self, level)
 
     def to_dataset(self, log_likelihood: bool = False) -> "xr.Dataset":
         """The draws, for ArviZ: coefficients, hyperparameters, cell masses, and if asked for, each
         row's log likelihood."""
-        import xarray as xr
-
-        axes = ("chain", "draw")
-        variables: dict[str, Any] = {"coefficients": ((*axes, "term"), self.coefficients)}
-        variables |= {name: (axes, x) for name, x in self.hyperparameters.items()}
-        variables["masses"] = ((*axes, "cell"), self.masses)
+        vectors = {"coefficients": ("term", self.coefficients)}
         if log_likelihood:
-            variables["log_likelihood"] = ((*axes, "row"), self.log_likelihood())
-        numbers = dict(zip(axes, map(np.arange, self.masses.shape), strict=False))
-        return xr.Dataset(variables, {**numbers, "term": self.terms})
+            vectors["log_likelihood"] = "row", self.log_likelihood()
+        return as_dataset(self.masses, self.hyperparameters, **vectors).assign_coords(
+            term=self.terms
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its data, to a file that `ptjax.load` reads."""
@@ -324,10 +288,8 @@ class RegressionFit:
         return float(np.ptp(self.responses.lower[np.isfinite(self.responses.lower)])) / 4 or 1.0
 
     def _predictive(self, new: Any, grid: ArrayLike, pick: Any) -> NDArray:
-        x, points, predictor = self._covariates(new), _read_grid(grid), self._predictor()
-        self._require_room(len(points), "grid points")
-        if count_rows(x) * len(points) > MAX_RETURNED_VALUES:
-            raise InputError(f"rows × grid points must be at most {MAX_RETURNED_VALUES:,}")
+        x, predictor = self._covariates(new), self._predictor()
+        points = self._read_grid(grid, count_rows(x))
         rows = (row for _, fitted in predictor.blocks(x) for row in fitted.T)
         return np.array([pick(predictor.curves(points - row[:, None])).mean(0) for row in rows])
 
@@ -338,31 +300,11 @@ class RegressionFit:
             yield predictor.log_likelihood(fitted, lower[rows], upper[rows]) - log_widths[rows]
 
     def _error_curves(self, grid: ArrayLike) -> Any:
-        points = _read_grid(grid)
-        self._require_room(len(points), "grid points")
-        curves = self._predictor().curves(points)
+        curves = self._predictor().curves(self._read_grid(grid))
         return jax.tree.map(lambda x: x.reshape(*self.masses.shape[:2], -1), curves)
-
-    def _require_room(self, count: int, things: str) -> None:
-        num_draws = self.masses[..., 0].size
-        if count * num_draws > MAX_RETURNED_VALUES:
-            raise InputError(
-                f"{num_draws:,} draws of {count:,} {things} make {count * num_draws:,} numbers, "
-                f"and the limit is {MAX_RETURNED_VALUES:,}: use fewer draws, with thinned()"
-            )
-
-
-def _read_grid(grid: ArrayLike) -> NDArray:
-    points = as_floats("grid", grid).ravel()
-    require_count("the number of grid points", len(points), 1, MAX_RETURNED_VALUES)
-    require_rows(~np.isnan(points), "grid", points, "it cannot be missing")
-    return points
 
 
 def _read_probabilities(probabilities: ArrayLike) -> NDArray:
-    levels = as_floats("probabilities", probabilities).ravel()
+    levels = as_probabilities("probabilities", probabilities).ravel()
     require_count("the number of probabilities", len(levels), 1, 1000)
-    require_rows(
-        (levels > 0) & (levels < 1), "probabilities", levels, "it must lie between 0 and 1"
-    )
     return levels

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, RowError, as_floats, require_rows
-from ptjax.density.observations import CensoredData
-from ptjax.density.rounding import rounding_intervals
+from ptjax.inexact import CensoredData, require_rounding, rounding_intervals
 from ptjax.regression.errors import StatedErrors
 from ptjax.regression.limits import MAX_CELLS
 from ptjax.tree import PolyaTree
@@ -72,8 +71,7 @@ def require_informative(ends: Ends) -> None:
 
 def widen_rounded(ends: Ends, rounding: float | None) -> tuple[Ends, NDArray[np.bool_]]:
     """Make each rounded value the interval that it stands for, and say which rows those are."""
-    if rounding is not None and not 0 <= rounding < np.inf:
-        raise InputError(f"rounding is {rounding}: it must be a unit such as 0.1, or 0 for none")
+    require_rounding(rounding)
     lower, upper = (end.copy() for end in ends)
     exact = lower == upper
     values, which = np.unique(lower[exact], return_inverse=True)

@@ -101,9 +101,10 @@ def walk(
     first = (visits[0], zero, zero, jnp.zeros_like(posterior.at(visits[0])[0].base_masses))
     (point, *_, counts), path = lax.scan(move, first, (jnp.arange(length), visits, *noise))
     tree, residuals = posterior.at(point)
-    masses = tree.draw_masses(subkey(key, 1), counts)
     if positions is not None:
+        masses = tree.draw_masses(subkey(key, 3), counts)
         positions = redraw_positions(subkey(key, 2), tree, residuals, positions, masses)
+    masses = tree.with_doubt_of_base().draw_masses(subkey(key, 1), counts)
     return State(point, positions), masses, path
 
 

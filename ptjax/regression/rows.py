@@ -1,10 +1,12 @@
-"""The responses as the kernels see them."""
+"""The responses as the kernels see them, and as a fit keeps them."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
+from numpy.typing import NDArray
 
 
 class Rows(NamedTuple):
@@ -47,3 +49,21 @@ class Rows(NamedTuple):
         narrow = self.widths < width
         lower, upper = (jnp.where(narrow, self.points, end) for end in (self.lower, self.upper))
         return Rows(lower, upper, self.present)
+
+
+class Responses(NamedTuple):
+    """Each response lies from `lower` to `upper`. `rounded` marks intervals made by rounding."""
+
+    name: str
+    lower: NDArray
+    upper: NDArray
+    rounded: NDArray
+
+    @property
+    def censored(self) -> NDArray:
+        return (self.lower < self.upper) & ~self.rounded
+
+    @property
+    def rows(self) -> Rows:
+        upper = None if np.array_equal(self.lower, self.upper) else self.upper
+        return Rows(self.lower, upper, np.ones(len(self.lower), bool))  # type: ignore[arg-type]

@@ -67,6 +67,16 @@ class HalvedTree(NamedTuple):
         log_shares = gammas - jnp.logaddexp(gammas[0], gammas[1])[None]
         return jnp.exp(jnp.tensordot(log_shares, _UNDER_BRANCH.astype(counts.dtype), 2)) / 2
 
+    def with_doubt_of_base(self) -> "HalvedTree":
+        """The tree from which a fit's P is drawn, given β.
+
+        A mixture of many components has followed the noise in these very rows. A tree stiff enough
+        to keep the posterior of β smooth would report that noise as a certain shape.
+        """
+        num_components = jnp.maximum(jnp.sum(self.mixture.weights > 0), 2)
+        factor = (2 / num_components.astype(self.concentration.dtype)) ** 4
+        return self._replace(concentration=factor * self.concentration)
+
     @property
     def least_mass(self) -> float:
         """Stands in for an interval's mass where that underflows."""
@@ -118,6 +128,9 @@ class StatedTree(NamedTuple):
     def draw_masses(self, key: Array, counts: Float[Array, " cells"]) -> Float[Array, " cells"]:
         layout = self.tree.layout
         return layout.masses(beta_logits(key, self.alpha + layout.branch_totals(counts)))
+
+    def with_doubt_of_base(self) -> "StatedTree":
+        return self
 
     @property
     def least_mass(self) -> float:

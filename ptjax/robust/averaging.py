@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError, require_count
+from ptjax.checks import InputError, require_count, require_one_of
 from ptjax.robust.cells import Cells
 from ptjax.robust.importance import Importance
 from ptjax.robust.rejection import Draws, Rejection
@@ -38,10 +38,7 @@ class Effort:
     seed: int
 
     def __post_init__(self) -> None:
-        if self.sampler not in SAMPLERS:
-            raise InputError(
-                f"sampler is {self.sampler!r}: it must be one of {', '.join(SAMPLERS)}"
-            )
+        require_one_of("sampler", self.sampler, SAMPLERS)
         require_count("seed", self.seed, 0, 2**64 - 1)
         if self.num_samples is not None:
             require_count("num_samples", self.num_samples, MIN_SAMPLES, MAX_SAMPLES)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError, as_floats
+from ptjax.checks import InputError, as_floats, require_one_of
 from ptjax.tree import PolyaTree
 
 SHAPES = ("none", "nonincreasing", "nondecreasing", "unimodal")
@@ -105,8 +105,7 @@ def read_cells(tree: Any, shape: str | None, mode: Any) -> Cells:
     if not isinstance(tree, PolyaTree) or np.ndim(tree.alpha) != 2:
         raise InputError(f"tree is a {type(tree).__name__}: it must be one ptjax.PolyaTree")
     shape = "none" if shape is None else shape
-    if shape not in SHAPES:
-        raise InputError(f"shape is {shape!r}: it must be one of {', '.join(SHAPES)}")
+    require_one_of("shape", shape, SHAPES)
     if mode is not None and shape != "unimodal":
         raise InputError(f"mode is {mode}, but shape is {shape!r}: only 'unimodal' takes a mode")
     if shape != "none" and tree.layout.num_cells > MAX_SHAPED_CELLS:

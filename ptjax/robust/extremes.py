@@ -54,7 +54,7 @@ class Extremes(NamedTuple):
     quantity: str
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw both, and return the axes."""
+        """Draw both, and return the matplotlib figure."""
         from ptjax.robust.plots import plot_extremes
 
         return plot_extremes(self, ax)

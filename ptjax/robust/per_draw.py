@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError
+from ptjax.checks import InputError, require_one_of
 from ptjax.robust import kernels
 from ptjax.robust.cells import Cells, read_cells
 from ptjax.robust.pieces import tabulate
@@ -80,8 +80,7 @@ def draw_bounds(
 
 
 def require_method(method: str, cells: Cells) -> None:
-    if method not in METHODS:
-        raise InputError(f"method is {method!r}: it must be one of {', '.join(METHODS)}")
+    require_one_of("method", method, METHODS)
     if method == "relaxed" and cells.shape not in ("nonincreasing", "nondecreasing"):
         raise InputError(
             f"method 'relaxed' is for monotone shapes, and shape is {cells.shape!r}: use 'sharp'"

@@ -29,8 +29,8 @@ def plot_partial_tree(
     reference_cdf: Callable[[NDArray], Any] | None = None,
     seed: int = 0,
     axes: Sequence[Any] | None = None,
-) -> Sequence[Any]:
-    """Lavine's Figures 1 to 3, for checking that a tree says what you meant. Returns the axes.
+) -> Any:
+    """Lavine's Figures 1 to 3, for checking that a tree says what you meant. Returns the figure.
 
     They show the densities of the highest splits, the cells' average densities in 1,000 draws
     from the tree, and the CDF at the cut points in 1,000 draws that allow the shape.
@@ -64,7 +64,7 @@ def plot_partial_tree(
     _boxes(cdfs, below, marks, [f"{cut:.3g}" for cut in cuts], label)
     given = "" if cells.shape == "none" else f", if {cells.shape}"
     cdfs.set(title=f"Random CDFs{given}", xlabel="cut point", ylabel="probability below")
-    return [splits, densities, cdfs]
+    return splits.figure
 
 
 def _plot_splits(ax: Any, tree: PolyaTree) -> None:
@@ -119,7 +119,7 @@ def plot_envelope(envelope: "Envelope", ax: Any = None) -> Any:
     ax.plot(x, lower, color=BLUE, label="lower bound")
     ax.set(title="Predictive CDF, given the cell counts", xlabel="x", ylabel="probability below x")
     ax.legend(frameon=False, loc="lower right")
-    return ax
+    return ax.figure
 
 
 def plot_extremes(extremes: "Extremes", ax: Any = None) -> Any:
@@ -145,4 +145,4 @@ def plot_extremes(extremes: "Extremes", ax: Any = None) -> Any:
     title = f"Extremes of {literal(extremes.quantity)} for one set of cell masses"
     ax.set(title=title, xlabel="x", ylabel="density", ylim=(0, 1.4 * top))
     ax.legend(frameon=False, loc="upper right", fontsize="small")
-    return ax
+    return ax.figure

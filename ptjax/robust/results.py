@@ -7,7 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ptjax.checks import as_floats, require_rows
+from ptjax.checks import as_probabilities
+from ptjax.printing import with_error
 
 Value = TypeVar("Value", float, NDArray)
 _ROUNDING = 2e-6
@@ -65,13 +66,13 @@ class Estimate(Generic[Value]):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bounds(Estimate[float]):
     """The range of one expectation. `quantity` names it; see `Estimate` for the rest."""
 
     quantity: str
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         lower, upper = with_error(self.lower, self.lower_se), with_error(self.upper, self.upper_se)
         return f"{self.quantity} is from {lower} to {upper}.\n{self.notes()}"
 
@@ -85,7 +86,7 @@ class QuantileBounds(NamedTuple):
     upper_se: NDArray
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Envelope(Estimate[NDArray]):
     """The range of the predictive CDF at each point of `grid`; see `Estimate` for the rest.
 
@@ -101,8 +102,7 @@ class Envelope(Estimate[NDArray]):
         Where a curve does not cross the probability within the grid, the bound is the nearest
         point that is sure to hold: an end of the grid, or of the support.
         """
-        levels = as_floats("probabilities", probabilities)
-        require_rows((levels > 0) & (levels < 1), "probabilities", levels, "it must be in (0, 1)")
+        levels = as_probabilities("probabilities", probabilities)
         # A curve can be flat at a stated probability. Densities are positive, so the inner end of
         # the flat stretch is the bound, whichever way rounding falls.
         inward = _ROUNDING * np.minimum(levels, 1 - levels)
@@ -124,21 +124,10 @@ class Envelope(Estimate[NDArray]):
             return middle, np.where(late == early, 0, late - early) / 2
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the envelope, and return the axes."""
+        """Draw the envelope, and return the matplotlib figure."""
         from ptjax.robust.plots import plot_envelope
 
         return plot_envelope(self, ax)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"The predictive CDF's range at {len(self.grid)} points.\n{self.notes()}"
-
-
-def with_error(value: float, error: float) -> str:
-    """A value to the second digit of its standard error."""
-    if not 1e-7 * abs(value) < error < math.inf:
-        return f"{value:.7g}"
-    place = math.floor(math.log10(error)) - 1
-    if -9 < place < 6:
-        return f"{value:.{max(-place, 0)}f} ± {error:.{max(-place, 0)}f}"
-    digits = max(math.floor(math.log10(abs(value) or error)) - place, 0)
-    return f"{value:.{digits}e} ± {error:.1e}"

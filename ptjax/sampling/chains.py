@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from ptjax.checks import ConvergenceWarning, require_count
+from ptjax.checks import ConvergenceWarning, InputError, require_count
 from ptjax.sampling.diagnostics import TARGET_ESS, Diagnostics, diagnose
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.streams import subkey
@@ -27,10 +27,24 @@ Monitor = Callable[[Any], Mapping[str, NDArray]]
 
 MAX_CHAINS = 4096
 MAX_STEPS = 10**8
+MAX_KEPT_VALUES = 2**28
 _DRAWS_PER_CHUNK = 250
 _SECONDS_PER_CHUNK = 0.25
 _CHAINS_IN_CACHE = 16
 _FIRST_DRAWS, _MOST_KEPT_DRAWS = 250, 2000
+
+
+def require_run(num_chains: int, num_warmup: int, num_samples: int | None, width: int) -> None:
+    """`width` is how many numbers each draw keeps."""
+    require_count("num_chains", num_chains, 1, MAX_CHAINS)
+    require_count("num_warmup", num_warmup, 0, MAX_STEPS)
+    if num_samples is not None:
+        require_count("num_samples", num_samples, 4, MAX_STEPS)
+    if (size := num_chains * (num_samples or 2 * _MOST_KEPT_DRAWS) * width) > MAX_KEPT_VALUES:
+        raise InputError(
+            f"keeping the draws needs up to {size:,} numbers, and the limit is "
+            f"{MAX_KEPT_VALUES:,}: lower num_chains or num_samples"
+        )
 
 
 def seed_key(seed: int) -> Array:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from ptjax.checks import InputError
+from ptjax.checks import InputError, require_one_of
 from ptjax.configs import Section
 
 MAX_ROWS, MAX_JOBS = 10**7, 10_000
@@ -58,9 +58,7 @@ def grid(name: str, table: Any) -> Iterator[tuple[str, dict[str, Any], dict[str,
 
 
 def choose(key: str, value: Any, options: Mapping[str, Any]) -> Any:
-    if not isinstance(value, str) or value not in options:
-        stated = "missing" if value is None else repr(value)
-        raise InputError(f"{key} is {stated}: it must be one of {', '.join(options)}")
+    require_one_of(key, value, options)
     return options[value]
 
 

@@ -1,11 +1,13 @@
 """A study's results, as `run_study` returns them and `load_study` reads them."""
 
-import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from ptjax.printing import with_error
 from ptjax.studies.folder import read_manifest, read_rows
 
 if TYPE_CHECKING:
@@ -65,7 +67,8 @@ class Study:
         names = [*_SHOWN, *self.manifest["functions"]["metrics"]]
         shown = summary[["replicates", "failed", "not_converged"]].copy()
         for name in (x for x in names if x in summary and summary[x].notna().any()):
-            shown[name] = list(map(_with_error, summary[name], summary[f"{name}_se"]))
+            texts = list(map(with_error, summary[name], summary[f"{name}_se"]))
+            shown[name] = np.where(summary[name].isna(), "", texts)
         lines = [
             shown.rename_axis([None, None]).to_string(),
             f"Intervals are {100 * level:g}%. Each ± is a Monte Carlo standard error.",
@@ -79,10 +82,3 @@ def load_study(folder: str | os.PathLike[str]) -> Study:
     """The results in a study's folder. The study need not have finished."""
     manifest = read_manifest(Path(folder))
     return Study(read_rows(Path(folder), manifest), manifest)
-
-
-def _with_error(value: float, error: float) -> str:
-    if not 0 < error < math.inf:
-        return "" if math.isnan(value) else f"{value:.4g}"
-    digits = min(max(0, 1 - math.floor(math.log10(error))), 12)
-    return f"{value:.{digits}f} ± {error:.{digits}f}"

@@ -14,7 +14,26 @@ from ptjax.sampling.streams import uniform_pair
 from ptjax.tree.partition import Partition
 
 
-class RandomMeasure(Distribution):
+class CellMeasure(Distribution):
+    """A batch of distributions on one partition, each set by its cells' masses."""
+
+    pytree_data_fields = ("partition", "log_masses")
+
+    def __init__(self, partition: Partition, log_masses: Float[Array, "*batch cells"]) -> None:
+        self.partition, self.log_masses = partition, log_masses
+        super().__init__(batch_shape=jnp.shape(log_masses)[:-1], validate_args=False)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        # Read from the array, so that it stays right when vmap adds an axis.
+        return jnp.shape(self.log_masses)[:-1]
+
+    @constraints.dependent_property(is_discrete=False, event_dim=0)
+    def support(self) -> constraints.Constraint:
+        return self.partition.base.support
+
+
+class RandomMeasure(CellMeasure):
     """A batch of distributions with density p(x) = P(B) · g(x) / G(B), where cell B holds x.
 
     It is a NumPyro distribution, so arguments broadcast against the batch shape: for a batch
@@ -31,22 +50,8 @@ class RandomMeasure(Distribution):
     ((100,), (100,))
     """
 
-    pytree_data_fields = ("partition", "log_masses")
     # A draw picks its cell first, so no gradient reaches the masses. `icdf` has one.
     has_rsample = False
-
-    def __init__(self, partition: Partition, log_masses: Float[Array, "*batch cells"]) -> None:
-        self.partition, self.log_masses = partition, log_masses
-        super().__init__(batch_shape=jnp.shape(log_masses)[:-1], validate_args=False)
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        # Read from the array, so that it stays right when vmap adds an axis.
-        return jnp.shape(self.log_masses)[:-1]
-
-    @constraints.dependent_property(is_discrete=False, event_dim=0)
-    def support(self) -> constraints.Constraint:
-        return self.partition.base.support
 
     @property
     def masses(self) -> Float[Array, "*batch cells"]:

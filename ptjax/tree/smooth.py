@@ -12,20 +12,39 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution
 
 from ptjax.checks import require_rows
 from ptjax.sampling.streams import uniform_pair
 from ptjax.tree import bases
 from ptjax.tree.arguments import visible
-from ptjax.tree.measure import require_shared_cells, take
+from ptjax.tree.measure import CellMeasure, require_shared_cells, take
 from ptjax.tree.partition import Partition
 
 # Up to this size one dense operation beats a chain of small ones.
 DENSE_SIZE = 256
 
 
-class SmoothMeasure(Distribution):
+class InvertedMeasure(CellMeasure):
+    """A measure whose quantiles come from `invert`, and so are continuous in its masses."""
+
+    @jax.jit
+    def icdf(self, q: ArrayLike) -> Array:
+        """The quantile at probability `q`; NaN outside [0, 1]."""
+        require_shared_cells(self.partition)
+        q = jnp.asarray(q, jnp.result_type(q, self.log_masses))
+        return self.tail_quantile(jnp.where(q > 0.5, 1 - q, q), q > 0.5)
+
+    def tail_quantile(self, tail: Array, upper: Array) -> Array:
+        """The point with mass `tail` above it where `upper`, and otherwise below it."""
+        return invert(self.partition.base, *self._pieces(), tail, upper)
+
+    def _pieces(self) -> tuple[Array, Array, Array | None]:
+        """The widths, masses and tilts for `invert`. Unless overridden, each cell is flat."""
+        return self.partition.base_masses, jnp.exp(self.log_masses), None
+
+
+class SmoothMeasure(InvertedMeasure):
     """A batch of distributions with density p(x) = h(G(x)) · g(x), where h is continuous.
 
     At the middle of cell B, h is P(B) / G(B), as for a `RandomMeasure`. Where two cells meet it is
@@ -44,25 +63,16 @@ class SmoothMeasure(Distribution):
     0.50 1.00 1.50
     """
 
-    pytree_data_fields = ("partition", "log_masses")
     pytree_aux_fields = ("_equal_cells",)
 
     def __init__(self, partition: Partition, log_masses: Float[Array, "*batch cells"]) -> None:
-        self.partition, self.log_masses, self._equal_cells = partition, log_masses, False
+        self._equal_cells = False
         if visible(partition.base_masses):
             widths = np.asarray(partition.base_masses)
             rule = "a smooth density cannot cross an empty cell, so remove the repeated cut point"
             require_rows(widths > 0, "the base's mass of a cell", widths, rule)
             self._equal_cells = bool(np.all(widths == widths[0]))
-        super().__init__(batch_shape=jnp.shape(log_masses)[:-1], validate_args=False)
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return jnp.shape(self.log_masses)[:-1]
-
-    @constraints.dependent_property(is_discrete=False, event_dim=0)
-    def support(self) -> constraints.Constraint:
-        return self.partition.base.support
+        super().__init__(partition, log_masses)
 
     @jax.jit
     def log_prob(self, value: ArrayLike) -> Array:
@@ -86,16 +96,6 @@ class SmoothMeasure(Distribution):
         inside = before + mass * fraction * (1 - tilt + tilt * fraction)
         at_top = (half == masses.shape[-1] - 1) & (fraction >= 1)
         return jnp.where((inside > 1) | at_top, 1, inside)
-
-    @jax.jit
-    def icdf(self, q: ArrayLike) -> Array:
-        """The quantile at probability `q`; NaN outside [0, 1]."""
-        q = jnp.asarray(q, jnp.result_type(q, self.log_masses))
-        return self.tail_quantile(jnp.where(q > 0.5, 1 - q, q), q > 0.5)
-
-    def tail_quantile(self, tail: Array, upper: Array) -> Array:
-        """The point with mass `tail` above it where `upper`, and otherwise below it."""
-        return invert(self.partition.base, self._widths(), *self._masses_and_tilts(), tail, upper)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Independent draws, (*sample_shape, *batch_shape), differentiable in the parameters."""
@@ -128,6 +128,9 @@ class SmoothMeasure(Distribution):
         origin = self.partition.edges[self.partition.edges.size // 2]
         shift = self.expectation(lambda x: x - origin)
         return self.expectation(lambda x: (x - origin) ** 2) - shift**2
+
+    def _pieces(self) -> tuple[Array, Array, Array]:
+        return self._widths(), *self._masses_and_tilts()
 
     def _widths(self) -> Float[Array, " halves"]:
         require_shared_cells(self.partition)

@@ -73,7 +73,7 @@ def test_compare_groups_columns_and_a_family(run, tmp_path):
         ("density days", {"days": np.nan}, "row 5: days is nan"),
         ("density days --at-least 0", {"days": -1}, "row 5: days is -1"),
         ("density days --event died", {"died": 2}, "row 5: died is 2"),
-        ("density days --curve cdf", {}, "give --plot too"),
+        ("density days --plot-kind cdf", {}, "give --plot too"),
         ("density days --out in.csv", {}, "it is an input file"),
         ("compare days --by arm", {"arm": "c"}, "needs exactly two"),
         ("compare days --by arm", {"arm": ""}, "row 5: arm is empty"),

@@ -1,9 +1,12 @@
 """Tables that break other tools, under default settings. Most share one compiled shape."""
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ptjax
 
@@ -180,3 +183,12 @@ def test_a_frequency_table_equals_its_rows_in_any_order():
     written_out = ptjax.shrink(ptjax.BinomialData([5, 0, 0, 1, 0, 0], 5))
     np.testing.assert_allclose(table[:3], written_out.summary().iloc[[1, 3, 0]], rtol=1e-12)
     np.testing.assert_allclose(table[3:], written_out.predict(ptjax.BinomialData(3, 5)), rtol=1e-12)
+
+
+@given(st.permutations(range(100)), st.floats(-9, 9), st.floats(-1e3, 1e3))
+def test_the_sampled_model_ignores_row_order_and_units(order, log_factor, shift):
+    errors, factor = np.linspace(0.3, 2, 100), 10**log_factor
+    expected = ptjax.make_model(ptjax.NormalData(X, errors))
+    found = ptjax.make_model(ptjax.NormalData(factor * (X[order] + shift), factor * errors[order]))
+    for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

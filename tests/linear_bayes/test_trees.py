@@ -238,7 +238,7 @@ def test_rule_works_under_jit_vmap_and_grad(precision, rule):
 
 
 def test_plot_shows_the_table(rule):
-    ax, table = rule.plot(), rule.risk_table()
+    (ax,), table = rule.plot().axes, rule.risk_table()
     assert_allclose(np.array(ax.lines[0].get_ydata(), float), table["risk"][1:])
     assert_allclose(ax.lines[1].get_ydata(), table["full_bayes_risk"][0])
     plt.close(ax.figure)

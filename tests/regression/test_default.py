@@ -93,12 +93,19 @@ def _evaluate(base, x):
 
 
 def test_the_errors_density_is_proper_with_median_zero(fit):
-    thin, grid = fit.thinned(200), np.linspace(-2, 6, 2001)
+    thin, grid = fit.thinned(200), np.linspace(-2, 6, 6001)
     pdf, cdf = thin.error_pdf(grid), thin.error_cdf(grid)
     np.testing.assert_allclose(np.trapezoid(pdf, grid), cdf[..., -1] - cdf[..., 0], atol=2e-3)
     np.testing.assert_allclose(thin.error_cdf([-np.inf, 0, np.inf])[0, 0], [0, 0.5, 1], atol=1e-6)
     # The 1% point of Kolmogorov's distance is 1.63 / √n.
     assert np.abs(cdf.mean(axis=(0, 1)) - ERRORS["log-normal"].cdf(grid)).max() < 1.63 / 20
+
+
+def test_the_band_holds_a_sharply_skewed_error_density(fit):
+    truth = ERRORS["log-normal"]
+    band = fit.thinned(400).error_density(truth.ppf(np.linspace(0.01, 0.99, 99)))
+    density = truth.pdf(band["x"])
+    assert np.mean((band["pdf_lower"] < density) & (density < band["pdf_upper"])) > 0.7
 
 
 def test_predictions_agree_with_one_another_and_with_the_truth(fit):

@@ -211,7 +211,7 @@ def test_impossible_classes(edges, alpha, shape, message):
     [
         (lambda tree: ptjax.Probability(2, 1), "must be above low"),
         (lambda tree: ptjax.cdf_envelope(tree, grid=[1, 1]), "above the point before"),
-        (lambda tree: ptjax.cdf_envelope(tree).quantile(1), r"in \(0, 1\)"),
+        (lambda tree: ptjax.cdf_envelope(tree).quantile(1), "between 0 and 1"),
         (lambda tree: ptjax.extreme_distributions(tree, np.exp, [1, 1, 1, 1]), "sum to 4"),
         (
             lambda tree: ptjax.extreme_distributions(tree, ptjax.Mean(), [0, 0, 0, 1], FALLING),

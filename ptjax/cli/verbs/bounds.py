@@ -26,10 +26,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ptjax
-from ptjax.checks import InputError, require_rows
+from ptjax.checks import InputError, as_probabilities, require_rows
 from ptjax.cli import tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
+from ptjax.cli.samples import read_column
 from ptjax.configs import Section, read_config
+from ptjax.printing import with_error
 
 if TYPE_CHECKING:
     from ptjax.robust import Envelope
@@ -113,8 +115,7 @@ def _read_tree(config: Config) -> "PolyaTree":
 
 
 def _read_quantities(wanted: Wanted) -> list[Any]:
-    levels = np.array(wanted.quantiles, float)
-    require_rows((levels > 0) & (levels < 1), "bound.quantiles", levels, "it must be in (0, 1)")
+    as_probabilities("bound.quantiles", wanted.quantiles)
     quantities: list[Any] = [ptjax.Mean()] if wanted.mean else []
     quantities += [ptjax.Moment(order) for order in wanted.moments]
     quantities += [ptjax.Probability(*ends) for ends in wanted.probabilities]
@@ -124,12 +125,7 @@ def _read_quantities(wanted: Wanted) -> list[Any]:
 
 
 def _update(tree: "PolyaTree", arguments: argparse.Namespace) -> "PolyaTree":
-    column = arguments.column
-    table = tables.read_table(arguments.data, arguments.decimal, [column] if column else [])
-    if column is None and len(table.names) != 1:
-        names = ", ".join(map(repr, table.names))
-        raise InputError(f"{table.path} has the columns {names}: choose one with --column")
-    column = column or table.names[0]
+    table, column = read_column(arguments.data, arguments, [], "choose one with --column")
     points, (low, high) = table.numbers(column), np.asarray(tree.edges)[[0, -1]]
     with table.naming_lines():
         require_rows(~np.isnan(points), column, points, "fill in or remove missing values")
@@ -143,8 +139,6 @@ def _update(tree: "PolyaTree", arguments: argparse.Namespace) -> "PolyaTree":
 def _report(
     tree: "PolyaTree", quantities: list[Any], config: Config, arguments: argparse.Namespace
 ) -> None:
-    from ptjax.robust.results import with_error
-
     names = ("shape", "mode", "method", "num_samples", "target_error", "sampler", "seed")
     options = {name: getattr(config, name) for name in names}
     results = [ptjax.robust_bounds(tree, quantity, **options) for quantity in quantities]

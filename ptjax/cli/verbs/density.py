@@ -1,7 +1,7 @@
 """Estimate the density of one column, with bands.
 
     ptjax density faithful.csv waiting --plot waiting.png --out curves.csv
-    ptjax density trial.csv days --event died --at-least 0 --curve survival --plot trial.png
+    ptjax density trial.csv days --event died --at-least 0 --plot trial.png --plot-kind survival
     ptjax density visits.csv left --upper right --at-least 0
 
 It prints the distribution's mean, sd and quantiles, each with an interval. With --upper, an empty
@@ -15,12 +15,18 @@ from typing import Any
 import numpy as np
 
 import ptjax
-from ptjax.checks import InputError, interval_probabilities
-from ptjax.cli import tables
+from ptjax.cli import fitting, tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 from ptjax.cli.samples import add_sample_arguments, naming_cells, read_sample
+from ptjax.printing import summary_text
 
 _CURVES = ("pdf", "cdf", "survival", "hazard")
+_OUTPUTS = {
+    "out": tables.TABLE_SUFFIXES,
+    "plot": PLOT_SUFFIXES,
+    "save": (".npz",),
+    "draws": (".nc",),
+}
 _PRIORS = {"adaptive": "AdaptiveTree", "optional": "OptionalTree", "plain": "PlainTree"}
 
 
@@ -37,18 +43,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="for the posterior draws (default: 0)")
     add("--out", metavar="FILE", type=Path, help="write every curve and its band, on a grid")
     add("--plot", metavar="FILE", type=Path, help="draw one curve with its band")
-    add("--curve", choices=_CURVES, help="the curve to draw (default: pdf)")
+    add("--plot-kind", choices=_CURVES, help="the curve to draw (default: pdf)")
     add("--save", metavar="FILE", type=Path, help="write the fit as .npz, for ptjax.load")
+    add("--draws", metavar="FILE", type=Path, help="write the draws as netCDF (.nc), for ArviZ")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    level, inputs = arguments.level, [arguments.file]
-    interval_probabilities(level)
-    tables.check_output(arguments.out, inputs=inputs)
-    tables.check_output(arguments.plot, PLOT_SUFFIXES, inputs)
-    tables.check_output(arguments.save, (".npz",), inputs)
-    if arguments.curve and not arguments.plot:
-        raise InputError("--curve chooses what --plot draws: give --plot too")
+    fitting.check(arguments, [arguments.file], _OUTPUTS)
+    level = arguments.level
     table, column = read_sample(arguments, arguments.event, arguments.upper)
     names = dict.fromkeys(("x", "times", "lower"), column)
     names.update(observed=arguments.event, upper=arguments.upper, weights=arguments.weights)
@@ -62,15 +64,15 @@ def run(arguments: argparse.Namespace) -> None:
             prior=getattr(ptjax, _PRIORS[arguments.prior])(),
             seed=arguments.seed,
         )
-    print(fit, end="\n\n")
-    summary = fit.summary(level)
-    print(summary.to_string(float_format=_format_for(summary), index_names=False))
+    print(fit, summary_text(fit.summary(level)), sep="\n\n")
     if arguments.out:
         tables.write_table(_curves(fit, level), arguments.out)
     if arguments.plot:
-        save_figure(fit.plot(arguments.curve or "pdf", level, label=column), arguments.plot)
+        save_figure(fit.plot(arguments.plot_kind or "pdf", level, label=column), arguments.plot)
     if arguments.save:
         fit.save(arguments.save)
+    if arguments.draws:
+        fitting.write_draws(fit, arguments.draws)
 
 
 def _read_values(table: tables.Table, column: str, arguments: argparse.Namespace) -> Any:
@@ -83,13 +85,6 @@ def _read_values(table: tables.Table, column: str, arguments: argparse.Namespace
             np.where(np.isnan(values), -np.inf, values), np.where(np.isnan(upper), np.inf, upper)
         )
     return values
-
-
-def _format_for(summary: Any) -> Any:
-    """Enough digits to show the uncertainty, even far from 0."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        precision = np.log10(np.nanmax(summary["mean"].abs() / summary["sd"]))
-    return f"{{:.{int(np.clip(precision + 3, 4, 15))}g}}".format
 
 
 def _curves(fit: "ptjax.DensityFit", level: float) -> Any:

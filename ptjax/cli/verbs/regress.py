@@ -22,7 +22,7 @@ from ptjax.checks import InputError
 from ptjax.cli import fitting, tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 from ptjax.cli.names import distinct_names, name_key
-from ptjax.storage import replacing
+from ptjax.printing import summary_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
     predicting = bool(arguments.predict or arguments.load)
     notes = sys.stderr if predicting and not arguments.out else sys.stdout
     summary = fit.summary(level)
-    print(fit, _as_text(summary), sep="\n\n", file=notes)
+    print(fit, summary_text(summary), sep="\n\n", file=notes)
     _write_extras(fit, summary, arguments)
     if predicting or arguments.out:
         with rows.naming_lines():
@@ -144,16 +144,6 @@ def _like(table: tables.Table, design: Any) -> "pd.DataFrame":
     return pd.DataFrame(columns, range(len(table)))
 
 
-def _as_text(summary: "pd.DataFrame") -> str:
-    """Each row with enough digits to show its uncertainty, even far from 0."""
-    text = summary.astype(object)
-    for term, row in summary.iterrows():
-        digits = int(np.clip(np.log10(abs(row["mean"]) / (row["sd"] or 1) + 1) + 3, 4, 15))
-        estimates = [f"{value:.{digits}g}" for value in row[["mean", "sd", "lower", "upper"]]]
-        text.loc[term] = [*estimates, f"{row['r_hat']:.3f}", f"{row['ess']:.0f}"]
-    return text.to_string(index_names=False)
-
-
 def _write_extras(fit: Any, summary: "pd.DataFrame", arguments: argparse.Namespace) -> None:
     if arguments.save:
         fit.save(arguments.save)
@@ -162,7 +152,6 @@ def _write_extras(fit: Any, summary: "pd.DataFrame", arguments: argparse.Namespa
     if arguments.errors:
         tables.write_table(fit.error_density(level=arguments.level), arguments.errors)
     if arguments.draws:
-        with replacing(arguments.draws) as scratch:
-            fit.to_dataset().to_netcdf(scratch, engine="scipy")
+        fitting.write_draws(fit, arguments.draws)
     if arguments.plot:
         save_figure(fit.plot(arguments.plot_kind or "overview", arguments.level), arguments.plot)

@@ -21,7 +21,6 @@ import ptjax
 from ptjax.checks import InputError, RowError
 from ptjax.cli import fitting, tables, units
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
-from ptjax.storage import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -165,8 +164,7 @@ def _write_extras(fit: Any, tag: str, label: str, arguments: argparse.Namespace)
     if arguments.population:
         tables.write_table(fit.population(level=arguments.level), target("population"))
     if arguments.draws:
-        with replacing(target("draws")) as scratch:
-            fit.to_dataset().to_netcdf(scratch, engine="scipy")
+        fitting.write_draws(fit, target("draws"))
     if arguments.plot:
         kind = arguments.plot_kind or "overview"
         options = {"label": label} if kind != "pairs" else {}

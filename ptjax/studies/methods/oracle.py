@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import xlog1py, xlogy
 from scipy.special import expit
 
 from ptjax.checks import InputError
@@ -18,13 +17,6 @@ from ptjax.tree import bases
 
 _LOGITS = np.linspace(-22, 22, 4097)
 _NODES, _MAX_ZOOMS, _NEGLIGIBLE, _UNITS_AT_ONCE = 256, 6, 20.0, 200
-
-# Log likelihoods without their constants.
-_KERNELS = {
-    "normal": lambda theta, x, error: -0.5 * ((x - theta) / error) ** 2,
-    "binomial": lambda theta, yes, no: xlogy(yes, theta) + xlog1py(no, -theta),
-    "poisson": lambda theta, count, exposure: xlogy(count, theta) - theta * exposure,
-}
 
 
 class Table(NamedTuple):
@@ -75,7 +67,7 @@ def _tabulate(population: Population) -> Table:
 
 def _posterior(table: Table, task: Task, row: tuple[Array, Array]) -> Estimates:
     """The midpoint rule, on a stretch of the table that closes in on the unit's posterior."""
-    kernel, last = _KERNELS[task.kind], table.points.size - 1
+    kernel, last = FAMILIES[task.kind].log_likelihood, table.points.size - 1
 
     def weigh(ends: Array) -> tuple[Array, Array, Array, Array]:
         positions = jnp.linspace(ends[0], ends[1], _NODES + 1)
@@ -85,7 +77,7 @@ def _posterior(table: Table, task: Task, row: tuple[Array, Array]) -> Estimates:
             for x in (table.points, table.cumulative)
         )
         nodes, masses = (edges[1:] + edges[:-1]) / 2, jnp.maximum(jnp.diff(cumulative), 0)
-        return positions, edges, nodes, jnp.log(masses) + kernel(nodes, *row)
+        return positions, edges, nodes, jnp.log(masses) + kernel(nodes, row)
 
     def zoom(carry: tuple) -> tuple:
         count, _, ends = carry
@@ -98,7 +90,7 @@ def _posterior(table: Table, task: Task, row: tuple[Array, Array]) -> Estimates:
 
     start = 1, jnp.array(False), jnp.array([0.0, last])
     _, edges, nodes, log_weights = weigh(lax.while_loop(lambda x: ~x[1], zoom, start)[2])
-    at_atoms = jnp.log(table.atom_shares) + kernel(table.atoms, *row)
+    at_atoms = jnp.log(table.atom_shares) + kernel(table.atoms, row)
     weights, atoms = jnp.split(jax.nn.softmax(jnp.append(log_weights, at_atoms)), [_NODES])
     cumulative = jnp.append(0, jnp.cumsum(weights))
     below_atoms = jnp.interp(table.atoms, edges, cumulative) + jnp.cumsum(atoms) - atoms
