@@ -19,12 +19,13 @@ if TYPE_CHECKING:
     from ptjax.studies import *  # noqa: F403
     from ptjax.tree import *  # noqa: F403
 
+# A name is looked for in this order, so the main job imports nothing that it does not need.
 _PUBLIC_MODULES = (
     "checks",
     "storage",
     "inexact",
-    "tree",
     "empirical_bayes",
+    "tree",
     "robust",
     "density",
     "linear_bayes",

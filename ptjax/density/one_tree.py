@@ -16,7 +16,7 @@ from ptjax.density.priors import States
 from ptjax.density.recursion import Splits
 from ptjax.sampling.streams import uniform_pair
 from ptjax.sampling.variates import beta_logits
-from ptjax.tree.layout import Balanced
+from ptjax.splits.layout import Balanced
 
 _WINDOW = 32
 

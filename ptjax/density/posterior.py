@@ -22,7 +22,7 @@ from ptjax.sampling.chains import seed_key
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.streams import subkey, uniform_pair
 from ptjax.sampling.threads import map_chunks
-from ptjax.tree.layout import Balanced
+from ptjax.splits.layout import Balanced
 
 _DRAWS_PER_CALL = 50
 

@@ -10,7 +10,7 @@ from ptjax.empirical_bayes import gibbs
 from ptjax.empirical_bayes.model import Model, State, central_state
 from ptjax.sampling.streams import subkey
 from ptjax.sampling.variates import choose_cells
-from ptjax.tree.beta import shares
+from ptjax.splits.beta import shares
 
 
 class CollapsedState(NamedTuple):

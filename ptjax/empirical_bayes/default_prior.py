@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from ptjax.bisection import bisect
 from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.families import Columns, Family, Support
 from ptjax.empirical_bayes.priors import LearnedTree, WithAtom
-from ptjax.tree.beta import branch_sum
-from ptjax.tree.bisection import bisect
-from ptjax.tree.layout import Balanced
+from ptjax.splits.beta import branch_sum
+from ptjax.splits.layout import Balanced
 
 _NUM_CENTRES = 16
 _NORMAL_QUANTILES = np.array([0.6745, 1.2816])  # Of |Z|, at 50% and 80%.

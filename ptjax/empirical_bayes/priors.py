@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from ptjax.tree.beta import shares
-from ptjax.tree.layout import Balanced, Combine, Layout
+from ptjax.splits.beta import shares
+from ptjax.splits.layout import Balanced, Combine, Layout
 
 ALPHA_FLOOR = 4.0
 LEAST_ALPHA = 0.125

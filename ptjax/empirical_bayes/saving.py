@@ -16,7 +16,7 @@ from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.fit import ShrinkFit
 from ptjax.empirical_bayes.priors import FixedTree, LearnedTree, Prior, WithAtom
 from ptjax.sampling.diagnostics import Diagnostics
-from ptjax.tree.layout import Balanced, Layout, Unbalanced
+from ptjax.splits.layout import Balanced, Layout, Unbalanced
 
 _FAMILIES: dict[str, Callable[..., families.Family]] = {
     "Normal": families.Normal,

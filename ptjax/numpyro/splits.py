@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpyro.distributions import Distribution, constraints
 
 from ptjax.sampling.variates import beta_logits
-from ptjax.tree.beta import log_beta_excess, shares
+from ptjax.splits.beta import log_beta_excess, shares
 
 
 class StandardSplits(Distribution):

@@ -16,8 +16,8 @@ from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.model import Model, NormalPrior, Packing, linear_function, read_prior
 from ptjax.regression.rows import Responses
 from ptjax.sampling.diagnostics import Diagnostics
+from ptjax.splits.layout import Balanced, Unbalanced
 from ptjax.tree import PolyaTree, base_records
-from ptjax.tree.layout import Balanced, Unbalanced
 from ptjax.tree.partition import Partition
 
 if TYPE_CHECKING:

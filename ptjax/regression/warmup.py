@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from ptjax.bisection import bisect
 from ptjax.regression.moves import NUM_KINDS, Path, Proposal, State, walk
 from ptjax.regression.posterior import Posterior, Start
 from ptjax.sampling.streams import subkey, uniform_pair
 from ptjax.sampling.threads import on_cpu
-from ptjax.tree.bisection import bisect
 
 MAX_STAGES = 300
 _SETTLING_STAGES = 3

@@ -10,10 +10,10 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaln, ndtr
 
+from ptjax.bisection import bisect
 from ptjax.studies.methods.base import Estimates, Fit, Method, Task, normal_interval
 from ptjax.studies.scenarios import FAMILIES, Data, unit_columns
 from ptjax.tree import bases
-from ptjax.tree.bisection import bisect
 
 _PATTERN = np.stack(np.meshgrid(*[np.linspace(-1, 1, 5)] * 2), axis=-1).reshape(-1, 2)
 _SEARCH_ROUNDS, _LOG_RANGE = 24, 9.0
