@@ -86,10 +86,9 @@ def default_prior(
     found: Survey, support: Support, depth: int, null: Array | None = None
 ) -> tuple[LearnedTree, Cells]:
     """The prior on the cell masses, and the cells."""
-    targets = jnp.linspace(*found.stretch(found.ends), 2**depth + 1)
-    edges = jnp.sinh(
-        bisect(lambda u: found.stretch(jnp.sinh(u)), targets, *jnp.arcsinh(found.ends), 56)
-    )
+    (start, stop), (low, high) = found.stretch(found.ends), jnp.arcsinh(found.ends)
+    targets = jnp.linspace(start, stop, 2**depth + 1)
+    edges = jnp.sinh(bisect(lambda u: found.stretch(jnp.sinh(u)), targets, low, high, 56))
     tree, midpoints = Balanced(depth), (edges[1:] + edges[:-1]) / 2
     remote = 1 - 1 / (1 + (midpoints / _BULK_SPREADS) ** 8)
     remoteness = branch_sum(tree.branch_totals(remote)) / 2.0 ** (depth + 1 - tree.levels)

@@ -21,6 +21,7 @@ from ptjax.empirical_bayes.setup import (
     informative_rows,
     likelihoods,
 )
+from ptjax.precision import full_precision
 from ptjax.sampling.chains import require_run, seed_key, warn_if_poor
 from ptjax.sampling.progress import Progress
 
@@ -75,7 +76,7 @@ def shrink(
     dtype = np.float64 if jax.enable_x64.value else np.float32
     reduction = Reduction(data, rows, exact=sampler in ("gibbs", "collapsed"))
 
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"), Progress(progress) as bar:
+    with full_precision(), Progress(progress) as bar:
         choice = choose_prior(data.family, reduction.rows, prior, null)
         require_run(num_chains, num_warmup, num_samples, choice.cells.num_cells)
         method, sweeps = samplers.choose_sampler(sampler, choice.prior, num_units)

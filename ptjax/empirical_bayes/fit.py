@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -22,6 +21,7 @@ from ptjax.empirical_bayes.families import Normal
 from ptjax.empirical_bayes.priors import Prior
 from ptjax.empirical_bayes.scoring import Scorer
 from ptjax.fits import MAX_RETURNED_VALUES, SampledFit, as_dataset, band_table
+from ptjax.precision import full_precision
 from ptjax.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ class ShrinkFit(SampledFit):
 
         Their mean is the CDF of a new unit.
         """
-        with jax.enable_x64(True):
+        with full_precision():
             return (self.masses @ self.cells.cdfs(self._read_grid(grid)).T).clip(0, 1)
 
     def population_pdf(self, grid: ArrayLike) -> NDArray:
@@ -160,7 +160,7 @@ class ShrinkFit(SampledFit):
 
         Their mean is the density of a new unit.
         """
-        with jax.enable_x64(True):
+        with full_precision():
             return self.masses @ self.cells.densities(self._read_grid(grid)).T
 
     def population(self, grid: ArrayLike | None = None, level: float = 0.9) -> "pd.DataFrame":
@@ -219,7 +219,7 @@ class ShrinkFit(SampledFit):
         if poor.size:
             few = self.thinned(leave_one_out.NUM_DRAWS)
             draws = np.concatenate(few.masses), np.concatenate(few.hyper)
-            with jax.enable_x64(True):
+            with full_precision():
                 found[poor] = leave_one_out.given_other_cells(
                     self.data, poor, self.prior, self.cells, *draws
                 )

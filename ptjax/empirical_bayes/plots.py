@@ -194,12 +194,13 @@ def pairs(
 
 def _grid(fit: ShrinkFit) -> tuple[NDArray, bool]:
     """Points across the population, less any atom, and whether they are evenly spaced in log."""
-    levels = np.array([0.005, 0.1, 0.995])
+    levels = np.array([[0.005, 0.995], [0.1, 0.9]])
     if fit.cells.null is not None:
         share = fit.hyperparameters["null_share"].mean()
         below = fit.population_cdf([float(fit.cells.null)]).mean() - share
         levels = levels * (1 - share) + share * (levels * (1 - share) > below)
-    low, tenth, high = fit.new_unit_quantiles(levels)
+    # In pairs, so that the program that found the intervals serves again.
+    (low, high), (tenth, _) = map(fit.new_unit_quantiles, levels)
     logarithmic = fit.data.family.support is not Support.REAL and high > 100 * tenth > 0
     return (np.geomspace if logarithmic else np.linspace)(low, high, 400), logarithmic
 

@@ -13,6 +13,7 @@ from ptjax.empirical_bayes.families import Columns
 from ptjax.empirical_bayes.interpolation import evaluate_rows
 from ptjax.empirical_bayes.setup import chunk_size, require_possible, scaled_likelihoods
 from ptjax.empirical_bayes.unit_posterior import Posterior, draw_units, own_weights, summarise
+from ptjax.precision import full_precision
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks
 
@@ -95,7 +96,7 @@ class Scorer:
             )
             return found.T[: num_draws - start]
 
-        with jax.enable_x64(True):
+        with full_precision():
             return np.concatenate([for_block(i) for i in range(0, num_draws, _DRAWS_PER_CHUNK)])
 
     def _evaluate(self, evaluate: Callable[[Columns, bool], tuple[NDArray, NDArray]]) -> NDArray:
@@ -106,7 +107,7 @@ class Scorer:
             columns = tuple(x[rows] for x in data.columns)
             return evaluate_rows(lambda columns: evaluate(columns, flag), data.family, columns)
 
-        with jax.enable_x64(True):
+        with full_precision():
             if fitted.all() or not fitted.any():
                 values = part(slice(None), bool(fitted[0]))
             else:

@@ -17,6 +17,7 @@ from ptjax.empirical_bayes.families import Columns, Family
 from ptjax.empirical_bayes.model import Model, weight_dtype
 from ptjax.empirical_bayes.priors import Prior
 from ptjax.empirical_bayes.quadrature import cell_likelihoods
+from ptjax.precision import full_precision
 from ptjax.sampling.threads import bucket, map_chunks
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def make_model(
     (8, 2)
     """
     dtype = jnp.result_type(float)
-    with jax.enable_x64(True):
+    with full_precision():
         rows = merge(informative_rows(data))
         choice = choose_prior(data.family, rows, prior, null)
         likelihood = likelihoods(data, choice.cells, rows.columns)
@@ -97,7 +98,7 @@ def choose_tree(family: Family, tree: "PolyaTree", null: float | None = None) ->
             f"the prior has {tree.layout.num_cells:,} cells, and the limit for shrink is "
             f"{MAX_CELLS:,}: use a depth of 12 or less"
         )
-    with jax.enable_x64(True):
+    with full_precision():
         prior, cells = from_tree(tree, family.support, _atom(family, null))
         return jax.device_get(Choice(prior, cells, None))
 

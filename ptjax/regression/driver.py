@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError
+from ptjax.precision import full_precision
 from ptjax.regression import inputs, limits, nonlinear
 from ptjax.regression.errors import Errors, LearnedErrors
 from ptjax.regression.fit import RegressionFit
@@ -164,7 +165,7 @@ def regress_nonlinear(
         )
     responses = _read_responses("y", ends, rounding, errors)
 
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"), Progress(progress) as bar:
+    with full_precision(), Progress(progress) as bar:
         stated_prior, packing = read_prior(prior)
         limits.require_size(len(ends[0]), len(packing.terms))
         model, rows = Model(function, packing, x, stated_prior), responses.rows

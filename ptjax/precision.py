@@ -1,0 +1,16 @@
+"""The precision in which drivers work, whatever JAX's global settings."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import jax
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Allow float64, and keep a GPU from rounding float32 products to 10 bits.
+
+    JAX compiles again when either setting changes, so calls that share a program share this.
+    """
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
