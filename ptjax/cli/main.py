@@ -46,8 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         _say(f"error: {error}")
         return 2
-    except KeyboardInterrupt:
-        _say("stopped")
+    except KeyboardInterrupt as stop:
+        _say(". ".join(["stopped", *getattr(stop, "__notes__", [])]))
         return 130
     return 0
 

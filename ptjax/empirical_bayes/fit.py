@@ -268,8 +268,9 @@ class ShrinkFit(SampledFit):
         if missing := self.data.num_missing:
             lines.append(f"Rows with a missing value: {missing:,}. They get the population's mean.")
         if "null_share" in self.hyperparameters:
-            low, middle, high = np.quantile(self.hyperparameters["null_share"], [0.05, 0.5, 0.95])
-            lines.append(f"Null share: {middle:.3f} (90% interval {low:.3f} to {high:.3f}).")
+            shares = self.hyperparameters["null_share"]
+            low, high = np.quantile(shares, [0.05, 0.95])
+            lines.append(f"Null share: {shares.mean():.3f} (90% interval {low:.3f} to {high:.3f}).")
         return "\n".join(lines)
 
     def _scorer(self) -> Scorer:

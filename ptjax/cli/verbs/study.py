@@ -50,16 +50,20 @@ def run(arguments: argparse.Namespace) -> None:
     from ptjax.studies import run_study
     from ptjax.studies.folder import PLOT, SUMMARY
 
-    # The table says the same.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        study = run_study(
-            arguments.config,
-            arguments.out,
-            memory_mb=arguments.memory_mb,
-            batch_size=arguments.batch_size,
-            save_every=arguments.save_every,
-            progress=not arguments.quiet,
-        )
+    try:
+        # The table says the same.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            study = run_study(
+                arguments.config,
+                arguments.out,
+                memory_mb=arguments.memory_mb,
+                batch_size=arguments.batch_size,
+                save_every=arguments.save_every,
+                progress=not arguments.quiet,
+            )
+    except KeyboardInterrupt as stop:
+        stop.add_note("Run the same command again to resume")
+        raise
     if study is not None:
         write_table(study.summary().reset_index(), arguments.out / SUMMARY)
         save_figure(study.plot(), arguments.out / PLOT)
