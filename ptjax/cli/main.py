@@ -1,6 +1,7 @@
 """Pólya trees: Bayesian inference about a distribution whose shape is unknown."""
 
 import argparse
+import atexit
 import gc
 import os
 import pkgutil
@@ -59,6 +60,7 @@ def _configure_process() -> None:
     os.environ["MPLBACKEND"] = "agg"
     # Importing and tracing make many lasting objects, which the collector would keep rescanning.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _say(message: str) -> None:

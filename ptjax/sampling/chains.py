@@ -164,24 +164,27 @@ def warn_if_poor(diagnostics: Diagnostics) -> None:
 def _advance(step: Step, model: Any, key: Array, states: Any, counters: Array) -> tuple[Any, Any]:
     """One chunk for one group of chains. The counts are traced, so every chunk is one program."""
     first_chain, first_step, num_steps, thin = counters
-    step = jax.jit(step)  # So that it is traced once for its shapes and its body.
+    chains = first_chain + jnp.arange(len(jax.tree.leaves(states)[0]))
+    keys = jax.vmap(subkey, (None, 0))(key, chains)
 
-    def chain(index: Array, state: Any) -> tuple[Any, Any]:
-        chain_key = subkey(key, index)
+    # Jitted, and mapped inside the loop, so that the step is traced and batched only once.
+    @jax.jit
+    def step_all(index: Array, states: Any) -> tuple[Any, Any]:
+        return jax.vmap(lambda key, state: step(subkey(key, index), state, model))(keys, states)
 
-        def body(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-            state, record = step(subkey(chain_key, first_step + i), carry[0], model)
-            return state, jax.tree.map(
-                lambda kept, new: lax.dynamic_update_index_in_dim(kept, new, i // thin, 0),
-                carry[1],
-                record,
-            )
+    def body(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        states, records = step_all(first_step + i, carry[0])
+        return states, jax.tree.map(
+            lambda kept, new: lax.dynamic_update_index_in_dim(kept, new, i // thin, 1),
+            carry[1],
+            records,
+        )
 
-        shapes = jax.eval_shape(step, chain_key, state, model)[1]
-        empty = jax.tree.map(lambda x: jnp.zeros((_DRAWS_PER_CHUNK, *x.shape), x.dtype), shapes)
-        return lax.fori_loop(0, num_steps, body, (state, empty))
-
-    return jax.vmap(chain)(first_chain + jnp.arange(len(jax.tree.leaves(states)[0])), states)
+    empty = jax.tree.map(
+        lambda x: jnp.zeros((len(keys), _DRAWS_PER_CHUNK, *x.shape[1:]), x.dtype),
+        step_all.eval_shape(first_step, states)[1],
+    )
+    return lax.fori_loop(0, num_steps, body, (states, empty))
 
 
 def _group_size(num_chains: int) -> int:
