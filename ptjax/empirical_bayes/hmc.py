@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ptjax.empirical_bayes import gibbs
+from ptjax.empirical_bayes import exchange, gibbs
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.summed_out import log_posterior, slopes
 from ptjax.empirical_bayes.whitening import Whitening
@@ -35,8 +35,9 @@ class HMCState(NamedTuple):
 def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMCState, Array]:
     """One trajectory, and then a Gibbs sweep if the model lists its units.
 
-    Gibbs redraws the splits that hold few units, whose long tails HMC crosses slowly. Also returns
-    the acceptance probability.
+    Gibbs redraws the splits that hold few units, whose long tails HMC crosses slowly. Under the
+    default prior, units so many that their weights are float64 get `exchange` moves instead. Also
+    returns the acceptance probability.
     """
     whitening, start, dtype = tuning.whitening, state.population, state.step_size.dtype
     size = start.logits.size
@@ -82,5 +83,7 @@ def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMC
     )
     if model.unit_rows is not None:
         population = gibbs.step(subkey(key, 2), population, model)[0]
+    elif start.hyper.size and model.weights.dtype == jnp.float64:
+        population = exchange.step(subkey(key, 2), population, model, whitening.centre.logits)
     tuned = state.step_size * jnp.exp(tuning.adaptation * (acceptance - TARGET_ACCEPTANCE))
     return HMCState(population, jnp.minimum(tuned, math.pi / 2)), acceptance

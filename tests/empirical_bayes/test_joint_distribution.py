@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from ptjax.empirical_bayes import collapsed, gibbs, hmc
+from ptjax.empirical_bayes import collapsed, exchange, gibbs, hmc
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.priors import FixedTree, LearnedTree, WithAtom
 from ptjax.empirical_bayes.summed_out import log_posterior, slopes
@@ -26,7 +26,7 @@ LEARNED = LearnedTree(
 
 def draw_prior(rng, prior):
     hyper = np.zeros((CHAINS, 0))
-    if prior is LEARNED:
+    if isinstance(prior, LearnedTree):
         hyper = np.column_stack(
             [rng.normal(-1, 2, CHAINS), rng.normal(0, 1, CHAINS), np.log(rng.rayleigh(0.5, CHAINS))]
         )
@@ -111,6 +111,23 @@ def test_gibbs_samplers_pass(prior, move):
 @pytest.mark.parametrize("sweep", [False, True], ids=["hmc", "default"])
 def test_hamiltonian_samplers_pass_with_hyperparameters_and_an_atom(sweep):
     assert smallest_p_value(LEARNED, make_hamiltonian(sweep=sweep)) > 0.01
+
+
+@pytest.mark.parametrize("right", [True, False], ids=["as it is", "with a wrong Jacobian"])
+def test_exchanges_of_mass_pass_only_if_right(x64, monkeypatch, right):
+    monkeypatch.setattr(exchange, "_UNITS_PER_MOVE", UNITS / 48)
+    monkeypatch.setattr(exchange, "_GAP_LIMIT", 3)
+    if not right:
+        monkeypatch.setattr(exchange, "_log_jacobian", lambda x: 0.7 * jnp.log(x).sum())
+    edges = jnp.sinh(jnp.linspace(-1.5, 1.5, 9))
+    middles, remoteness = (edges[1:] + edges[:-1]) / 2, jnp.linspace(0, 0.5, 7)
+    prior = LearnedTree(WithAtom(Balanced(3)), middles, jnp.diff(edges), remoteness, jnp.array(0.2))
+
+    def move(key, state, cells, model):
+        return exchange.step(key, state, model, jnp.zeros(8))
+
+    p_value = smallest_p_value(prior, move)
+    assert p_value > 0.01 if right else p_value < 1e-4
 
 
 def test_gibbs_fails_if_it_overcounts(monkeypatch):
