@@ -1,6 +1,7 @@
 """Hamiltonian Monte Carlo on the splits and hyperparameters, with the units summed out."""
 
 import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -8,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ptjax.empirical_bayes import exchange, gibbs
+from ptjax.empirical_bayes import base_jump, exchange, gibbs
 from ptjax.empirical_bayes.model import Model, State
+from ptjax.empirical_bayes.priors import LearnedTree
 from ptjax.empirical_bayes.summed_out import log_posterior, slopes
 from ptjax.empirical_bayes.whitening import Whitening
 from ptjax.sampling.streams import subkey, to_normal, uniform_pair
@@ -20,11 +22,18 @@ MAX_LEAPFROGS = 256
 TARGET_ACCEPTANCE = 0.8
 
 
-class Tuning(NamedTuple):
-    """The coordinates, and how fast the step size adapts: 0 once warm-up is over."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tuning:
+    """The coordinates, and how fast the step size adapts: 0 once warm-up is over.
+
+    Attributes:
+        jumps: Whether a step without a Gibbs sweep also takes a `base_jump`.
+    """
 
     whitening: Whitening
     adaptation: Float[Array, ""]
+    jumps: bool = field(default=False, metadata={"static": True})
 
 
 class HMCState(NamedTuple):
@@ -46,12 +55,10 @@ def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMC
         """The logits, the alphas, the log Jacobian, the hyperprior and the hyperparameters."""
         hyper = start.hyper + whitening.hyper_factor @ position[size:]
         alpha = model.prior.alpha(hyper)
-        mean, sd = whitening.conditional(alpha)
-        logits = whitening.centre.logits + whitening.basis @ (mean + sd * position[:size])
-        return logits, alpha, jnp.sum(jnp.log(sd)), model.prior.log_density(hyper), hyper
+        logits, log_jacobian = whitening.logits_at(position[:size], alpha)
+        return logits, alpha, log_jacobian, model.prior.log_density(hyper), hyper
 
-    mean, sd = whitening.conditional(model.prior.alpha(start.hyper))
-    position = (whitening.inverse @ (start.logits - whitening.centre.logits) - mean) / sd
+    position, first_jacobian = whitening.position_of(start.logits, model.prior.alpha(start.hyper))
     position = jnp.concatenate([position, jnp.zeros_like(start.hyper)])
     for_momentum, spare = uniform_pair(key, 3, (position.size + 1,), dtype)
     first_momentum = to_normal(for_momentum[1:])
@@ -69,7 +76,6 @@ def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMC
         return position + step_size * momentum, momentum, State(logits, hyper), log_jacobian
 
     # The loop takes the half kicks at both ends too, so that the gradient is compiled once.
-    first_jacobian = jnp.sum(jnp.log(sd))
     carry = (position, first_momentum, start, first_jacobian)
     _, momentum, reached, log_jacobian = lax.fori_loop(0, num_leapfrogs + 1, leapfrog, carry)
     ends = jax.tree.map(lambda *both: jnp.stack(both), start, reached)
@@ -83,7 +89,10 @@ def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMC
     )
     if model.unit_rows is not None:
         population = gibbs.step(subkey(key, 2), population, model)[0]
-    elif start.hyper.size and model.weights.dtype == jnp.float64:
-        population = exchange.step(subkey(key, 2), population, model, whitening.centre.logits)
+    elif isinstance(model.prior, LearnedTree):
+        if tuning.jumps:
+            population = base_jump.step(subkey(key, 2), population, model, whitening)
+        if model.weights.dtype == jnp.float64:
+            population = exchange.step(subkey(key, 4), population, model, whitening.centre.logits)
     tuned = state.step_size * jnp.exp(tuning.adaptation * (acceptance - TARGET_ACCEPTANCE))
     return HMCState(population, jnp.minimum(tuned, math.pi / 2)), acceptance

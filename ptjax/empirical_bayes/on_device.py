@@ -1,6 +1,5 @@
 """`shrink` as one pure function, for simulation studies that map it over data sets."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -96,7 +95,9 @@ def shrink_kernel(
         likelihood.T,
         weights.astype(weight_dtype(num_units, jnp.float32)),
     )
-    run = partial(_run_hmc, sweeps=sweeps) if method == "hmc" else _run_gibbs
+    run = _run_hmc if method == "hmc" else _run_gibbs
+    if method == "hmc" and sweeps:
+        model = model._replace(unit_rows=jnp.where(weights > 0, jnp.arange(num_units), -1))
     with jax.default_matmul_precision("highest"):
         draws = run(key, model, num_chains, num_warmup, num_samples)
         masses = prior.layout.masses(draws.logits)
@@ -137,18 +138,10 @@ def _run_gibbs(
     return jax.vmap(lambda index: chain(subkey(key, index)))(jnp.arange(num_chains))
 
 
-def _run_hmc(
-    key: Array, model: Model, num_chains: int, num_warmup: int, num_samples: int, *, sweeps: bool
-) -> State:
+def _run_hmc(key: Array, model: Model, num_chains: int, num_warmup: int, num_samples: int) -> State:
     """Sampling is one more stage after the warm-up's, so that the step is compiled once."""
     lengths = np.append(warmup.stage_lengths(num_warmup), num_samples)
     adaptations = jnp.append(warmup.ADAPTATION, 0).astype(jnp.float32)
-
-    def advance(key: Array, state: hmc.HMCState, tuning: hmc.Tuning) -> hmc.HMCState:
-        state = hmc.step(subkey(key, 0), state, model, tuning)[0]
-        if not sweeps:
-            return state
-        return state._replace(population=gibbs.step(subkey(key, 1), state.population, model)[0])
 
     def stage(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         states, visited, whitening = carry
@@ -165,7 +158,7 @@ def _run_hmc(
             keys = jax.vmap(subkey, (None, 0))(
                 subkey(subkey(key, index), i), jnp.arange(num_chains)
             )
-            states = jax.vmap(advance, (0, 0, None))(keys, carry[0], tuning)
+            states = jax.vmap(hmc.step, (0, 0, None, None))(keys, carry[0], model, tuning)[0]
             return states, jax.tree.map(lambda kept, new: kept.at[:, i].set(new), carry[1], states)
 
         return *lax.fori_loop(0, jnp.array(lengths)[index], step, (states, visited)), whitening

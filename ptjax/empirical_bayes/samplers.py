@@ -115,7 +115,7 @@ class CollapsedRun(Run):
 
 class HMCRun(Run):
     max_steps = 20_000
-    _looked = _cautious = False
+    _slow = _cautious = False
 
     def warm_up(self, num_steps: int) -> None:
         chains, count = self._chains, len(warmup.ADAPTATION)
@@ -146,13 +146,15 @@ class HMCRun(Run):
         return warmup.repeat(hmc.HMCState(start, step_size), num_chains)
 
     def _context(self, adaptation: float = 0.0) -> Any:
-        return self.model, hmc.Tuning(self._whitening, self.model.likelihood.dtype.type(adaptation))
+        rate = self.model.likelihood.dtype.type(adaptation)
+        jumps = self._slow and self.model.unit_rows is None
+        return self.model, hmc.Tuning(self._whitening, rate, jumps)
 
     def _retune(self, ess: float, num_steps: int) -> Any:
         chains = self._chains
-        first_look, self._looked = not self._looked, True
-        if first_look and ess < _SLOW_ESS_SHARE * chains.num_chains * num_steps:
-            # Slow chains saw too little in warm-up to learn the posterior's shape.
+        if not self._slow and ess < _SLOW_ESS_SHARE * chains.num_chains * num_steps:
+            # Slow chains saw too little in warm-up, or are in separate modes.
+            self._slow = True
             self.warm_up(_SECOND_WARMUP)
             return self._context()
         if num_steps >= _LONG_RUN and not self._cautious:

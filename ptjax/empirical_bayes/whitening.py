@@ -40,6 +40,16 @@ class Whitening(NamedTuple):
         precision = self.information + prior_precision
         return pull / precision, jax.lax.rsqrt(precision)
 
+    def logits_at(self, position: Array, alpha: Array) -> tuple[Array, Array]:
+        """The logits at these coordinates, and the log Jacobian of that map up to a constant."""
+        mean, sd = self.conditional(alpha)
+        return self.centre.logits + self.basis @ (mean + sd * position), jnp.sum(jnp.log(sd))
+
+    def position_of(self, logits: Array, alpha: Array) -> tuple[Array, Array]:
+        """The inverse of `logits_at`, and the log Jacobian that it gives."""
+        mean, sd = self.conditional(alpha)
+        return (self.inverse @ (logits - self.centre.logits) - mean) / sd, jnp.sum(jnp.log(sd))
+
 
 @jax.jit
 def whiten(model: Model, draws: State, probes: Float[Array, "probes splits"]) -> Whitening:

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from ptjax.empirical_bayes import collapsed, exchange, gibbs, hmc
+from ptjax.empirical_bayes import base_jump, collapsed, exchange, gibbs, hmc
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.priors import FixedTree, LearnedTree, WithAtom
 from ptjax.empirical_bayes.summed_out import log_posterior, slopes
 from ptjax.empirical_bayes.whitening import whiten
+from ptjax.sampling.streams import to_normal
 from ptjax.splits.layout import Balanced
 
 CHAINS, UNITS, ROUNDS = 16_000, 12, 12
@@ -35,7 +36,7 @@ def draw_prior(rng, prior):
     return State(jnp.asarray(gammas[..., 0] - gammas[..., 1]), jnp.asarray(hyper))
 
 
-def smallest_p_value(prior, move):
+def smallest_p_value(prior, move, moving=lambda state: state.logits[:, -1]):
     """`move(key, state, cells, model)` takes a step, given the units' true cells."""
     rng, num_cells = np.random.default_rng(0), prior.layout.num_cells
     likelihood = stats.binom.pmf(np.arange(5), 4, np.linspace(0.1, 0.9, num_cells)[:, None])
@@ -72,7 +73,7 @@ def smallest_p_value(prior, move):
         cells, outcomes = simulate(state)
         state = step(keys, state, cells, outcomes)
     # A sampler that stood still would pass the rest.
-    assert stats.spearmanr(first.logits[:, -1], state.logits[:, -1]).statistic < 0.5
+    assert stats.spearmanr(moving(first), moving(state)).statistic < 0.5
     fresh = draw_prior(rng, prior)
     p_values = stats.ks_2samp(features(state, outcomes), features(fresh, simulate(fresh)[1])).pvalue
     return p_values.min() * p_values.size
@@ -86,12 +87,15 @@ def one_at_a_time(key, state, cells, model):
     return collapsed.step(key, collapsed.CollapsedState(cells, state), model)[0].population
 
 
-def make_hamiltonian(*, sweep):
+def some_whitening():
     draws = draw_prior(np.random.default_rng(1), LEARNED)
     table = stats.binom.pmf(np.arange(5), 4, np.linspace(0.1, 0.9, 5)[:, None])
-    whitening = whiten(
-        Model(LEARNED, jnp.asarray(table), jnp.full(5, UNITS / 5)), draws, draws.logits[:16]
-    )
+    model = Model(LEARNED, jnp.asarray(table), jnp.full(5, UNITS / 5))
+    return whiten(model, draws, draws.logits[:16])
+
+
+def make_hamiltonian(*, sweep):
+    whitening = some_whitening()
 
     def move(key, state, cells, model):
         model = model if sweep else model._replace(unit_rows=None)
@@ -127,6 +131,20 @@ def test_exchanges_of_mass_pass_only_if_right(x64, monkeypatch, right):
         return exchange.step(key, state, model, jnp.zeros(8))
 
     p_value = smallest_p_value(prior, move)
+    assert p_value > 0.01 if right else p_value < 1e-4
+
+
+@pytest.mark.parametrize("right", [True, False], ids=["as it is", "with a wrong proposal"])
+def test_jumps_of_the_base_pass_only_if_right(monkeypatch, right):
+    monkeypatch.setattr(base_jump, "_CANDIDATES", 4)
+    if not right:
+        monkeypatch.setattr(base_jump, "to_normal", lambda u: 0.8 * to_normal(u))
+    whitening = some_whitening()
+
+    def move(key, state, cells, model):
+        return base_jump.step(key, state, model, whitening)
+
+    p_value = smallest_p_value(LEARNED, move, moving=lambda state: state.hyper[:, -1])
     assert p_value > 0.01 if right else p_value < 1e-4
 
 
