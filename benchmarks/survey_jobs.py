@@ -229,13 +229,13 @@ depth = 5
 """
 
 
-@job("study (replicates), driver", 16, 100, 1000)
+@job("study (replicates), driver", 16, 50, 500)
 def study(rng, size):
     Path("study.toml").write_text(STUDY.format(size))
     return lambda: finish(ptjax.run_study("study.toml"), save=False)
 
 
-@job("study (replicates), command", 16, 100, 1000)
+@job("study (replicates), command", 16, 50, 500)
 def study_command(rng, size):
     Path("study.toml").write_text(STUDY.format(size))
     return ["study", "study.toml", "--out", f"results-{rng.integers(10**9)}"]

@@ -23,6 +23,7 @@ from ptjax.tree.schedules import Power, Schedule
 Values = ArrayLike | Sequence[float]
 
 _VANISHING_CONCENTRATION = 1e-20
+_POINTS_IN_CACHE = 2**20
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -272,7 +273,9 @@ def _count(partition: Partition, x: Array, weights: Array | None) -> Array:
     if weights is not None:
         weights = weights.ravel()
         usable = (usable & (weights > 0)) | (weights == 0)
-    counts = jnp.bincount(partition.locate(x), weights, length=edges.size - 1)
+    # The search passes over its points once a level, so it takes as many as fit in the cache.
+    cells = jax.lax.map(partition.locate, x, batch_size=_POINTS_IN_CACHE)
+    counts = jnp.bincount(cells, weights, length=edges.size - 1)
     return jnp.where(jnp.all(usable), counts.astype(edges.dtype), jnp.nan)
 
 

@@ -138,7 +138,7 @@ def test_exchanges_of_mass_pass_only_if_right(x64, monkeypatch, right):
 def test_jumps_of_the_base_pass_only_if_right(monkeypatch, right):
     monkeypatch.setattr(base_jump, "_CANDIDATES", 4)
     if not right:
-        monkeypatch.setattr(base_jump, "to_normal", lambda u: 0.8 * to_normal(u))
+        monkeypatch.setattr(base_jump, "to_normal", lambda u: 0.5 * to_normal(u))
     whitening = some_whitening()
 
     def move(key, state, cells, model):

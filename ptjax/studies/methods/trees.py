@@ -66,7 +66,7 @@ class Shrink(Shrinking, frozen=True, kw_only=True):
 class Stated(Shrinking, frozen=True, kw_only=True):
     """A prior that is fixed before the data are seen. A sample updates it exactly."""
 
-    kinds, lengths = (*FAMILIES, "sample"), (1000, 10_000)
+    kinds, lengths = (*FAMILIES, "sample"), (2000, 10_000)
     base: str
     depth: Depth | None = None
     concentration: float | None = None
