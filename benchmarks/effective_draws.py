@@ -22,16 +22,20 @@ def quantities(fit, grid):
 
 
 def time_ptjax(data, pilot_draws, **options):
-    """A long fit, its grid, and the warm time of a whole `shrink` call with enough draws."""
+    """A long fit, its grid, and the warm time of a whole `shrink` call with enough draws.
+
+    If that is more than the long fit has, its whole time is scaled up, warm-up and all.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ptjax.ConvergenceWarning)
         fit = ptjax.shrink(data, num_samples=pilot_draws, progress=False, **options)
         grid = fit.new_unit_quantiles(np.linspace(0.01, 0.99, 15))
         needed = int(np.ceil(pilot_draws * GOAL / diagnose(quantities(fit, grid)).min_ess))
+        draws = min(needed, pilot_draws)
         seconds = warm_time(
-            lambda: ptjax.shrink(data, num_samples=needed, progress=False, **options)
+            lambda: ptjax.shrink(data, num_samples=draws, progress=False, **options)
         )
-    return fit, grid, seconds
+    return fit, grid, seconds * needed / draws
 
 
 def compare(name, ours, peer_masses, peer_hyperparameters, peer_seconds, target):

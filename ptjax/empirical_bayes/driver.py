@@ -89,7 +89,7 @@ def shrink(
                 choice.prior, likelihood, weights, dtype, list_units=sweeps, least_size=least_size
             )
 
-        run = samplers.RUNS[method](key, build_model(), num_chains, bar)
+        run = samplers.RUNS[method](key, build_model(), num_chains, num_samples, bar)
         run.warm_up(num_warmup)
         while reduction.compressed:
             pilot = run.draw(-(-_PILOT_DRAWS // num_chains)).masses
@@ -102,7 +102,7 @@ def shrink(
             if error < 1:
                 break
             run.warm_up(num_warmup // 2)
-        draws, diagnostics = run.sample(lambda kept: _monitored(choice, kept), num_samples)
+        draws, diagnostics = run.sample(lambda kept: _monitored(choice, kept))
 
     warn_if_poor(diagnostics)
     hyperparameters = _hyperparameters(choice, draws)

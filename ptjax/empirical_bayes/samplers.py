@@ -25,6 +25,7 @@ _UNITS_WORTH_A_SWEEP = 2048
 _UNITS_FOR_PLAIN_GIBBS = 128
 _LEAST_ALPHA_FOR_HMC = 0.1
 _SLOW_ESS_SHARE, _SECOND_WARMUP, _LONG_RUN = 0.04, 600, 2000
+_DRAWS_WORTH_JUMPS = 1000
 
 
 def choose_sampler(sampler: str, prior: Prior, num_units: float) -> tuple[str, bool]:
@@ -59,8 +60,10 @@ class Run(ABC):
     # Where an open-ended run gives up.
     max_steps: ClassVar[int]
 
-    def __init__(self, key: Array, model: Model, num_chains: int, progress: Progress) -> None:
-        self.model = model
+    def __init__(
+        self, key: Array, model: Model, num_chains: int, num_samples: int | None, progress: Progress
+    ) -> None:
+        self.model, self._num_samples = model, num_samples
         self._chains = Chains(key, self._start(key, num_chains), progress)
 
     def warm_up(self, num_steps: int) -> None:
@@ -69,9 +72,9 @@ class Run(ABC):
     def draw(self, num_draws: int) -> Draw:
         return self._chains.run(self.step, self._context(), num_draws)
 
-    def sample(self, monitor: Monitor, num_samples: int | None) -> tuple[Draw, Diagnostics]:
+    def sample(self, monitor: Monitor) -> tuple[Draw, Diagnostics]:
         return self._chains.sample(
-            self.step, self._context(), monitor, num_samples, self.max_steps, self._retune
+            self.step, self._context(), monitor, self._num_samples, self.max_steps, self._retune
         )
 
     @staticmethod
@@ -147,7 +150,9 @@ class HMCRun(Run):
 
     def _context(self, adaptation: float = 0.0) -> Any:
         rate = self.model.likelihood.dtype.type(adaptation)
-        jumps = self._slow and self.model.unit_rows is None
+        # A long run would wander into another mode, and without jumps seldom come back.
+        long = self._slow or (self._num_samples or 0) >= _DRAWS_WORTH_JUMPS
+        jumps = long and self.model.unit_rows is None
         return self.model, hmc.Tuning(self._whitening, rate, jumps)
 
     def _retune(self, ess: float, num_steps: int) -> Any:
