@@ -50,7 +50,7 @@ def study(replicates):
 CASES = {
     "tree: depth": (20, lambda n: tree(n).update(RNG.random(1000)).cdf(0.5)),
     "tree: measures of 1,024 cells": (
-        2**20,
+        2**17,
         lambda n: tree(10).sample_measures(jax.random.key(0), (n,)).log_masses,
     ),
     "shrink: depth": (12, lambda n: ptjax.shrink(LOTS, tree(n), **SHORT).summary()),

@@ -41,10 +41,8 @@ def step(key: Array, state: State, model: Model, typical: Float[Array, " splits"
         return jnp.sum(alpha * log_shares) - _log_jacobian(masses)
 
     def move(index: Array, old: tuple[Array, ...]) -> tuple[Array, ...]:
-        (masses, densities, height), (cells, line, along, threshold) = (
-            old,
-            (x[index] for x in given),
-        )
+        masses, densities, height = old
+        cells, line, along, threshold = (x[index] for x in given)
         # Uniform on the part of the line where no mass is negative, which is symmetric.
         reach = -masses[cells] / line
         low = jnp.max(reach, where=line > 0, initial=-jnp.inf)

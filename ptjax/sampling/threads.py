@@ -66,4 +66,4 @@ def map_chunks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
 
 def bucket(size: int, least: int) -> int:
     """Round a size up to `least` times a power of two, so that few shapes are compiled."""
-    return least << max(0, -(-size // least) - 1).bit_length()
+    return least << max(0, -(-int(size) // least) - 1).bit_length()

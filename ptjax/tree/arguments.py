@@ -19,7 +19,7 @@ from ptjax.tree.schedules import Schedule
 DEFAULT_DEPTH = 8
 MAX_DEPTH = 20
 MAX_STATED_SPLITS = 4096
-MAX_DRAWN_MASSES = 2**30
+MAX_DRAWN_MASSES = 2**27
 
 
 def visible(*values: Any) -> bool:

@@ -116,8 +116,8 @@ class RandomMeasure(CellMeasure):
         return jnp.sum(self.masses * jnp.where(self.log_masses > -jnp.inf, by_cell, 0), axis=-1)
 
     def _cumulative(self) -> Float[Array, "*batch cells+1"]:
-        running = jnp.cumsum(self.masses, axis=-1)
-        return jnp.insert(running / running[..., -1:], 0, 0, axis=-1)
+        running = jnp.cumulative_sum(self.masses, axis=-1, include_initial=True)
+        return running / running[..., -1:]
 
     def _invert(self, q: Array) -> tuple[Array, Array]:
         """The cell that holds the quantile `q`, and the fraction of that cell's mass below it."""

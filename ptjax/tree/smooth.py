@@ -213,7 +213,7 @@ def mass_before(masses: Array) -> Array:
     size = masses.shape[-1]
     if size <= DENSE_SIZE:
         return _dot(masses, np.tri(size, k=-1, dtype=masses.dtype).T)
-    return jnp.insert(jnp.cumsum(masses[..., :-1], axis=-1), 0, 0, axis=-1)
+    return jnp.cumulative_sum(masses[..., :-1], axis=-1, include_initial=True)
 
 
 def _dot(left: Array, right: ArrayLike) -> Array:

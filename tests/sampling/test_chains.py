@@ -12,6 +12,7 @@ from ptjax.sampling.chains import Chains, seed_key
 from ptjax.sampling.diagnostics import diagnose, split_r_hat_and_ess
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.streams import to_normal, uniform_pair
+from ptjax.sampling.threads import bucket
 
 
 def autoregression(key, state, correlation):
@@ -75,3 +76,7 @@ def test_diagnostics_under_jit_match_numpyro():
     np.testing.assert_allclose(
         ess, effective_sample_size(np.concatenate(np.split(x, 2, 1))), rtol=1e-3
     )
+
+
+def test_sizes_may_be_numpy_integers():
+    assert [bucket(np.int64(size), 16) for size in (3, 16, 17, 10**6)] == [16, 16, 32, 2**20]
