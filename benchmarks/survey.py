@@ -92,7 +92,8 @@ def main():
                 "; ".join(f"{seconds:.2f}" for seconds in warm),
                 f"{warm[2] / warm[1]:.1f}",
                 "; ".join(f"{megabytes:.0f}" for megabytes in memory),
-                str(sum(compiled)),
+                # A command compiles in a process of its own, out of the listener's sight.
+                "not counted" if name.endswith("command") else str(sum(compiled)),
             ]
             print(f"| {' | '.join(cells)} |", flush=True)
     for name in AGAINST_PEERS if arguments.peers else ():
