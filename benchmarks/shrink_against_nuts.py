@@ -14,6 +14,7 @@ from benchmarks.baselines import numpyro_script, textbook_gibbs
 from benchmarks.effective_draws import compare, time_ptjax
 from benchmarks.measure import data_file, report, timed
 from benchmarks.shrink_at_scale import sparse_means
+from ptjax.empirical_bayes.default_prior import name_hyperparameters
 from ptjax.empirical_bayes.reduction import Reduction
 from ptjax.empirical_bayes.setup import choose_prior, informative_rows, likelihoods
 from ptjax.sampling.threads import num_workers, thread_map
@@ -31,10 +32,7 @@ def run_nuts(data, fit, num_samples):
             cells, np.concatenate(fit.thinned(128).masses).astype(float), whole_weights=False
         )
     given = (
-        prior.midpoints,
-        prior.widths,
-        prior.remoteness,
-        prior.fade,
+        *jax.tree.leaves(prior),
         likelihoods(data, cells, reduction.rows.columns),
         reduction.rows.weights,
     )
@@ -62,11 +60,8 @@ def run_nuts(data, fit, num_samples):
     sampling, chains = timed(lambda: thread_map(lambda state: advance(state, num_samples)[1], warm))
     z = jax.tree.map(lambda *x: np.stack(x), *chains)
     masses = jax.vmap(jax.vmap(textbook_gibbs.leaf_masses))(jax.nn.sigmoid(z["splits"]))
-    hyperparameters = {
-        "concentration": np.exp(z["log_c"]),
-        "location": survey.centre + survey.spread * z["location"],
-        "scale": survey.spread * np.exp(z["scale"]),
-    }
+    hyper = np.stack([z[name] for name in ("log_c", "location", "free_scale", "wide_logit")], -1)
+    hyperparameters = name_hyperparameters(survey, prior, hyper)
     return np.asarray(masses), hyperparameters, (warmup, sampling)
 
 

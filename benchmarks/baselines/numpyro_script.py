@@ -14,14 +14,20 @@ import numpyro.distributions as dist
 from benchmarks.baselines.textbook_gibbs import leaf_masses
 
 
-def model(midpoints, widths, remoteness, fade, likelihood, weights):
+def model(midpoints, widths, remoteness, fade, least_scale, leeway, likelihood, weights):
     c = jnp.exp(numpyro.sample("log_c", dist.Normal(-1, 2)))
-    location = numpyro.sample("location", dist.Normal(0, 1))
-    scale = numpyro.sample("scale", dist.Weibull(0.5 * 2**0.5, 2))
-    base = widths * jnp.exp(
-        dist.StudentT(8, location, jnp.hypot(scale, widths / 2)).log_prob(midpoints)
-    )
-    base, levels = 0.995 * base / base.sum() + 0.005 / base.size, []
+    free_scale = numpyro.sample("free_scale", dist.Weibull(0.5 * 2**0.5, 2))
+    location = numpyro.sample("location", dist.Normal(0, jnp.hypot(free_scale, leeway)))
+    wide = jax.nn.sigmoid(numpyro.sample("wide_logit", dist.Normal(-3.5, 2)))
+
+    def student_t(variance):
+        scale = jnp.sqrt(variance + widths**2 / 4)
+        masses = widths * jnp.exp(dist.StudentT(8, location, scale).log_prob(midpoints))
+        return masses / masses.sum()
+
+    variance = free_scale**2 + least_scale**2
+    base = (1 - wide) * student_t(variance) + wide * student_t(variance + 1.2**2)
+    base, levels = 0.995 * base + 0.005 / base.size, []
     while base.size > 1:
         pairs, level = base.reshape(-1, 2), base.size.bit_length() - 1
         base = pairs.sum(axis=1)
@@ -56,8 +62,9 @@ def main(path):
     midpoints = (standard[1:] + standard[:-1]) / 2
     remote = 1 - 1 / (1 + (midpoints / 1.5) ** 8)
     remoteness = np.concatenate([remote.reshape(2**m, -1).mean(axis=1) for m in range(7)])
+    settings = 0.015, 0.0, 0.25 + 2 / np.sqrt(len(table))
     mcmc.run(
-        jax.random.key(0), midpoints, np.diff(standard), remoteness, 0.015, likelihood, weights
+        jax.random.key(0), midpoints, np.diff(standard), remoteness, *settings, likelihood, weights
     )
     masses = np.asarray(jax.vmap(leaf_masses)(mcmc.get_samples()["splits"]))
     table["mean"] = ((first_moment @ masses.T) / (likelihood @ masses.T)).mean(axis=1)[which]

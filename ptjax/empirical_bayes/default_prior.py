@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
+from numpy.typing import NDArray
 
 from ptjax.bisection import bisect
 from ptjax.empirical_bayes.cells import Cells
@@ -26,13 +27,19 @@ _TAIL_STEPS = 3.0 ** np.arange(16)
 _HIGHEST_LOGIT = 33.0
 _FADE, _FADE_UNITS = 0.015, 1000
 _BULK_SPREADS = 1.5
+_LEAST_SCALE, _NOISY_SPREAD, _LEEWAY = 0.6, 1.4, 0.25
 
 
 class Survey(NamedTuple):
-    """Where the units are. The ends, quantiles and spacings are in units of `spread`."""
+    """Where the units are. Other lengths are in units of `spread`.
+
+    Attributes:
+        noise: The standard error that 80% of the units are within.
+    """
 
     centre: Float[Array, ""]
     spread: Float[Array, ""]
+    noise: Float[Array, ""]
     ends: Float[Array, "2"]
     quantiles: Float[Array, " centres"]
     spacings: Float[Array, " centres"]
@@ -57,6 +64,7 @@ def survey(family: Family, rows: Columns, weights: Float[Array, " rows"]) -> Sur
     count = jnp.sum(weights)
     centre, spread, weights = _centre_and_spread(x, error, weights)
     x, error = (x - centre) / spread, error / spread
+    noise = error[_quantile_rows(error, weights, jnp.array(0.8))]
 
     # A noisy estimate that agrees with the bulk says nothing about where cells are needed.
     pull = jnp.where(jnp.abs(x) > 4 * error, 1, 1 / jnp.maximum(error, 1))
@@ -72,7 +80,7 @@ def survey(family: Family, rows: Columns, weights: Float[Array, " rows"]) -> Sur
     gaps = jnp.where(jnp.abs(levels[::2] - 0.5) < 0.5, jnp.diff(x[at], axis=0), jnp.inf)
     resolution = 1e-6 + 1e-11 * jnp.abs(centre / spread + x[at[1]])
     spacings = jnp.hypot(2 * jnp.min(gaps, axis=0).clip(max=1), error[at[1]].clip(resolution, 1))
-    found = Survey(centre, spread, ends, x[at[1]], spacings, jnp.zeros(()), count)
+    found = Survey(centre, spread, noise, ends, x[at[1]], spacings, jnp.zeros(()), count)
     return found._replace(span=jnp.diff(found.stretch(ends))[0])
 
 
@@ -94,11 +102,26 @@ def default_prior(
     remoteness = branch_sum(tree.branch_totals(remote)) / 2.0 ** (depth + 1 - tree.levels)
     # Many units outweigh the alphas' floor by themselves, and mix far better with it in place.
     fade = _FADE / jnp.maximum(1, found.num_units / _FADE_UNITS) ** 3
+    # The base may be narrow only if noise, give or take chance, could explain the spread.
+    chance = 2 / jnp.sqrt(found.num_units)
+    unexplained = jnp.maximum(1 - ((_NOISY_SPREAD + chance) * found.noise) ** 2, 0)
+    least_scale, leeway = _LEAST_SCALE * jnp.sqrt(unexplained), _LEEWAY + chance
     layout = tree if null is None else WithAtom(tree)
-    prior = LearnedTree(layout, midpoints, jnp.diff(edges), remoteness, fade)
+    prior = LearnedTree(layout, midpoints, jnp.diff(edges), remoteness, fade, least_scale, leeway)
     return prior, _reach_the_ends(
         support.from_link(found.centre + found.spread * edges), support, null
     )
+
+
+def name_hyperparameters(found: Survey, prior: LearnedTree, hyper: NDArray) -> dict[str, NDArray]:
+    """Draws (..., hyper) as a fit reports them, with lengths on the link scale."""
+    log_concentration, location, log_scale, wide_logit = np.moveaxis(hyper.astype(float), -1, 0)
+    return {
+        "concentration": np.exp(log_concentration),
+        "location": float(found.centre) + float(found.spread) * location,
+        "scale": float(found.spread) * np.hypot(np.exp(log_scale), prior.least_scale),
+        "wide_share": 1 / (1 + np.exp(-wide_logit)),
+    }
 
 
 def _centre_and_spread(x: Array, error: Array, weights: Array) -> tuple[Array, Array, Array]:

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from ptjax.checks import require_one_of
 from ptjax.empirical_bayes import samplers, warmup
 from ptjax.empirical_bayes.data import UnitData
+from ptjax.empirical_bayes.default_prior import name_hyperparameters
 from ptjax.empirical_bayes.fit import ShrinkFit
 from ptjax.empirical_bayes.model import Model
 from ptjax.empirical_bayes.monitoring import named_cdf
+from ptjax.empirical_bayes.priors import LearnedTree
 from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
 from ptjax.empirical_bayes.samplers import SAMPLERS
 from ptjax.empirical_bayes.setup import (
@@ -125,10 +127,8 @@ def shrink(
 def _hyperparameters(choice: Choice, draws: samplers.Draw) -> dict[str, NDArray]:
     named = {}
     if choice.survey is not None:
-        log_concentration, location, log_scale = np.moveaxis(draws.hyper.astype(np.float64), -1, 0)
-        named["concentration"] = np.exp(log_concentration)
-        named["location"] = choice.survey.centre + choice.survey.spread * location
-        named["scale"] = choice.survey.spread * np.exp(log_scale)
+        assert isinstance(choice.prior, LearnedTree)
+        named = name_hyperparameters(choice.survey, choice.prior, draws.hyper)
     if choice.cells.null is not None:
         named["null_share"] = draws.masses[..., 0].astype(np.float64)
     return named

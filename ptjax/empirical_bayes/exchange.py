@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.priors import LearnedTree
 from ptjax.sampling.streams import uniform_pair
+from ptjax.sampling.variates import choose_cells
 from ptjax.splits.beta import shares
 
 _CELLS, _GAP_LIMIT = 4, 6
@@ -27,7 +28,7 @@ def step(key: Array, state: State, model: Model, typical: Float[Array, " splits"
     assert isinstance(prior, LearnedTree)
     layout, num_cells = prior.layout, prior.midpoints.size
     atoms = layout.num_cells - num_cells
-    cells = _choose_cells(key, layout.masses(typical)[atoms:])
+    cells = _nearby_cells(key, layout.masses(typical)[atoms:])
     # A divided difference's weights, which give 0 for any quadratic.
     points = prior.midpoints[cells].astype(float)
     lines = 1 / jnp.prod(points[:, :, None] - points[:, None] + jnp.eye(_CELLS)[None], axis=-1)
@@ -67,10 +68,10 @@ def _log_jacobian(masses: Array) -> Array:
     return jnp.sum(jnp.log(masses))
 
 
-def _choose_cells(key: Array, masses: Array) -> Int[Array, "moves cells"]:
+def _nearby_cells(key: Array, masses: Array) -> Int[Array, "moves cells"]:
     """One cell by its mass, and others around it, mostly close. Some may lie past the ends."""
     for_gaps, spare = uniform_pair(key, 0, (_MOST_MOVES, _CELLS), masses.dtype)
     offsets = jnp.cumsum((_GAP_LIMIT**for_gaps).astype(int), axis=1)
-    running = jnp.cumsum(masses)
-    anchor = jnp.sum(running[None] < spare[:, :1] * running[-1], axis=1, keepdims=True)
-    return anchor + offsets - jnp.take_along_axis(offsets, (spare[:, 1:2] * _CELLS).astype(int), 1)
+    anchor = choose_cells(key, 2, jnp.ones((masses.size, _MOST_MOVES), masses.dtype), masses)
+    own_offset = jnp.take_along_axis(offsets, (spare[:, :1] * _CELLS).astype(int), axis=1)
+    return anchor[:, None] + offsets - own_offset

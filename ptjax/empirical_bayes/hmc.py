@@ -1,7 +1,6 @@
 """Hamiltonian Monte Carlo on the splits and hyperparameters, with the units summed out."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ptjax.empirical_bayes import base_jump, exchange, gibbs
+from ptjax.empirical_bayes import exchange, gibbs
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.priors import LearnedTree
 from ptjax.empirical_bayes.summed_out import log_posterior, slopes
@@ -22,18 +21,11 @@ MAX_LEAPFROGS = 256
 TARGET_ACCEPTANCE = 0.8
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Tuning:
-    """The coordinates, and how fast the step size adapts: 0 once warm-up is over.
-
-    Attributes:
-        jumps: Whether a step without a Gibbs sweep also takes a `base_jump`.
-    """
+class Tuning(NamedTuple):
+    """The coordinates, and how fast the step size adapts: 0 once warm-up is over."""
 
     whitening: Whitening
     adaptation: Float[Array, ""]
-    jumps: bool = field(default=False, metadata={"static": True})
 
 
 class HMCState(NamedTuple):
@@ -45,8 +37,8 @@ def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMC
     """One trajectory, and then a Gibbs sweep if the model lists its units.
 
     Gibbs redraws the splits that hold few units, whose long tails HMC crosses slowly. Under the
-    default prior, units so many that their weights are float64 get `exchange` moves instead. Also
-    returns the acceptance probability.
+    default prior, very many units get `exchange` moves instead. Also returns the acceptance
+    probability.
     """
     whitening, start, dtype = tuning.whitening, state.population, state.step_size.dtype
     size = start.logits.size
@@ -89,10 +81,7 @@ def step(key: Array, state: HMCState, model: Model, tuning: Tuning) -> tuple[HMC
     )
     if model.unit_rows is not None:
         population = gibbs.step(subkey(key, 2), population, model)[0]
-    elif isinstance(model.prior, LearnedTree):
-        if tuning.jumps:
-            population = base_jump.step(subkey(key, 2), population, model, whitening)
-        if model.weights.dtype == jnp.float64:
-            population = exchange.step(subkey(key, 4), population, model, whitening.centre.logits)
+    elif isinstance(model.prior, LearnedTree) and model.has_many_units:
+        population = exchange.step(subkey(key, 4), population, model, whitening.centre.logits)
     tuned = state.step_size * jnp.exp(tuning.adaptation * (acceptance - TARGET_ACCEPTANCE))
     return HMCState(population, jnp.minimum(tuned, math.pi / 2)), acceptance

@@ -33,6 +33,11 @@ class Model(NamedTuple):
         """Whether each unit is real, not padding."""
         return self.weights > 0 if self.unit_rows is None else self.unit_rows >= 0
 
+    @property
+    def has_many_units(self) -> bool:
+        """Known while tracing, from `weight_dtype`. It is always true of a float64 model."""
+        return self.weights.dtype == jnp.float64
+
 
 class State(NamedTuple):
     """The logit of each split's left share, and the prior's hyperparameters."""

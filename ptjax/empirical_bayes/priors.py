@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ptjax.splits.beta import shares
-from ptjax.splits.layout import Balanced, Combine, Layout
+from ptjax.splits.layout import Balanced, Combine, Layout, signed
 
 ALPHA_FLOOR = 4.0
 LEAST_ALPHA = 0.125
@@ -20,6 +19,7 @@ STRAY_SHARE = 0.005
 BASE_DF = 8
 LOG_CONCENTRATION_MEAN, LOG_CONCENTRATION_SD = -1.0, 2.0
 RAYLEIGH_SCALE = 0.5
+WIDE_SCALE, WIDE_LOGIT_MEAN, WIDE_LOGIT_SD = 1.2, -3.5, 2.0
 # The prior on the null share leans to the null: the data cannot tell it from nearby effects.
 NULL_ALPHA = (10.0, 1.0)
 
@@ -28,7 +28,6 @@ class Prior(ABC):
     """A Pólya tree whose alphas may depend on real hyperparameters."""
 
     layout: Layout
-    hyper_names: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def alpha(self, hyper: Float[Array, " hyper"]) -> Float[Array, "splits 2"]: ...
@@ -56,18 +55,23 @@ class FixedTree(Prior):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class LearnedTree(Prior):
-    """The default: a mixture of trees over the concentration c and the base's location and scale.
+    """The default: a mixture of trees over the concentration c and the base G.
 
     A child at level m has alpha = τ · ((4 + 2·c·m²) · G(child | parent) + 1/8) + 1/8. The 4 is a
     floor that keeps the population from turning discrete, and the eighths give each logit light
     enough tails for HMC. τ is 1 in the bulk of the data. Far from it, τ = c² / (c² + fade²), so
-    that a tiny c can make an outlying cluster sharp. The base G is a Student t on the link scale,
-    with a small share spread evenly over the cells, which takes in outliers.
-    The hyperparameters are log c, and the location and log scale in units of the data's spread.
+    that a tiny c can make an outlying cluster sharp.
+
+    G mixes a Student t on the link scale with a wider one at the same location. With one t alone,
+    a spike and the slab around it would each give the posterior a mode. A small share is spread
+    evenly over the cells, which takes in outliers. The hyperparameters are log c, the location, the
+    log of the scale's free part, and the logit of the wide share.
 
     Attributes:
-        midpoints, widths: The cells on the link scale, in units of the data's spread.
+        midpoints, widths: The cells on the link scale. All lengths are in the data's spreads.
         remoteness: For each split, from 0 in the bulk of the data to 1 far outside it.
+        least_scale, leeway: The scale's lower limit, and the location's prior sd at scale 0. They
+            keep G off any single one of several clusters, where it would make a mode.
     """
 
     layout: Layout
@@ -75,17 +79,24 @@ class LearnedTree(Prior):
     widths: Float[Array, " cells"]
     remoteness: Float[Array, " splits"]
     fade: Float[Array, ""]
-
-    hyper_names = ("concentration", "location", "scale")
+    least_scale: Float[Array, ""]
+    leeway: Float[Array, ""]
 
     @jax.jit
     def alpha(self, hyper: Float[Array, " hyper"]) -> Float[Array, "splits 2"]:
-        log_concentration, location, log_scale = hyper
+        log_concentration, location, log_scale, wide_logit = hyper
+        variances = (
+            jnp.exp(2 * log_scale)
+            + self.least_scale**2
+            + jnp.array([[0], [WIDE_SCALE**2]], hyper.dtype)
+        )
         # Widened by half a cell, so that the density at a midpoint can stand for the whole cell.
-        precision = 1 / (jnp.exp(2 * log_scale) + self.widths**2 / 4)
-        root = lax.rsqrt(1 + (self.midpoints - location) ** 2 * precision / BASE_DF)
-        masses = self.widths * jnp.sqrt(precision) * root ** (BASE_DF + 1)
-        masses = (1 - STRAY_SHARE) * masses / jnp.sum(masses) + STRAY_SHARE / masses.size
+        precision = 1 / (variances + self.widths[None] ** 2 / 4)
+        root = lax.rsqrt(1 + (self.midpoints[None] - location) ** 2 * precision / BASE_DF)
+        parts = self.widths[None] * jnp.sqrt(precision) * root ** (BASE_DF + 1)
+        weights = jax.nn.sigmoid(signed(-wide_logit)) / jnp.sum(parts, axis=1)
+        masses = weights[0] * parts[0] + weights[1] * parts[1]
+        masses = (1 - STRAY_SHARE) * masses + STRAY_SHARE / masses.size
         tree = Balanced(masses.size.bit_length() - 1)
         levels = tree.levels.astype(hyper.dtype)[:, None]
         c = jnp.exp(log_concentration)
@@ -95,13 +106,19 @@ class LearnedTree(Prior):
         return alpha if self.layout == tree else alpha_with_atom(alpha)
 
     def log_density(self, hyper: Float[Array, " hyper"]) -> Float[Array, ""]:
-        log_concentration, location, log_scale = hyper
-        standard = (log_concentration - LOG_CONCENTRATION_MEAN) / LOG_CONCENTRATION_SD
-        rayleigh = 2 * log_scale - jnp.exp(2 * log_scale) / (2 * RAYLEIGH_SCALE**2)
-        return rayleigh - (standard**2 + location**2) / 2
+        log_concentration, location, log_scale, wide_logit = hyper
+        scale_squared = jnp.exp(2 * log_scale)
+        location_variance = scale_squared + self.leeway**2
+        squares = (
+            ((log_concentration - LOG_CONCENTRATION_MEAN) / LOG_CONCENTRATION_SD) ** 2
+            + location**2 / location_variance
+            + scale_squared / RAYLEIGH_SCALE**2
+            + ((wide_logit - WIDE_LOGIT_MEAN) / WIDE_LOGIT_SD) ** 2
+        )
+        return 2 * log_scale - (squares + jnp.log(location_variance)) / 2
 
     def typical_hyper(self) -> np.ndarray:
-        return np.array([LOG_CONCENTRATION_MEAN, 0.0, math.log(RAYLEIGH_SCALE)])
+        return np.array([LOG_CONCENTRATION_MEAN, 0.0, math.log(RAYLEIGH_SCALE), WIDE_LOGIT_MEAN])
 
 
 def alpha_with_atom(alpha: Float[Array, "splits 2"]) -> Float[Array, "splits+1 2"]:

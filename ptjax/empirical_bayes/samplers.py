@@ -25,7 +25,6 @@ _UNITS_WORTH_A_SWEEP = 2048
 _UNITS_FOR_PLAIN_GIBBS = 128
 _LEAST_ALPHA_FOR_HMC = 0.1
 _SLOW_ESS_SHARE, _SECOND_WARMUP, _LONG_RUN = 0.04, 600, 2000
-_DRAWS_WORTH_JUMPS = 1000
 
 
 def choose_sampler(sampler: str, prior: Prior, num_units: float) -> tuple[str, bool]:
@@ -150,15 +149,12 @@ class HMCRun(Run):
 
     def _context(self, adaptation: float = 0.0) -> Any:
         rate = self.model.likelihood.dtype.type(adaptation)
-        # A long run would wander into another mode, and without jumps seldom come back.
-        long = self._slow or (self._num_samples or 0) >= _DRAWS_WORTH_JUMPS
-        jumps = long and self.model.unit_rows is None
-        return self.model, hmc.Tuning(self._whitening, rate, jumps)
+        return self.model, hmc.Tuning(self._whitening, rate)
 
     def _retune(self, ess: float, num_steps: int) -> Any:
         chains = self._chains
         if not self._slow and ess < _SLOW_ESS_SHARE * chains.num_chains * num_steps:
-            # Slow chains saw too little in warm-up, or are in separate modes.
+            # Slow chains saw too little in warm-up.
             self._slow = True
             self.warm_up(_SECOND_WARMUP)
             return self._context()

@@ -6,37 +6,40 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from ptjax.empirical_bayes import base_jump, collapsed, exchange, gibbs, hmc
+from ptjax.empirical_bayes import collapsed, exchange, gibbs, hmc
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.priors import FixedTree, LearnedTree, WithAtom
 from ptjax.empirical_bayes.summed_out import log_posterior, slopes
 from ptjax.empirical_bayes.whitening import whiten
-from ptjax.sampling.streams import to_normal
 from ptjax.splits.layout import Balanced
 
 CHAINS, UNITS, ROUNDS = 16_000, 12, 12
 FIXED = FixedTree(Balanced(2), jnp.array([[1.0, 2.0], [0.3, 0.5], [4.0, 4.0]]))
+LEEWAY = 0.4
+SETTINGS = jnp.array(0.2), jnp.array(0.15), jnp.array(LEEWAY)
 LEARNED = LearnedTree(
     WithAtom(Balanced(2)),
     jnp.array([-1.5, -0.3, 0.4, 1.2]),
     jnp.array([1.6, 0.8, 0.6, 1.0]),
     jnp.array([0.2, 0.9, 0.0]),
-    jnp.array(0.2),
+    *SETTINGS,
 )
 
 
 def draw_prior(rng, prior):
     hyper = np.zeros((CHAINS, 0))
     if isinstance(prior, LearnedTree):
+        scale = rng.rayleigh(0.5, CHAINS)
+        location = rng.normal(0, np.hypot(scale, LEEWAY))
         hyper = np.column_stack(
-            [rng.normal(-1, 2, CHAINS), rng.normal(0, 1, CHAINS), np.log(rng.rayleigh(0.5, CHAINS))]
+            [rng.normal(-1, 2, CHAINS), location, np.log(scale), rng.normal(-3.5, 2, CHAINS)]
         )
     alpha = np.asarray(jax.jit(jax.vmap(prior.alpha))(jnp.asarray(hyper)), float)
     gammas = stats.loggamma.rvs(alpha, random_state=rng)
     return State(jnp.asarray(gammas[..., 0] - gammas[..., 1]), jnp.asarray(hyper))
 
 
-def smallest_p_value(prior, move, moving=lambda state: state.logits[:, -1]):
+def smallest_p_value(prior, move):
     """`move(key, state, cells, model)` takes a step, given the units' true cells."""
     rng, num_cells = np.random.default_rng(0), prior.layout.num_cells
     likelihood = stats.binom.pmf(np.arange(5), 4, np.linspace(0.1, 0.9, num_cells)[:, None])
@@ -73,7 +76,7 @@ def smallest_p_value(prior, move, moving=lambda state: state.logits[:, -1]):
         cells, outcomes = simulate(state)
         state = step(keys, state, cells, outcomes)
     # A sampler that stood still would pass the rest.
-    assert stats.spearmanr(moving(first), moving(state)).statistic < 0.5
+    assert stats.spearmanr(first.logits[:, -1], state.logits[:, -1]).statistic < 0.5
     fresh = draw_prior(rng, prior)
     p_values = stats.ks_2samp(features(state, outcomes), features(fresh, simulate(fresh)[1])).pvalue
     return p_values.min() * p_values.size
@@ -125,26 +128,12 @@ def test_exchanges_of_mass_pass_only_if_right(x64, monkeypatch, right):
         monkeypatch.setattr(exchange, "_log_jacobian", lambda x: 0.7 * jnp.log(x).sum())
     edges = jnp.sinh(jnp.linspace(-1.5, 1.5, 9))
     middles, remoteness = (edges[1:] + edges[:-1]) / 2, jnp.linspace(0, 0.5, 7)
-    prior = LearnedTree(WithAtom(Balanced(3)), middles, jnp.diff(edges), remoteness, jnp.array(0.2))
+    prior = LearnedTree(WithAtom(Balanced(3)), middles, jnp.diff(edges), remoteness, *SETTINGS)
 
     def move(key, state, cells, model):
         return exchange.step(key, state, model, jnp.zeros(8))
 
     p_value = smallest_p_value(prior, move)
-    assert p_value > 0.01 if right else p_value < 1e-4
-
-
-@pytest.mark.parametrize("right", [True, False], ids=["as it is", "with a wrong proposal"])
-def test_jumps_of_the_base_pass_only_if_right(monkeypatch, right):
-    monkeypatch.setattr(base_jump, "_CANDIDATES", 4)
-    if not right:
-        monkeypatch.setattr(base_jump, "to_normal", lambda u: 0.5 * to_normal(u))
-    whitening = some_whitening()
-
-    def move(key, state, cells, model):
-        return base_jump.step(key, state, model, whitening)
-
-    p_value = smallest_p_value(LEARNED, move, moving=lambda state: state.hyper[:, -1])
     assert p_value > 0.01 if right else p_value < 1e-4
 
 
@@ -165,7 +154,7 @@ def test_hmc_fails_if_it_forgets_the_hyperprior(monkeypatch):
 def test_the_hand_written_gradient_is_the_posteriors():
     rng = np.random.default_rng(0)
     model = Model(LEARNED, jnp.asarray(rng.random((5, 7))), jnp.arange(7.0))
-    state = State(jnp.asarray(rng.normal(size=4)), jnp.array([-2.0, 0.3, -1.0]))
+    state = State(jnp.asarray(rng.normal(size=4)), jnp.array([-2.0, 0.3, -1.0, -1.5]))
     alpha, pull_back = jax.vjp(LEARNED.alpha, state.hyper)
     by_logit, by_alpha = jax.jit(slopes)(model, state.logits, alpha)
     exact = jax.jit(jax.grad(log_posterior, 1))(model, state)
