@@ -60,7 +60,7 @@ def run_nuts(data, fit, num_samples):
     sampling, chains = timed(lambda: thread_map(lambda state: advance(state, num_samples)[1], warm))
     z = jax.tree.map(lambda *x: np.stack(x), *chains)
     masses = jax.vmap(jax.vmap(textbook_gibbs.leaf_masses))(jax.nn.sigmoid(z["splits"]))
-    hyper = np.stack([z[name] for name in ("log_c", "location", "free_scale", "wide_logit")], -1)
+    hyper = np.stack([z[name] for name in ("log_c", "location", "free_scale", "wide_shift")], -1)
     hyperparameters = name_hyperparameters(survey, prior, hyper)
     return np.asarray(masses), hyperparameters, (warmup, sampling)
 

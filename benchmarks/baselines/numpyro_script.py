@@ -14,11 +14,11 @@ import numpyro.distributions as dist
 from benchmarks.baselines.textbook_gibbs import leaf_masses
 
 
-def model(midpoints, widths, remoteness, fade, least_scale, leeway, likelihood, weights):
+def model(midpoints, widths, remoteness, fade, least_scale, leeway, logit, likelihood, weights):
     c = jnp.exp(numpyro.sample("log_c", dist.Normal(-1, 2)))
     free_scale = numpyro.sample("free_scale", dist.Weibull(0.5 * 2**0.5, 2))
     location = numpyro.sample("location", dist.Normal(0, jnp.hypot(free_scale, leeway)))
-    wide = jax.nn.sigmoid(numpyro.sample("wide_logit", dist.Normal(-3.5, 2)))
+    wide = jax.nn.sigmoid(logit + numpyro.sample("wide_shift", dist.Normal(0, 2)))
 
     def student_t(variance):
         scale = jnp.sqrt(variance + widths**2 / 4)
@@ -62,7 +62,8 @@ def main(path):
     midpoints = (standard[1:] + standard[:-1]) / 2
     remote = 1 - 1 / (1 + (midpoints / 1.5) ** 8)
     remoteness = np.concatenate([remote.reshape(2**m, -1).mean(axis=1) for m in range(7)])
-    settings = 0.015, 0.0, 0.25 + 2 / np.sqrt(len(table))
+    chance = 2 / np.sqrt(len(table))
+    settings = 0.015, 0.0, 0.25 + chance, -3.25 - 5 * chance
     mcmc.run(
         jax.random.key(0), midpoints, np.diff(standard), remoteness, *settings, likelihood, weights
     )

@@ -28,6 +28,7 @@ _HIGHEST_LOGIT = 33.0
 _FADE, _FADE_UNITS = 0.015, 1000
 _BULK_SPREADS = 1.5
 _LEAST_SCALE, _NOISY_SPREAD, _LEEWAY = 0.6, 1.4, 0.25
+_WIDE_LOGIT, _WIDE_LOGIT_DROP = -3.25, 5.0
 
 
 class Survey(NamedTuple):
@@ -106,8 +107,12 @@ def default_prior(
     chance = 2 / jnp.sqrt(found.num_units)
     unexplained = jnp.maximum(1 - ((_NOISY_SPREAD + chance) * found.noise) ** 2, 0)
     least_scale, leeway = _LEAST_SCALE * jnp.sqrt(unexplained), _LEEWAY + chance
+    # Few units cannot rule out a wide part, and would then be shrunk too little.
+    wide_logit = _WIDE_LOGIT - _WIDE_LOGIT_DROP * chance
     layout = tree if null is None else WithAtom(tree)
-    prior = LearnedTree(layout, midpoints, jnp.diff(edges), remoteness, fade, least_scale, leeway)
+    prior = LearnedTree(
+        layout, midpoints, jnp.diff(edges), remoteness, fade, least_scale, leeway, wide_logit
+    )
     return prior, _reach_the_ends(
         support.from_link(found.centre + found.spread * edges), support, null
     )
@@ -115,12 +120,12 @@ def default_prior(
 
 def name_hyperparameters(found: Survey, prior: LearnedTree, hyper: NDArray) -> dict[str, NDArray]:
     """Draws (..., hyper) as a fit reports them, with lengths on the link scale."""
-    log_concentration, location, log_scale, wide_logit = np.moveaxis(hyper.astype(float), -1, 0)
+    log_concentration, location, log_scale, wide_shift = np.moveaxis(hyper.astype(float), -1, 0)
     return {
         "concentration": np.exp(log_concentration),
         "location": float(found.centre) + float(found.spread) * location,
         "scale": float(found.spread) * np.hypot(np.exp(log_scale), prior.least_scale),
-        "wide_share": 1 / (1 + np.exp(-wide_logit)),
+        "wide_share": 1 / (1 + np.exp(-float(prior.wide_logit) - wide_shift)),
     }
 
 

@@ -19,7 +19,7 @@ STRAY_SHARE = 0.005
 BASE_DF = 8
 LOG_CONCENTRATION_MEAN, LOG_CONCENTRATION_SD = -1.0, 2.0
 RAYLEIGH_SCALE = 0.5
-WIDE_SCALE, WIDE_LOGIT_MEAN, WIDE_LOGIT_SD = 1.2, -3.5, 2.0
+WIDE_SCALE, WIDE_LOGIT_SD = 1.2, 2.0
 # The prior on the null share leans to the null: the data cannot tell it from nearby effects.
 NULL_ALPHA = (10.0, 1.0)
 
@@ -65,7 +65,7 @@ class LearnedTree(Prior):
     G mixes a Student t on the link scale with a wider one at the same location. With one t alone,
     a spike and the slab around it would each give the posterior a mode. A small share is spread
     evenly over the cells, which takes in outliers. The hyperparameters are log c, the location, the
-    log of the scale's free part, and the logit of the wide share.
+    log of the scale's free part, and the wide share's logit less its prior mean, `wide_logit`.
 
     Attributes:
         midpoints, widths: The cells on the link scale. All lengths are in the data's spreads.
@@ -81,10 +81,11 @@ class LearnedTree(Prior):
     fade: Float[Array, ""]
     least_scale: Float[Array, ""]
     leeway: Float[Array, ""]
+    wide_logit: Float[Array, ""]
 
     @jax.jit
     def alpha(self, hyper: Float[Array, " hyper"]) -> Float[Array, "splits 2"]:
-        log_concentration, location, log_scale, wide_logit = hyper
+        log_concentration, location, log_scale, wide_shift = hyper
         variances = (
             jnp.exp(2 * log_scale)
             + self.least_scale**2
@@ -94,7 +95,7 @@ class LearnedTree(Prior):
         precision = 1 / (variances + self.widths[None] ** 2 / 4)
         root = lax.rsqrt(1 + (self.midpoints[None] - location) ** 2 * precision / BASE_DF)
         parts = self.widths[None] * jnp.sqrt(precision) * root ** (BASE_DF + 1)
-        weights = jax.nn.sigmoid(signed(-wide_logit)) / jnp.sum(parts, axis=1)
+        weights = jax.nn.sigmoid(signed(-self.wide_logit - wide_shift)) / jnp.sum(parts, axis=1)
         masses = weights[0] * parts[0] + weights[1] * parts[1]
         masses = (1 - STRAY_SHARE) * masses + STRAY_SHARE / masses.size
         tree = Balanced(masses.size.bit_length() - 1)
@@ -106,19 +107,19 @@ class LearnedTree(Prior):
         return alpha if self.layout == tree else alpha_with_atom(alpha)
 
     def log_density(self, hyper: Float[Array, " hyper"]) -> Float[Array, ""]:
-        log_concentration, location, log_scale, wide_logit = hyper
+        log_concentration, location, log_scale, wide_shift = hyper
         scale_squared = jnp.exp(2 * log_scale)
         location_variance = scale_squared + self.leeway**2
         squares = (
             ((log_concentration - LOG_CONCENTRATION_MEAN) / LOG_CONCENTRATION_SD) ** 2
             + location**2 / location_variance
             + scale_squared / RAYLEIGH_SCALE**2
-            + ((wide_logit - WIDE_LOGIT_MEAN) / WIDE_LOGIT_SD) ** 2
+            + (wide_shift / WIDE_LOGIT_SD) ** 2
         )
         return 2 * log_scale - (squares + jnp.log(location_variance)) / 2
 
     def typical_hyper(self) -> np.ndarray:
-        return np.array([LOG_CONCENTRATION_MEAN, 0.0, math.log(RAYLEIGH_SCALE), WIDE_LOGIT_MEAN])
+        return np.array([LOG_CONCENTRATION_MEAN, 0.0, math.log(RAYLEIGH_SCALE), 0.0])
 
 
 def alpha_with_atom(alpha: Float[Array, "splits 2"]) -> Float[Array, "splits+1 2"]:

@@ -16,7 +16,7 @@ from ptjax.splits.layout import Balanced
 CHAINS, UNITS, ROUNDS = 16_000, 12, 12
 FIXED = FixedTree(Balanced(2), jnp.array([[1.0, 2.0], [0.3, 0.5], [4.0, 4.0]]))
 LEEWAY = 0.4
-SETTINGS = jnp.array(0.2), jnp.array(0.15), jnp.array(LEEWAY)
+SETTINGS = jnp.array(0.2), jnp.array(0.15), jnp.array(LEEWAY), jnp.array(-1.5)
 LEARNED = LearnedTree(
     WithAtom(Balanced(2)),
     jnp.array([-1.5, -0.3, 0.4, 1.2]),
@@ -32,7 +32,7 @@ def draw_prior(rng, prior):
         scale = rng.rayleigh(0.5, CHAINS)
         location = rng.normal(0, np.hypot(scale, LEEWAY))
         hyper = np.column_stack(
-            [rng.normal(-1, 2, CHAINS), location, np.log(scale), rng.normal(-3.5, 2, CHAINS)]
+            [rng.normal(-1, 2, CHAINS), location, np.log(scale), rng.normal(0, 2, CHAINS)]
         )
     alpha = np.asarray(jax.jit(jax.vmap(prior.alpha))(jnp.asarray(hyper)), float)
     gammas = stats.loggamma.rvs(alpha, random_state=rng)
