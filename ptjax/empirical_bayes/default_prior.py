@@ -25,6 +25,7 @@ _NUM_CENTRES = 16
 _NORMAL_QUANTILES = np.array([0.6745, 1.2816])  # Of |Z|, at 50% and 80%.
 _TAIL_STEPS = 3.0 ** np.arange(16)
 _HIGHEST_LOGIT = 33.0
+_TIE_BREAK = 1e-10
 _FADE, _FADE_UNITS = 0.015, 1000
 _BULK_SPREADS = 1.5
 _LEAST_SCALE, _NOISY_SPREAD, _LEEWAY = 0.6, 1.4, 0.25
@@ -139,7 +140,7 @@ def _centre_and_spread(x: Array, error: Array, weights: Array) -> tuple[Array, A
 
     def refine(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         precise = carry[2]
-        centre = x[_quantile_rows(x, precise, jnp.array(0.5))]
+        centre = jnp.mean(x[_quantile_rows(x, precise, 0.5 + jnp.array([0, 2 * _TIE_BREAK]))])
         distance = jnp.abs(x - centre)
         spreads = distance[_quantile_rows(distance, precise, jnp.array([0.5, 0.8]))]
         spread = jnp.maximum(jnp.max(spreads / _NORMAL_QUANTILES), least)
@@ -153,9 +154,9 @@ def _quantile_rows(values: Array, weights: Array, levels: Array) -> Array:
     """The rows that hold the weighted quantiles."""
     order = jnp.argsort(values)
     running = jnp.cumsum(weights[order])
-    return order[
-        jnp.searchsorted(running, levels.clip(1e-12, 1 - 1e-12) * running[-1], method="compare_all")
-    ]
+    # Equal weights put a level right on a step, where rounding would otherwise pick the side.
+    targets = (levels - _TIE_BREAK).clip(1e-12, 1 - 1e-12) * running[-1]
+    return order[jnp.searchsorted(running, targets, method="compare_all")]
 
 
 def _reach_the_ends(edges: Array, support: Support, null: Array | None) -> Cells:

@@ -40,9 +40,9 @@ class ShrinkFit(SampledFit):
         data: The units that were fitted.
         cells: The cells, and how mass lies inside each.
         masses: Draws of P(cell), (chains, draws, cells). An atom at the null value comes first.
-        hyperparameters: Draws (chains, draws) of "concentration", "location" and "scale" under the
-            default prior (the last two on the logit scale for proportions, and the log scale for
-            rates), and of "null_share" given a null value.
+        hyperparameters: Draws (chains, draws). The default prior has "concentration", and its
+            base's "location", "scale" and "wide_share". Location and scale are on the logit scale
+            for proportions, and the log scale for rates. A null value adds "null_share".
         diagnostics: R-hat and ESS.
         compression_error: A bound on how far compressing the rows moved any posterior mean, in
             posterior sds; 0 if they were not compressed.

@@ -125,7 +125,7 @@ def test_exchanges_of_mass_pass_only_if_right(x64, monkeypatch, right):
     monkeypatch.setattr(exchange, "_UNITS_PER_MOVE", UNITS / 48)
     monkeypatch.setattr(exchange, "_GAP_LIMIT", 3)
     if not right:
-        monkeypatch.setattr(exchange, "_log_jacobian", lambda x: 0.7 * jnp.log(x).sum())
+        monkeypatch.setattr(exchange, "_log_jacobian", lambda x: 0.5 * jnp.log(x).sum())
     edges = jnp.sinh(jnp.linspace(-1.5, 1.5, 9))
     middles, remoteness = (edges[1:] + edges[:-1]) / 2, jnp.linspace(0, 0.5, 7)
     prior = LearnedTree(WithAtom(Balanced(3)), middles, jnp.diff(edges), remoteness, *SETTINGS)

@@ -47,6 +47,14 @@ def test_many_units_get_the_oracles_answers(fit):
     )
 
 
+def test_a_spike_and_its_slab_each_get_a_part_of_the_base():
+    theta = np.where(np.arange(THETA.size) % 5, 0, THETA)
+    fit = ptjax.shrink(ptjax.NormalData(np.random.default_rng(3).normal(theta, ERRORS), ERRORS))
+    assert fit.diagnostics.converged
+    assert np.quantile(fit.hyperparameters["scale"], 0.95) < 0.4
+    assert 0.1 < np.median(fit.hyperparameters["wide_share"]) < 0.6
+
+
 def test_compression_is_within_tolerance_of_every_row(fit):
     draws = np.concatenate(fit.thinned(200).masses).astype(float)
     draws /= draws.sum(axis=1, keepdims=True)
