@@ -32,7 +32,7 @@ def model(midpoints, widths, remoteness, fade, least_scale, leeway, logit, likel
         pairs, level = base.reshape(-1, 2), base.size.bit_length() - 1
         base = pairs.sum(axis=1)
         levels.append((4 + 2 * c * level**2) * pairs / base[:, None] + 0.125)
-    alpha = (1 - remoteness[:, None] / (1 + (c / fade) ** 2)) * jnp.concatenate(
+    alpha = (1 - remoteness[:, None] * fade**2 / (fade**2 + c**2)) * jnp.concatenate(
         levels[::-1]
     ) + 0.125
     splits = numpyro.sample("splits", dist.Beta(alpha[:, 0], alpha[:, 1]))

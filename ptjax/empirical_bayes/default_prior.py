@@ -102,8 +102,8 @@ def default_prior(
     tree, midpoints = Balanced(depth), (edges[1:] + edges[:-1]) / 2
     remote = 1 - 1 / (1 + (midpoints / _BULK_SPREADS) ** 8)
     remoteness = branch_sum(tree.branch_totals(remote)) / 2.0 ** (depth + 1 - tree.levels)
-    # Many units outweigh the alphas' floor by themselves, and mix far better with it in place.
-    fade = _FADE / jnp.maximum(1, found.num_units / _FADE_UNITS) ** 3
+    # Many units outweigh the alphas' floor by themselves, and without Gibbs sweeps need it to mix.
+    fade = _FADE * jnp.clip(2 - found.num_units / _FADE_UNITS, 0, 1)
     # The base may be narrow only if noise, give or take chance, could explain the spread.
     chance = 2 / jnp.sqrt(found.num_units)
     unexplained = jnp.maximum(1 - ((_NOISY_SPREAD + chance) * found.noise) ** 2, 0)
