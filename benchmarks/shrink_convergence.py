@@ -9,7 +9,7 @@ import numpy as np
 import ptjax
 from benchmarks.measure import report, timed
 
-SIZES, TABLES, SEED = (1000, 5000, 100_000), 8, 2028
+SIZES, TABLES, SEED = (1000, 5000, 100_000), 8, 2029
 
 
 def random_table(rng, size):

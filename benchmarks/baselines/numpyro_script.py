@@ -63,7 +63,7 @@ def main(path):
     remote = 1 - 1 / (1 + (midpoints / 1.5) ** 8)
     remoteness = np.concatenate([remote.reshape(2**m, -1).mean(axis=1) for m in range(7)])
     chance = 2 / np.sqrt(len(table))
-    settings = 0.015, 0.0, 0.25 + chance, -3.25 - 5 * chance
+    settings = 0.015, 0.0, 0.25 + 1.75 * chance, -3.25 - 5 * chance
     mcmc.run(
         jax.random.key(0), midpoints, np.diff(standard), remoteness, *settings, likelihood, weights
     )

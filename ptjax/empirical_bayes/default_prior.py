@@ -28,7 +28,8 @@ _HIGHEST_LOGIT = 33.0
 _TIE_BREAK = 1e-10
 _FADE, _FADE_UNITS = 0.015, 1000
 _BULK_SPREADS = 1.5
-_LEAST_SCALE, _NOISY_SPREAD, _LEEWAY = 0.6, 1.4, 0.25
+_LEAST_SCALE, _NOISY_SPREAD = 0.6, 1.4
+_LEEWAY, _LEEWAY_FOR_COUNTS, _LEEWAY_GAIN = 0.1, 0.25, 1.75
 _WIDE_LOGIT, _WIDE_LOGIT_DROP = -3.25, 5.0
 
 
@@ -107,7 +108,9 @@ def default_prior(
     # The base may be narrow only if noise, give or take chance, could explain the spread.
     chance = 2 / jnp.sqrt(found.num_units)
     unexplained = jnp.maximum(1 - ((_NOISY_SPREAD + chance) * found.noise) ** 2, 0)
-    least_scale, leeway = _LEAST_SCALE * jnp.sqrt(unexplained), _LEEWAY + chance
+    least_scale = _LEAST_SCALE * jnp.sqrt(unexplained)
+    # The median of small counts is a biased guide to the population's.
+    leeway = (_LEEWAY if support is Support.REAL else _LEEWAY_FOR_COUNTS) + _LEEWAY_GAIN * chance
     # Few units cannot rule out a wide part, and would then be shrunk too little.
     wide_logit = _WIDE_LOGIT - _WIDE_LOGIT_DROP * chance
     layout = tree if null is None else WithAtom(tree)
