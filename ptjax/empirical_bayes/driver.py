@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from ptjax.tree import PolyaTree
 
 _PILOT_DRAWS = 128
-_MANY_ROWS, _DRAWS_FOR_MANY_ROWS = 2**17, 2000
+_MANY_ROWS, _DRAWS_FOR_MANY_ROWS = 2**14, 1200
 
 
 def shrink(
