@@ -51,7 +51,7 @@ def evidence_error(repeats):
 
 
 def breast_cosmesis(path, picture):
-    from ptjax.plotting import ORANGE, new_panels
+    from ptjax.results.plotting import ORANGE, new_panels
 
     frame, (figure, panels) = pd.read_csv(path), new_panels(2)
     for chemo, name in enumerate(("radiotherapy", "radiotherapy and chemotherapy")):

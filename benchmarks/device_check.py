@@ -20,7 +20,7 @@ from benchmarks.measure import report, warm_time
 from ptjax.empirical_bayes import gibbs
 from ptjax.empirical_bayes.model import Model
 from ptjax.empirical_bayes.priors import FixedTree
-from ptjax.sampling.streams import subkey
+from ptjax.numerics.streams import subkey
 from ptjax.sampling.threads import map_chunks, on_cpu
 from ptjax.studies import run_study, simulate_replicate
 from ptjax.studies.plan import make_plan

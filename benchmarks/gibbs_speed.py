@@ -16,7 +16,7 @@ from benchmarks.measure import data_file, report, warm_time
 from ptjax.empirical_bayes import gibbs
 from ptjax.empirical_bayes.model import Model
 from ptjax.empirical_bayes.priors import FixedTree
-from ptjax.sampling.streams import subkey
+from ptjax.numerics.streams import subkey
 from ptjax.sampling.threads import map_chunks, num_workers, on_cpu
 from tests.empirical_bayes.real_data import read_units
 

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 
 import ptjax
 from benchmarks.measure import report, warm_time
-from ptjax.sampling.variates import try_beta_logits
+from ptjax.numerics.variates import try_beta_logits
 
 DRAWS_PER_CALL = 512
 THREE_DIGITS = 1e-3

@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from ptjax.inexact import *  # noqa: F403
     from ptjax.linear_bayes import *  # noqa: F403
     from ptjax.regression import *  # noqa: F403
+    from ptjax.results import *  # noqa: F403
     from ptjax.robust import *  # noqa: F403
-    from ptjax.storage import *  # noqa: F403
     from ptjax.studies import *  # noqa: F403
     from ptjax.tree import *  # noqa: F403
 
 # A name is looked for in this order, so the main job imports nothing that it does not need.
 _PUBLIC_MODULES = (
     "checks",
-    "storage",
+    "results",
     "inexact",
     "empirical_bayes",
     "tree",

@@ -7,7 +7,7 @@ from typing import Any
 
 from ptjax.checks import InputError, interval_probabilities
 from ptjax.cli import tables
-from ptjax.storage import replacing
+from ptjax.results.storage import replacing
 
 SAMPLING = ("num_chains", "num_warmup", "num_samples", "seed")
 

@@ -15,7 +15,7 @@ import pyarrow.csv
 from ptjax.checks import InputError
 from ptjax.cli.columns import matches
 from ptjax.cli.names import distinct_names
-from ptjax.storage import replacing
+from ptjax.results.storage import replacing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -26,8 +26,8 @@ from ptjax.density.intervals import Intervals
 from ptjax.density.one_tree import draw_masses, subtree_totals, tree_splits
 from ptjax.density.priors import States
 from ptjax.density.recursion import Splits
-from ptjax.sampling.streams import subkey, uniform_pair
-from ptjax.sampling.threads import bucket
+from ptjax.numerics.padding import bucket
+from ptjax.numerics.streams import subkey, uniform_pair
 
 _BLOCK, _LEAST_BLOCKS = 64, 256
 

@@ -6,7 +6,7 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array
 
-from ptjax.splits.beta import STIRLING_FROM, STIRLING_SERIES, split_log_evidence
+from ptjax.tree.beta import STIRLING_FROM, STIRLING_SERIES, split_log_evidence
 
 Pair = tuple[Array, Array]
 

@@ -21,8 +21,8 @@ from ptjax.density.model import MAX_DRAWN_MASSES, Model, Prior, read_model
 from ptjax.density.observations import Observations, observe, read_support
 from ptjax.density.posterior import Posterior, draw_exactly, infer
 from ptjax.density.runs import NUM_CHAINS, NUM_TREES, require_few_samples
-from ptjax.fits import as_dataset
 from ptjax.inexact import CensoredData
+from ptjax.results.draws import as_dataset
 from ptjax.sampling.chains import warn_if_poor
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree import PolyaTree

@@ -19,8 +19,8 @@ from ptjax.density.quadrature import NODES_PER_AXIS, integrate
 from ptjax.density.recursion import node_positions
 from ptjax.density.rounding import between_intervals
 from ptjax.sampling.threads import map_chunks
-from ptjax.splits.beta import shares
-from ptjax.splits.layout import Balanced
+from ptjax.tree.beta import shares
+from ptjax.tree.layout import Balanced
 
 MAX_DEPTH = 10
 _MOST_TERMS = 2048

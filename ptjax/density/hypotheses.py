@@ -17,7 +17,8 @@ from ptjax.density import families
 from ptjax.density.cells import BaseCells
 from ptjax.density.observations import Observations
 from ptjax.density.quadrature import NODES_PER_AXIS
-from ptjax.sampling.threads import bucket, map_chunks
+from ptjax.numerics.padding import bucket
+from ptjax.sampling.threads import map_chunks
 from ptjax.tree import bases
 from ptjax.tree.base_records import in_float64
 

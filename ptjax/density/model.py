@@ -15,9 +15,9 @@ from ptjax.density.grid import choose_edges
 from ptjax.density.intervals import Intervals
 from ptjax.density.observations import Observations
 from ptjax.density.priors import AdaptiveTree, OptionalTree, PlainTree, States
-from ptjax.splits.layout import Balanced
 from ptjax.tree import PolyaTree, bases
 from ptjax.tree.base_records import in_float64
+from ptjax.tree.layout import Balanced
 
 DEPTH, CENSORED_DEPTH, MAX_DEPTH = 11, 8, 13
 MAX_DRAWN_MASSES = 2**27

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from ptjax.density import recursion
 from ptjax.density.priors import States
 from ptjax.density.recursion import Splits
-from ptjax.sampling.streams import uniform_pair
-from ptjax.sampling.variates import beta_logits
-from ptjax.splits.layout import Balanced
+from ptjax.numerics.streams import uniform_pair
+from ptjax.numerics.variates import beta_logits
+from ptjax.tree.layout import Balanced
 
 _WINDOW = 32
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ptjax.density.comparison import PLOTTED_LEVELS, Comparison
 from ptjax.density.fit import DensityFit
 from ptjax.density.rounding import between_intervals
-from ptjax.plotting import BLUE, GREY, ORANGE, axes_or_new, draw_band, literal, new_panels
+from ptjax.results.plotting import BLUE, GREY, ORANGE, axes_or_new, draw_band, literal, new_panels
 
 _AXIS_NAMES = {"pdf": "density", "cdf": "cumulative probability"}
 

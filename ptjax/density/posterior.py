@@ -18,11 +18,11 @@ from ptjax.density.model import Model
 from ptjax.density.observations import Observations
 from ptjax.density.one_tree import draw_masses
 from ptjax.density.runs import sample_censored
+from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.diagnostics import Diagnostics
-from ptjax.sampling.streams import subkey, uniform_pair
 from ptjax.sampling.threads import map_chunks
-from ptjax.splits.layout import Balanced
+from ptjax.tree.layout import Balanced
 
 _DRAWS_PER_CALL = 50
 

@@ -16,7 +16,7 @@ from jaxtyping import Float, Int
 
 from ptjax.density.factors import Pair, log_split_factor
 from ptjax.density.priors import States
-from ptjax.splits.layout import Balanced
+from ptjax.tree.layout import Balanced
 
 
 class Splits(NamedTuple):

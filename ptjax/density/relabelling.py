@@ -15,7 +15,7 @@ from jax.nn import logsumexp
 from jaxtyping import Float
 
 from ptjax.density.factors import Pair, gamma_ratio, rising_base
-from ptjax.splits.beta import stirling_remainder
+from ptjax.tree.beta import stirling_remainder
 
 _END_TERMS, _GAUSS_NODES = 6, 20
 _TERMS = 2 * _END_TERMS + _GAUSS_NODES

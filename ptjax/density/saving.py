@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax import storage
 from ptjax.checks import InputError
 from ptjax.density.cells import BaseCells, Cells, GridCells
 from ptjax.density.fit import DensityFit
@@ -16,6 +15,7 @@ from ptjax.density.model import Model
 from ptjax.density.observations import Observations
 from ptjax.density.posterior import Exact, Posterior
 from ptjax.density.priors import States
+from ptjax.results import storage
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree.base_records import describe, rebuild
 

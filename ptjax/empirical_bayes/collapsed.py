@@ -8,9 +8,9 @@ from jaxtyping import Int
 
 from ptjax.empirical_bayes import gibbs
 from ptjax.empirical_bayes.model import Model, State, central_state
-from ptjax.sampling.streams import subkey
-from ptjax.sampling.variates import choose_cells
-from ptjax.splits.beta import shares
+from ptjax.numerics.streams import subkey
+from ptjax.numerics.variates import choose_cells
+from ptjax.tree.beta import shares
 
 
 class CollapsedState(NamedTuple):

@@ -14,12 +14,12 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
-from ptjax.bisection import bisect
 from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.families import Columns, Family, Support
 from ptjax.empirical_bayes.priors import LearnedTree, WithAtom
-from ptjax.splits.beta import branch_sum
-from ptjax.splits.layout import Balanced
+from ptjax.numerics.bisection import bisect
+from ptjax.tree.beta import branch_sum
+from ptjax.tree.layout import Balanced
 
 _NUM_CENTRES = 16
 _NORMAL_QUANTILES = np.array([0.6745, 1.2816])  # Of |Z|, at 50% and 80%.

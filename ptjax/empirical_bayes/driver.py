@@ -23,7 +23,7 @@ from ptjax.empirical_bayes.setup import (
     informative_rows,
     likelihoods,
 )
-from ptjax.precision import full_precision
+from ptjax.numerics.precision import full_precision
 from ptjax.sampling.chains import require_run, seed_key, warn_if_poor
 from ptjax.sampling.progress import Progress
 

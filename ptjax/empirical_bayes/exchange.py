@@ -11,9 +11,9 @@ from jaxtyping import Float, Int
 
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.priors import LearnedTree
-from ptjax.sampling.streams import uniform_pair
-from ptjax.sampling.variates import choose_cells
-from ptjax.splits.beta import shares
+from ptjax.numerics.streams import uniform_pair
+from ptjax.numerics.variates import choose_cells
+from ptjax.tree.beta import shares
 
 _CELLS, _GAP_LIMIT = 4, 6
 _MOST_MOVES, _UNITS_PER_MOVE = 96, 8000

@@ -20,8 +20,8 @@ from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.families import Normal
 from ptjax.empirical_bayes.priors import Prior
 from ptjax.empirical_bayes.scoring import Scorer
-from ptjax.fits import MAX_RETURNED_VALUES, SampledFit, as_dataset, band_table
-from ptjax.precision import full_precision
+from ptjax.numerics.precision import full_precision
+from ptjax.results.draws import MAX_RETURNED_VALUES, SampledFit, as_dataset, band_table
 from ptjax.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:

@@ -17,9 +17,9 @@ from jaxtyping import Float, Int
 
 from ptjax.empirical_bayes.model import Model, State, central_state
 from ptjax.empirical_bayes.priors import Prior
-from ptjax.sampling.streams import subkey, to_normal, uniform_pair
-from ptjax.sampling.variates import beta_logits, choose_cells, try_beta_logits
-from ptjax.splits.beta import split_log_evidence
+from ptjax.numerics.streams import subkey, to_normal, uniform_pair
+from ptjax.numerics.variates import beta_logits, choose_cells, try_beta_logits
+from ptjax.tree.beta import split_log_evidence
 
 _HYPER_PROPOSALS = 3
 

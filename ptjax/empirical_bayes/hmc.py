@@ -13,7 +13,7 @@ from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.priors import LearnedTree
 from ptjax.empirical_bayes.summed_out import log_posterior, slopes
 from ptjax.empirical_bayes.whitening import Whitening
-from ptjax.sampling.streams import subkey, to_normal, uniform_pair
+from ptjax.numerics.streams import subkey, to_normal, uniform_pair
 
 # Hyperparameters bend the posterior, and crossing it then takes several times as long.
 FIXED_TREE_TRAJECTORY, TRAJECTORY = 1.8, 4.5

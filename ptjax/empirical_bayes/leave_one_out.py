@@ -19,7 +19,7 @@ from ptjax.empirical_bayes.priors import Prior
 from ptjax.empirical_bayes.scoring import harmonic_mean
 from ptjax.empirical_bayes.setup import scaled_likelihoods
 from ptjax.sampling.threads import map_chunks, thread_map
-from ptjax.splits.beta import shares
+from ptjax.tree.beta import shares
 
 LEAST_EFFICIENCY = 0.5
 NUM_DRAWS = 512

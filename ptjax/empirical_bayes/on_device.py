@@ -18,8 +18,8 @@ from ptjax.empirical_bayes.quadrature import cell_likelihoods
 from ptjax.empirical_bayes.samplers import choose_sampler
 from ptjax.empirical_bayes.setup import Choice
 from ptjax.empirical_bayes.unit_posterior import own_weights, summarise
+from ptjax.numerics.streams import subkey
 from ptjax.sampling.diagnostics import split_r_hat_and_ess
-from ptjax.sampling.streams import subkey
 
 
 class Estimates(NamedTuple):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ptjax.checks import InputError, interval_probabilities
 from ptjax.empirical_bayes.families import Support
 from ptjax.empirical_bayes.fit import ShrinkFit
-from ptjax.plotting import BLUE, GREY, ORANGE, axes_or_new, draw_band, literal, new_panels
+from ptjax.results.plotting import BLUE, GREY, ORANGE, axes_or_new, draw_band, literal, new_panels
 
 _MOST_POINTS, _MOST_CURVES = 400, 8
 _MOST_CHECKED_UNITS, _REPLICATES = 5000, 200

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from ptjax.splits.beta import shares
-from ptjax.splits.layout import Balanced, Combine, Layout, signed
+from ptjax.tree.beta import shares
+from ptjax.tree.layout import Balanced, Combine, Layout, signed
 
 ALPHA_FLOOR = 4.0
 LEAST_ALPHA = 0.125

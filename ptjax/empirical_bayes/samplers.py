@@ -13,10 +13,10 @@ from ptjax.checks import InputError
 from ptjax.empirical_bayes import collapsed, gibbs, hmc, warmup
 from ptjax.empirical_bayes.model import Model, State, central_state
 from ptjax.empirical_bayes.priors import FixedTree, Prior
+from ptjax.numerics.streams import subkey
 from ptjax.sampling.chains import Chains, Monitor
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
-from ptjax.sampling.streams import subkey
 
 SAMPLERS = ("auto", "gibbs", "collapsed", "hmc")
 MAX_HMC_CELLS = 1024

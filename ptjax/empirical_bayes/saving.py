@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax import storage
 from ptjax.checks import InputError
 from ptjax.empirical_bayes import families
 from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.data import UnitData
 from ptjax.empirical_bayes.fit import ShrinkFit
 from ptjax.empirical_bayes.priors import FixedTree, LearnedTree, Prior, WithAtom
+from ptjax.results import storage
 from ptjax.sampling.diagnostics import Diagnostics
-from ptjax.splits.layout import Balanced, Layout, Unbalanced
+from ptjax.tree.layout import Balanced, Layout, Unbalanced
 
 _FAMILIES: dict[str, Callable[..., families.Family]] = {
     "Normal": families.Normal,

@@ -13,7 +13,7 @@ from ptjax.empirical_bayes.families import Columns
 from ptjax.empirical_bayes.interpolation import evaluate_rows
 from ptjax.empirical_bayes.setup import chunk_size, require_possible, scaled_likelihoods
 from ptjax.empirical_bayes.unit_posterior import Posterior, draw_units, own_weights, summarise
-from ptjax.precision import full_precision
+from ptjax.numerics.precision import full_precision
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks
 

@@ -17,8 +17,9 @@ from ptjax.empirical_bayes.families import Columns, Family
 from ptjax.empirical_bayes.model import Model, weight_dtype
 from ptjax.empirical_bayes.priors import Prior
 from ptjax.empirical_bayes.quadrature import cell_likelihoods
-from ptjax.precision import full_precision
-from ptjax.sampling.threads import bucket, map_chunks
+from ptjax.numerics.padding import bucket
+from ptjax.numerics.precision import full_precision
+from ptjax.sampling.threads import map_chunks
 
 if TYPE_CHECKING:
     from ptjax.tree import PolyaTree

@@ -6,8 +6,8 @@ from jax import Array
 from jaxtyping import Float
 
 from ptjax.empirical_bayes.model import Model, State
-from ptjax.splits.beta import branch_sum, log_beta_excess, shares
-from ptjax.splits.layout import signed
+from ptjax.tree.beta import branch_sum, log_beta_excess, shares
+from ptjax.tree.layout import signed
 
 
 def log_posterior(model: Model, state: State) -> Float[Array, ""]:

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from ptjax.bisection import bisect
 from ptjax.empirical_bayes.cells import Cells
 from ptjax.empirical_bayes.families import Columns, Family
 from ptjax.empirical_bayes.quadrature import NODES, WEIGHTS, Pieces, cut
-from ptjax.sampling.streams import subkey, uniform_pair
-from ptjax.sampling.variates import choose_cells
+from ptjax.numerics.bisection import bisect
+from ptjax.numerics.streams import subkey, uniform_pair
+from ptjax.numerics.variates import choose_cells
 
 # Takes a piece's masses to the coefficients of t, t², ... in its CDF, for t from 0 to 1.
 _TO_CDF = np.linalg.inv(np.vander(NODES, increasing=True)) / WEIGHTS / np.arange(1, 6)[:, None]

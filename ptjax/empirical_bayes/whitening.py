@@ -13,8 +13,8 @@ from jax import Array
 from jaxtyping import Float
 
 from ptjax.empirical_bayes.model import Model, State
-from ptjax.splits.beta import branch_sum
-from ptjax.splits.layout import signed
+from ptjax.tree.beta import branch_sum
+from ptjax.tree.layout import signed
 
 _FIRST_HYPER_SD = 0.1
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
-from ptjax.splits.layout import Layout, Unbalanced
 from ptjax.tree import PolyaTree, bases
+from ptjax.tree.layout import Layout, Unbalanced
 from ptjax.tree.partition import Partition
 
 _WORKING_SIZE = 2**20

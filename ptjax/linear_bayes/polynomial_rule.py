@@ -112,7 +112,7 @@ class PolynomialRule:
 
     def plot(self, ax: "Axes | None" = None) -> Any:
         """Draw `risk_table` from degree 1 on, with two standard errors around what is simulated."""
-        from ptjax.plotting import BLUE, GREY, ORANGE, axes_or_new
+        from ptjax.results.plotting import BLUE, GREY, ORANGE, axes_or_new
 
         ax, table = axes_or_new(ax), self.risk_table()
         # The prior variance can be n times the rest, and would flatten them.

@@ -12,13 +12,13 @@ from numpyro import handlers
 
 from ptjax.checks import InputError
 from ptjax.empirical_bayes.setup import MAX_GIBBS_UNITS
+from ptjax.numerics.streams import subkey
+from ptjax.numerics.variates import beta_logits, choose_cells
 from ptjax.numpyro.centring import free_counts
 from ptjax.numpyro.jumps import refuse_gradient
 from ptjax.numpyro.population import StepMeasure
 from ptjax.numpyro.splits import StandardSplits
 from ptjax.numpyro.summed_out import SummedOut
-from ptjax.sampling.streams import subkey
-from ptjax.sampling.variates import beta_logits, choose_cells
 
 Sites = Mapping[str, Array]
 

@@ -17,9 +17,9 @@ from ptjax.numpyro import centring
 from ptjax.numpyro.centring import Centring
 from ptjax.numpyro.jumps import refuse_gradient
 from ptjax.numpyro.splits import StandardSplits, expected_information
-from ptjax.splits.layout import Layout
 from ptjax.tree import PolyaTree, RandomMeasure
 from ptjax.tree.arguments import visible
+from ptjax.tree.layout import Layout
 from ptjax.tree.partition import Partition
 from ptjax.tree.smooth import DENSE_SIZE, InvertedMeasure, SmoothMeasure
 

@@ -7,8 +7,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 from numpyro.distributions import Distribution, constraints
 
-from ptjax.sampling.variates import beta_logits
-from ptjax.splits.beta import log_beta_excess, shares
+from ptjax.numerics.variates import beta_logits
+from ptjax.tree.beta import log_beta_excess, shares
 
 
 class StandardSplits(Distribution):

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError
-from ptjax.precision import full_precision
+from ptjax.numerics.padding import bucket
+from ptjax.numerics.precision import full_precision
 from ptjax.regression import inputs, limits, nonlinear
 from ptjax.regression.errors import Errors, LearnedErrors
 from ptjax.regression.fit import RegressionFit
@@ -27,7 +28,7 @@ from ptjax.regression.running import Run
 from ptjax.regression.trees import DEPTH
 from ptjax.sampling.chains import require_run, seed_key, warn_if_poor
 from ptjax.sampling.progress import Progress
-from ptjax.sampling.threads import bucket, map_chunks
+from ptjax.sampling.threads import map_chunks
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution

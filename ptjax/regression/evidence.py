@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from ptjax.numerics.streams import uniform_pair
 from ptjax.regression.rows import Rows
 from ptjax.regression.trees import ErrorTree
-from ptjax.sampling.streams import uniform_pair
 from ptjax.tree.bases import probability_between
 
 _TRIES_AT_A_POSITION = 3

@@ -17,13 +17,13 @@ from ptjax.checks import (
     require_count,
     require_one_of,
 )
-from ptjax.fits import SampledFit, as_dataset, band_table
 from ptjax.regression import inputs
 from ptjax.regression.errors import Errors
 from ptjax.regression.model import Model, count_rows
 from ptjax.regression.posterior import log_posteriors
 from ptjax.regression.predictive import Predictor
 from ptjax.regression.rows import Responses
+from ptjax.results.draws import SampledFit, as_dataset, band_table
 from ptjax.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from ptjax.numerics.streams import subkey
 from ptjax.regression import moves, warmup
 from ptjax.regression.linear import linear_posterior
 from ptjax.regression.rows import Rows
-from ptjax.sampling.streams import subkey
 
 
 class RegressionDraws(NamedTuple):

@@ -8,12 +8,12 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
+from ptjax.numerics.streams import to_normal, uniform_pair
 from ptjax.regression.errors import Errors, LearnedErrors, StatedErrors
 from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.pilot import fit_pilot
 from ptjax.regression.posterior import Posterior
 from ptjax.regression.rows import Rows
-from ptjax.sampling.streams import to_normal, uniform_pair
 
 _PRIOR_WIDTH = 10
 START_WIDTH = 1.5  # In standard errors of least squares, so that warm-up sees nearby modes.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ptjax.bisection import bisect
+from ptjax.numerics.bisection import bisect
 
 DEGREES_OF_FREEDOM = 8
 _HEIGHT = 35 / 32 * DEGREES_OF_FREEDOM**4

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from ptjax.numerics.streams import subkey, to_normal, uniform_pair
 from ptjax.regression.evidence import redraw_positions
 from ptjax.regression.posterior import Posterior, Start
-from ptjax.sampling.streams import subkey, to_normal, uniform_pair
 
 _CRANK_NICOLSON_STEPS = (1.0, 0.6, 0.25, 0.08)
 _DIFFERENCE_STEPS = (1.0, 0.3, 0.03)

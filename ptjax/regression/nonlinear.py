@@ -9,13 +9,13 @@ from jax import Array
 from jaxtyping import Float
 from numpyro.distributions import biject_to
 
+from ptjax.numerics.streams import subkey, to_normal, uniform_pair
 from ptjax.regression.errors import LearnedErrors
 from ptjax.regression.linear import START_WIDTH, landmarks, orthonormalise
 from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.model import Model, StatedPrior, split_into
 from ptjax.regression.pilot import component_counts, fit_pilot
 from ptjax.regression.rows import Rows
-from ptjax.sampling.streams import subkey, to_normal, uniform_pair
 
 _SCOUT_PRECISION = 0.25  # The log scale then has a prior sd of 4.
 _RIGID = 1e9

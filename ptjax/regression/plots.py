@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ptjax.checks import interval_probabilities
-from ptjax.plotting import BLUE, GREY, ORANGE, draw_band, literal, new_panels
 from ptjax.regression.fit import RegressionFit
+from ptjax.results.plotting import BLUE, GREY, ORANGE, draw_band, literal, new_panels
 
 _MOST_POINTS, _MOST_DRAWS = 4000, 1000
 _PANELS_IN_A_ROW = 4

@@ -9,6 +9,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
+from ptjax.numerics.streams import subkey
 from ptjax.regression import moves, warmup
 from ptjax.regression.errors import HYPERPARAMETERS
 from ptjax.regression.limits import MOST_DRAWS
@@ -16,7 +17,6 @@ from ptjax.regression.posterior import Posterior, Start
 from ptjax.sampling.chains import Chains
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
-from ptjax.sampling.streams import subkey
 
 
 class Samples(NamedTuple):

@@ -8,16 +8,16 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax import storage
 from ptjax.checks import InputError
 from ptjax.regression.errors import Errors, LearnedErrors, StatedErrors
 from ptjax.regression.fit import RegressionFit
 from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.model import Model, NormalPrior, Packing, linear_function, read_prior
 from ptjax.regression.rows import Responses
+from ptjax.results import storage
 from ptjax.sampling.diagnostics import Diagnostics
-from ptjax.splits.layout import Balanced, Unbalanced
 from ptjax.tree import PolyaTree, base_records
+from ptjax.tree.layout import Balanced, Unbalanced
 from ptjax.tree.partition import Partition
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from ptjax.numerics.variates import beta_logits, log_gamma
 from ptjax.regression.mixture import StudentMixture
-from ptjax.sampling.variates import beta_logits, log_gamma
-from ptjax.splits.beta import split_log_evidence, stirling_remainder
-from ptjax.splits.layout import Balanced
 from ptjax.tree import PolyaTree, bases
+from ptjax.tree.beta import split_log_evidence, stirling_remainder
+from ptjax.tree.layout import Balanced
 from ptjax.tree.partition import locate
 
 DEPTH = 6

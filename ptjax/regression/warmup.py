@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from ptjax.bisection import bisect
+from ptjax.numerics.bisection import bisect
+from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.regression.moves import NUM_KINDS, Path, Proposal, State, walk
 from ptjax.regression.posterior import Posterior, Start
-from ptjax.sampling.streams import subkey, uniform_pair
 from ptjax.sampling.threads import on_cpu
 
 MAX_STAGES = 300

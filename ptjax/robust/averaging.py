@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, require_count, require_one_of
+from ptjax.numerics.streams import subkey
 from ptjax.robust.cells import Cells
 from ptjax.robust.importance import Importance
 from ptjax.robust.rejection import Draws, Rejection
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.progress import Progress
-from ptjax.sampling.streams import subkey
 from ptjax.sampling.threads import thread_map
 
 SAMPLERS = ("auto", "rejection", "importance")

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
 from ptjax.checks import InputError, as_floats, require_count, require_rows
+from ptjax.numerics.padding import bucket
 from ptjax.robust.averaging import Averager, Effort
 from ptjax.robust.cells import NEGLIGIBLE, Cells, read_cells
 from ptjax.robust.kernels import Unshaped
@@ -18,7 +19,6 @@ from ptjax.robust.quantities import Probability, Quantity, read_quantity
 from ptjax.robust.rejection import Draws
 from ptjax.robust.results import Bounds, Envelope
 from ptjax.robust.tables import stack
-from ptjax.sampling.threads import bucket
 from ptjax.tree import PolyaTree
 
 MAX_GRID_POINTS, MAX_KEPT_MASSES = 4096, 2**27

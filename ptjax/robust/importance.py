@@ -18,11 +18,11 @@ from numpy.typing import DTypeLike, NDArray
 from scipy.special import betaln, logsumexp, softmax
 
 from ptjax.checks import InputError
+from ptjax.numerics.streams import subkey, to_normal, uniform_pair
 from ptjax.robust import proposal
 from ptjax.robust.cells import Cells
 from ptjax.robust.proposal import Proposal
 from ptjax.robust.rejection import Draws
-from ptjax.sampling.streams import subkey, to_normal, uniform_pair
 
 _BLOCK, _PILOT_DRAWS, _LARGEST_JOB = 128, 1024, 8192
 # Annealing stages to try in turn, with the share of effective draws that is enough for each.

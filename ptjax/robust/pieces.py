@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
+from ptjax.numerics.padding import bucket
 from ptjax.robust.cells import NEGLIGIBLE, WIDE, Cells
 from ptjax.robust.quantities import Quantity
-from ptjax.sampling.threads import bucket
 
 _PIECES_PER_CELL, _STARTING_PIECES, _MOST_ADDED_PIECES = 512, 2**20, 2**20
 _TOLERANCE, _HUGE = 1e-5, 1e100

@@ -39,7 +39,7 @@ def plot_partial_tree(
         reference_cdf: A CDF to mark in the third panel, in place of the tree's own mean.
         axes: Three axes to draw on.
     """
-    from ptjax.plotting import new_panels
+    from ptjax.results.plotting import new_panels
 
     cells = read_cells(tree, shape, mode)
     if len(cells.kept) > MAX_SHAPED_CELLS:
@@ -89,7 +89,7 @@ def _plot_splits(ax: Any, tree: PolyaTree) -> None:
 
 
 def _boxes(ax: Any, draws: NDArray, marks: Any, names: Any, label: str) -> None:
-    from ptjax.plotting import BLUE, GREY, ORANGE
+    from ptjax.results.plotting import BLUE, GREY, ORANGE
 
     if not len(names):
         return
@@ -105,7 +105,7 @@ def _boxes(ax: Any, draws: NDArray, marks: Any, names: Any, label: str) -> None:
 
 
 def plot_envelope(envelope: "Envelope", ax: Any = None) -> Any:
-    from ptjax.plotting import BLUE, ORANGE, axes_or_new
+    from ptjax.results.plotting import BLUE, ORANGE, axes_or_new
 
     ax = axes_or_new(ax)
     # An unbounded cell's long flat tail would squeeze the rest into a corner.
@@ -123,7 +123,7 @@ def plot_envelope(envelope: "Envelope", ax: Any = None) -> Any:
 
 
 def plot_extremes(extremes: "Extremes", ax: Any = None) -> Any:
-    from ptjax.plotting import BLUE, ORANGE, axes_or_new, literal
+    from ptjax.results.plotting import BLUE, ORANGE, axes_or_new, literal
 
     ax = axes_or_new(ax)
     sides = (("lower", extremes.lower, BLUE, "-"), ("upper", extremes.upper, ORANGE, "--"))

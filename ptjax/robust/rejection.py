@@ -9,9 +9,9 @@ from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import DTypeLike, NDArray
 
+from ptjax.numerics.streams import subkey
+from ptjax.numerics.variates import log_gamma, try_log_gamma
 from ptjax.robust.cells import Cells
-from ptjax.sampling.streams import subkey
-from ptjax.sampling.variates import log_gamma, try_log_gamma
 
 _NUMBERS_PER_BLOCK = 2**16
 

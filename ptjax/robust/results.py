@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import as_probabilities
-from ptjax.printing import with_error
+from ptjax.results.printing import with_error
 
 Value = TypeVar("Value", float, NDArray)
 _ROUNDING = 2e-6

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
+from ptjax.numerics.padding import bucket
 from ptjax.robust import frontier, kernels
 from ptjax.robust.cells import NEGLIGIBLE, Cells
 from ptjax.robust.frontier import Frontier, Grid
 from ptjax.robust.pieces import Pieces
-from ptjax.sampling.threads import bucket
 
 MAX_MODES = 2048
 _NUM_SHARES = 4096

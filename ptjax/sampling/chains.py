@@ -17,9 +17,9 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from ptjax.checks import ConvergenceWarning, InputError, require_count
+from ptjax.numerics.streams import subkey
 from ptjax.sampling.diagnostics import TARGET_ESS, Diagnostics, diagnose
 from ptjax.sampling.progress import Progress
-from ptjax.sampling.streams import subkey
 from ptjax.sampling.threads import num_workers, on_cpu, thread_map
 
 Step = Callable[[Array, Any, Any], tuple[Any, Any]]

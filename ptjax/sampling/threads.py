@@ -62,8 +62,3 @@ def map_chunks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
 
     chunks = thread_map(call, range(0, length, size))
     return jax.tree.map(lambda *columns: np.concatenate(columns), *chunks)
-
-
-def bucket(size: int, least: int) -> int:
-    """Round a size up to `least` times a power of two, so that few shapes are compiled."""
-    return least << max(0, -(-int(size) // least) - 1).bit_length()

@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from ptjax.checks import InputError
-from ptjax.sampling.threads import bucket
+from ptjax.numerics.padding import bucket
 
 
 def exchange(value: Any) -> list[Any]:

@@ -16,8 +16,8 @@ from jax import Array
 
 from ptjax.checks import InputError
 from ptjax.configs import read_section, read_toml
+from ptjax.numerics.streams import subkey
 from ptjax.sampling.chains import seed_key
-from ptjax.sampling.streams import subkey
 from ptjax.studies.config import MAX_JOBS, MAX_ROWS, Config, Usage, choose, grid, naming
 from ptjax.studies.fingerprints import fingerprint
 from ptjax.studies.methods import METHODS

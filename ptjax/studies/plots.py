@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ptjax.checks import InputError
-from ptjax.plotting import GREY, literal, new_panels
+from ptjax.results.plotting import GREY, literal, new_panels
 
 _TITLES = {"rmse": "RMSE", "rmse_ratio": "RMSE over the reference's", "width": "interval width"}
 _MARKERS = "os^Dv<>P"

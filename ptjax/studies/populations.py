@@ -12,7 +12,7 @@ from jax import Array
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
-from ptjax.sampling.streams import subkey
+from ptjax.numerics.streams import subkey
 from ptjax.studies.variates import draw, uniforms
 from ptjax.tree import bases
 

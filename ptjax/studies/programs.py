@@ -16,8 +16,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
-from ptjax.sampling.streams import subkey
-from ptjax.sampling.threads import bucket, on_cpu
+from ptjax.numerics.padding import bucket
+from ptjax.numerics.streams import subkey
+from ptjax.sampling.threads import on_cpu
 from ptjax.studies.methods.base import Fit, Method, Row, on_host
 from ptjax.studies.plan import Job
 from ptjax.studies.scenarios import Simulate

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptjax.printing import with_error
+from ptjax.results.printing import with_error
 from ptjax.studies.folder import read_manifest, read_rows
 
 if TYPE_CHECKING:

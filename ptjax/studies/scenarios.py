@@ -14,7 +14,7 @@ from msgspec import Meta
 from ptjax.checks import InputError
 from ptjax.configs import Section
 from ptjax.empirical_bayes import families
-from ptjax.sampling.streams import subkey
+from ptjax.numerics.streams import subkey
 from ptjax.studies import variates
 from ptjax.studies.populations import Population, read_population
 from ptjax.tree import bases

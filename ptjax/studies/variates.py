@@ -9,8 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
-from ptjax.sampling.streams import subkey, to_normal, uniform_pair
-from ptjax.sampling.variates import beta_logits, log_gamma
+from ptjax.numerics.streams import subkey, to_normal, uniform_pair
+from ptjax.numerics.variates import beta_logits, log_gamma
 
 _LARGE_RATE = 1e4
 

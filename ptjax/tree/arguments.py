@@ -11,8 +11,8 @@ from jax import Array
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError, require_count, require_rows
-from ptjax.splits.layout import Balanced, Layout, Unbalanced
 from ptjax.tree import bases
+from ptjax.tree.layout import Balanced, Layout, Unbalanced
 from ptjax.tree.partition import Partition
 from ptjax.tree.schedules import Schedule
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from numpyro.distributions import Distribution, constraints
 
 from ptjax.checks import InputError
-from ptjax.sampling.streams import uniform_pair
+from ptjax.numerics.streams import uniform_pair
 from ptjax.tree.partition import Partition
 
 

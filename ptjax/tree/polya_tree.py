@@ -12,10 +12,10 @@ from jaxtyping import Float
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
-from ptjax.sampling.variates import beta_logits
-from ptjax.splits.beta import branch_sum, shares, split_log_evidence
-from ptjax.splits.layout import Balanced, Layout
+from ptjax.numerics.variates import beta_logits
 from ptjax.tree import arguments, bases
+from ptjax.tree.beta import branch_sum, shares, split_log_evidence
+from ptjax.tree.layout import Balanced, Layout
 from ptjax.tree.measure import RandomMeasure
 from ptjax.tree.partition import Partition
 from ptjax.tree.schedules import Power, Schedule

@@ -15,7 +15,7 @@ from jaxtyping import Float
 from numpyro.distributions import Distribution
 
 from ptjax.checks import require_rows
-from ptjax.sampling.streams import uniform_pair
+from ptjax.numerics.streams import uniform_pair
 from ptjax.tree import bases
 from ptjax.tree.arguments import visible
 from ptjax.tree.measure import CellMeasure, require_shared_cells, take

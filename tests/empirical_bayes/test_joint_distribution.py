@@ -11,7 +11,7 @@ from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.priors import FixedTree, LearnedTree, WithAtom
 from ptjax.empirical_bayes.summed_out import log_posterior, slopes
 from ptjax.empirical_bayes.whitening import whiten
-from ptjax.splits.layout import Balanced
+from ptjax.tree.layout import Balanced
 
 CHAINS, UNITS, ROUNDS = 16_000, 12, 12
 FIXED = FixedTree(Balanced(2), jnp.array([[1.0, 2.0], [0.3, 0.5], [4.0, 4.0]]))

@@ -7,12 +7,12 @@ import pytest
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.signal import lfilter
 
+from ptjax.numerics.padding import bucket
+from ptjax.numerics.streams import to_normal, uniform_pair
 from ptjax.sampling import chains as chains_module
 from ptjax.sampling.chains import Chains, seed_key
 from ptjax.sampling.diagnostics import diagnose, split_r_hat_and_ess
 from ptjax.sampling.progress import Progress
-from ptjax.sampling.streams import to_normal, uniform_pair
-from ptjax.sampling.threads import bucket
 
 
 def autoregression(key, state, correlation):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import ptjax
-from ptjax.splits.beta import split_log_evidence
-from ptjax.splits.layout import Balanced, Unbalanced
+from ptjax.tree.beta import split_log_evidence
+from ptjax.tree.layout import Balanced, Unbalanced
 
 KEY = jax.random.key(0)
 points = st.lists(st.floats(0, 1, width=32, allow_subnormal=False), min_size=5, max_size=5).map(

@@ -31,7 +31,7 @@ from ptjax.cli import tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 from ptjax.cli.samples import read_column
 from ptjax.configs import Section, read_config
-from ptjax.printing import with_error
+from ptjax.results.printing import with_error
 
 if TYPE_CHECKING:
     from ptjax.robust import Envelope

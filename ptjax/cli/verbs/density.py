@@ -18,7 +18,7 @@ import ptjax
 from ptjax.cli import fitting, tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 from ptjax.cli.samples import add_sample_arguments, naming_cells, read_sample
-from ptjax.printing import summary_text
+from ptjax.results.printing import summary_text
 
 _CURVES = ("pdf", "cdf", "survival", "hazard")
 _OUTPUTS = {

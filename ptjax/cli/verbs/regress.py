@@ -22,7 +22,7 @@ from ptjax.checks import InputError
 from ptjax.cli import fitting, tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 from ptjax.cli.names import distinct_names, name_key
-from ptjax.printing import summary_text
+from ptjax.results.printing import summary_text
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaln, ndtr
 
-from ptjax.bisection import bisect
+from ptjax.numerics.bisection import bisect
 from ptjax.studies.methods.base import Estimates, Fit, Method, Task, normal_interval
 from ptjax.studies.scenarios import FAMILIES, Data, unit_columns
 from ptjax.tree import bases

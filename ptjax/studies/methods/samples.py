@@ -13,9 +13,9 @@ from ptjax.checks import InputError
 from ptjax.density import AdaptiveTree, OptionalTree, PlainTree, recursion
 from ptjax.density.model import read_model
 from ptjax.density.posterior import draw_shifted_masses
+from ptjax.numerics.variates import beta_logits
 from ptjax.robust import Mean, Probability, draw_bounds
 from ptjax.sampling.diagnostics import TARGET_ESS
-from ptjax.sampling.variates import beta_logits
 from ptjax.studies.methods.base import Estimates, Fit, Method, NumSamples, Task
 from ptjax.studies.populations import read_base
 from ptjax.studies.scenarios import Data, Estimand

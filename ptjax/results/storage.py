@@ -14,8 +14,6 @@ import numpy as np
 
 from ptjax.checks import InputError
 
-__all__ = ["load"]
-
 FORMAT_VERSION = 1
 
 # Each module has restore(header, arrays, **code). A file names only its kind, never a module.

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from ptjax.sampling.streams import to_normal, uniform_pair
+from ptjax.numerics.streams import to_normal, uniform_pair
 
 _UNITS_THAT_SHARE_A_TABLE = 8
 

@@ -5,8 +5,8 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import special, stats
 
-from ptjax.sampling.streams import threefry, uniform_pair
-from ptjax.sampling.variates import beta_logits, choose_cells, log_gamma, try_beta_logits
+from ptjax.numerics.streams import threefry, uniform_pair
+from ptjax.numerics.variates import beta_logits, choose_cells, log_gamma, try_beta_logits
 
 KEY = jax.random.key(7)
 

@@ -1,0 +1,1 @@
+"""Numerical tools that know no model: roots, quadrature, padding, precision and variates."""
