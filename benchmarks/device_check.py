@@ -19,8 +19,8 @@ from benchmarks.gibbs_speed import binomial_likelihood
 from benchmarks.measure import report, warm_time
 from ptjax.empirical_bayes import gibbs
 from ptjax.empirical_bayes.model import Model
-from ptjax.empirical_bayes.priors import FixedTree
 from ptjax.numerics.streams import subkey
+from ptjax.populations.cells import FixedTree
 from ptjax.sampling.threads import map_chunks, on_cpu
 from ptjax.studies import run_study, simulate_replicate
 from ptjax.studies.plan import make_plan
@@ -69,28 +69,23 @@ def check_simulation():
     )
 
 
-def check_agreement(replicates, batched):
-    """Each unit's summary from the study's default, against `shrink` on the same replicate.
-
-    With `batched`, replicates share one `vmap` as on a GPU, even on a CPU.
-    """
-    config, names = lots({"shrink": {}}, replicates), ("mean", "lower", "upper")
+def check_agreement(replicates):
+    """Each unit's summary from a study's batched Gibbs fits, against `shrink` on the same data."""
+    config, names = (
+        lots({"tree": study_speed.METHODS["tree"]}, replicates),
+        ("mean", "lower", "upper"),
+    )
     metrics = {
         f"{name} {unit}": lambda _, found, name=name, unit=unit: found[name][unit]
         for name in names
         for unit in range(0, 100, 10)
     }
-    if batched:
-        with jax.enable_x64(True):
-            job = make_plan(config, {}, {}, metrics).jobs[0]
-            rows = Program(job, job.entrant.method, replicates)(np.arange(replicates))
-    else:
-        config["methods"]["shrink"] = study_speed.METHODS["shrink"]
-        rows = run_study(config, metrics=metrics).rows.to_dict("records")
+    rows = run_study(config, metrics=metrics).rows.to_dict("records")
+    tree = ptjax.PolyaTree(dist.Uniform(0.0, 1.0), depth=8)
     gaps, squared_errors = [], []
     for row in rows:
         truth, data = simulate_replicate(config, "lots", row["replicate"])
-        table = ptjax.shrink(ptjax.BinomialData(**data), progress=False).summary()
+        table = ptjax.shrink(ptjax.BinomialData(**data), tree, progress=False).summary()
         squared_errors.append([row["mse"], np.mean((table["mean"] - truth) ** 2)])
         for label in metrics:
             name, unit = label.split()
@@ -100,7 +95,7 @@ def check_agreement(replicates, batched):
     figure = f"largest gap {worst:.3f} posterior sd, RMSE ratio {ratio:.4f}, median ESS {ess:.0f}"
     # Two runs that each have an ESS of 400 differ by at most about sqrt(2 / 400) sd.
     limit = 2 * (2 / 400) ** 0.5
-    return check("the study's default against shrink", figure, f"{limit:.2f} sd", worst < limit)
+    return check("a study's batch against shrink", figure, f"{limit:.2f} sd", worst < limit)
 
 
 def check_lowering():
@@ -158,23 +153,23 @@ def main():
     parts = ("simulation", "agreement", "lowering", "sweeps", "study")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
-    parser.add_argument("--batched", action="store_true", help="check agreement under one vmap")
     parser.add_argument("--quick", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ptjax.ConvergenceWarning)
     print(f"{jax.device_count()} × {jax.devices()[0].device_kind}, JAX {jax.__version__}")
     checks = {
         "simulation": check_simulation,
-        "agreement": lambda: check_agreement(2 if arguments.quick else 8, arguments.batched),
+        "agreement": lambda: check_agreement(2 if arguments.quick else 8),
         "lowering": check_lowering,
     }
     passed = [run() for name, run in checks.items() if name in arguments.only]
     if "sweeps" in arguments.only:
         sweep_rates(arguments.quick)
     if "study" in arguments.only:
-        count = 2 if arguments.quick else 32 if on_cpu() else 4096
-        seconds = study_speed.time_study("shrink", count)[0]
-        report("replicates of the default a second, 100 units", f"{count / seconds:,.1f}")
+        for method, count in (("tree", 32 if on_cpu() else 4096), ("shrink", 8)):
+            count = 2 if arguments.quick else count
+            seconds = study_speed.time_study(method, count)[0]
+            report(f"replicates a second, 100 units, {method}", f"{count / seconds:,.1f}")
     if on_cpu():
         print("There is no GPU here, so GPU speed is unmeasured.")
     sys.exit(not all(passed))

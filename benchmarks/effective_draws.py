@@ -1,7 +1,6 @@
 """Time to 1,000 effective draws, warm-up included, for ptjax and for a peer."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 
@@ -38,13 +37,10 @@ def time_ptjax(data, pilot_draws, **options):
     return fit, grid, seconds * needed / draws
 
 
-def compare(name, ours, peer_masses, peer_hyperparameters, peer_seconds, target):
+def compare(name, ours, peer_quantities, peer_seconds, target):
     """`peer_seconds` is its (warm-up, sampling) time. Sampling is scaled to the goal."""
     fit, grid, seconds = ours
-    sides = [
-        quantities(each, grid)
-        for each in (fit, replace(fit, masses=peer_masses, hyperparameters=peer_hyperparameters))
-    ]
+    sides = [quantities(fit, grid), peer_quantities]
     ess = [diagnose(side).ess for side in sides]
     gap = max(
         abs(sides[0][key].mean() - sides[1][key].mean())

@@ -2,6 +2,7 @@
 
 import argparse
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +12,12 @@ from scipy import special
 
 import ptjax
 from benchmarks.baselines import r_peers, textbook_gibbs
-from benchmarks.effective_draws import compare, time_ptjax
+from benchmarks.effective_draws import compare, quantities, time_ptjax
 from benchmarks.measure import data_file, report, warm_time
 from ptjax.empirical_bayes import gibbs
 from ptjax.empirical_bayes.model import Model
-from ptjax.empirical_bayes.priors import FixedTree
 from ptjax.numerics.streams import subkey
+from ptjax.populations.cells import FixedTree
 from ptjax.sampling.threads import map_chunks, num_workers, on_cpu
 from tests.empirical_bayes.real_data import read_units
 
@@ -97,8 +98,7 @@ def against_jags(name, tree, data):
         compare(
             f"{name}, {sampler} against JAGS",
             ours,
-            np.asarray(masses),
-            {},
+            quantities(replace(ours[0], masses=np.asarray(masses), hyper=masses[..., :0]), ours[1]),
             chains[:, :2].max(axis=0),
             10,
         )

@@ -1,68 +1,65 @@
 """`shrink`'s default against NumPyro's NUTS on the same model, warm, with a chain on each core.
 
-NUTS is given ptjax's cells and its compressed rows, for free.
+NUTS is given ptjax's pilot fit and its compressed rows for free, and starts at the pilot's
+locations. Both sides are in float32, and neither follows the precision.
 """
 
 import argparse
 
 import jax
 import numpy as np
-from numpyro.infer import NUTS
+from numpyro.infer import NUTS, init_to_median
+from scipy.special import ndtr
 
 import ptjax
-from benchmarks.baselines import numpyro_script, textbook_gibbs
+from benchmarks.baselines import numpyro_script
 from benchmarks.effective_draws import compare, time_ptjax
 from benchmarks.measure import data_file, report, timed
 from benchmarks.shrink_at_scale import sparse_means
-from ptjax.empirical_bayes.default_prior import name_hyperparameters
 from ptjax.empirical_bayes.reduction import Reduction
-from ptjax.empirical_bayes.setup import choose_prior, informative_rows, likelihoods
+from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.sampling.threads import num_workers, thread_map
 from tests.empirical_bayes.real_data import read_units
 
-NAMES = ("thumbtacks", "surgical_nodes", "prostate_z", "sparse")
-WARMUP, BLOCK = 500, 250
+NAMES = ("eight_schools", "woba_2022", "prostate_z", "sparse")
+WARMUP, BLOCK, DRAWS = 500, 250, 2000
 
 
-def run_nuts(data, fit, num_samples):
-    reduction = Reduction(data, informative_rows(data), exact=False)
-    prior, cells, survey = choose_prior(data.family, reduction.rows, None, None)
-    if reduction.compressed:
-        reduction.improve(
-            cells, np.concatenate(fit.thinned(128).masses).astype(float), whole_weights=False
-        )
-    given = (
-        *jax.tree.leaves(prior),
-        likelihoods(data, cells, reduction.rows.columns),
-        reduction.rows.weights,
+def run_nuts(data, fit, grid):
+    """Its draws of what `effective_draws.quantities` gives, and its warm-up and sampling times."""
+    columns, weights = Reduction(
+        data.family, informative_rows(data), data.family.shape_coordinates, exact=False
+    ).rows
+    given = tuple(np.float32(x) for x in (*columns, weights, *numpyro_script.prior_of(fit)))
+    kernel = NUTS(numpyro_script.model, init_strategy=init_to_median)
+    keys = jax.random.split(jax.random.key(0), num_workers())
+    states = [kernel.init(key, WARMUP, None, given, {}) for key in keys]
+
+    def step(state, _):
+        state = kernel.sample(state, given, {})
+        found = kernel.postprocess_fn(given, {})(state.z)
+        return state, (found["kernels"], found["concentration"])
+
+    block = (
+        jax.jit(lambda state: jax.lax.scan(step, state, length=BLOCK)).lower(states[0]).compile()
     )
-    kernel = NUTS(numpyro_script.model)
-    states = [
-        kernel.init(key, WARMUP, None, given, {})
-        for key in jax.random.split(jax.random.key(0), num_workers())
-    ]
-
-    @jax.jit
-    def block(state):
-        return jax.lax.scan(
-            lambda s, _: (s := kernel.sample(s, given, {}), s.z), state, length=BLOCK
-        )
 
     def advance(state, count):
         draws = []
         for _ in range(count // BLOCK):
-            state, drawn = compiled(state)
+            state, drawn = block(state)
             draws.append(drawn)
         return state, jax.tree.map(lambda *x: np.concatenate(x), *draws)
 
-    compiled = block.lower(states[0]).compile()
     warmup, warm = timed(lambda: thread_map(lambda state: advance(state, WARMUP)[0], states))
-    sampling, chains = timed(lambda: thread_map(lambda state: advance(state, num_samples)[1], warm))
-    z = jax.tree.map(lambda *x: np.stack(x), *chains)
-    masses = jax.vmap(jax.vmap(textbook_gibbs.leaf_masses))(jax.nn.sigmoid(z["splits"]))
-    hyper = np.stack([z[name] for name in ("log_c", "location", "free_scale", "wide_shift")], -1)
-    hyperparameters = name_hyperparameters(survey, prior, hyper)
-    return np.asarray(masses), hyperparameters, (warmup, sampling)
+    sampling, chains = timed(lambda: thread_map(lambda state: advance(state, DRAWS)[1], warm))
+    kernels, concentration = jax.tree.map(lambda *x: np.stack(x).astype(float), *chains)
+    masses, means, sds = np.moveaxis(kernels, -1, 0)
+    named = {f"cdf {k}": np.sum(masses * ndtr((x - means) / sds), -1) for k, x in enumerate(grid)}
+    location = np.sum(masses * means, axis=-1)
+    variance = np.sum(masses * ((means - location[..., None]) ** 2 + sds**2), axis=-1)
+    named |= {"concentration": np.log(concentration), "location": location}
+    return named | {"scale": np.log(variance) / 2}, (warmup, sampling)
 
 
 def main():
@@ -77,14 +74,8 @@ def main():
             if name == "sparse"
             else read_units(data_file(name))
         )
-        ours = time_ptjax(data, 3000)
-        with jax.enable_x64(True):
-            compare(
-                f"{name} against NUTS",
-                ours,
-                *run_nuts(data, ours[0], 1000 if name == "sparse" else 5000),
-                5,
-            )
+        ours = time_ptjax(data, 3000, by_precision=False)
+        compare(f"{name} against NUTS", ours, *run_nuts(data, *ours[:2]), 5)
 
 
 if __name__ == "__main__":

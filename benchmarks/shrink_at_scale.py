@@ -74,18 +74,16 @@ def against(package, size, seconds, target):
 
 def command(folder):
     rng, seconds = np.random.default_rng(0), []
-    for rows in (70, 45):
-        path, trials = Path(folder, f"{rows}.csv"), rng.integers(10, 50, rows)
-        table = np.column_stack([rng.binomial(trials, rng.beta(2, 12, rows)), trials])
-        np.savetxt(path, table, "%d", ",", header="y,n", comments="")
-        seconds.append(
-            timed(lambda path=path: python("-m", "ptjax", "shrink", path, "--binomial", "y", "n"))[
-                0
-            ]
-        )
-    cache = os.environ.pop("JAX_COMPILATION_CACHE_DIR")
-    script = timed(lambda: python("-m", "benchmarks.baselines.numpyro_script", path))[0]
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+    for rows in (60, 45):
+        path, errors = Path(folder, f"{rows}.csv"), rng.uniform(0.5, 1.5, rows)
+        table = np.column_stack([rng.normal(rng.laplace(size=rows), errors), errors])
+        np.savetxt(path, table, delimiter=",", header="estimate,se", comments="")
+        arguments = "-m", "ptjax", "shrink", path, "--normal", "estimate", "se"
+        seconds.append(timed(lambda arguments=arguments: python(*arguments))[0])
+    # The script's second run, so that it has a filled cache too.
+    script = [
+        timed(lambda: python("-m", "benchmarks.baselines.numpyro_script", path))[0] for _ in "12"
+    ][1]
     figure = f"{seconds[1]:.1f} s (the first: {seconds[0]:.1f} s) against {script:.1f} s: "
     figure += f"{script / seconds[1]:.1f}x"
     report(

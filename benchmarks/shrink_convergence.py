@@ -1,52 +1,46 @@
-"""Default fits to populations of random spikes and humps, where a sampler might stick.
+"""The slowest fits of a finished calibration battery, against the median for their size.
 
-Each table is fitted twice, with different seeds. Chains that had missed a mode would leave the two
-fits further apart than their own Monte Carlo errors allow.
+    ptjax study configs/calibration_battery.toml --out battery
+    python -m benchmarks.shrink_convergence battery
+
+A study's own times include compiling and other threads' work. So in each band of sizes, the tables
+that it found slowest and a sample of all are fitted again, warm and one at a time.
 """
+
+import argparse
+from itertools import pairwise
 
 import numpy as np
 
 import ptjax
 from benchmarks.measure import report, timed
+from ptjax.studies import battery
 
-SIZES, TABLES, SEED = (1000, 5000, 100_000), 8, 2029
-
-
-def random_table(rng, size):
-    count = rng.integers(2, 5)
-    centres = rng.normal(0, rng.choice([1, 2.5, 5]), count)
-    sds = rng.choice([0, 0.3, 1, 2], count)
-    cluster = rng.choice(count, size, p=rng.dirichlet(np.ones(count)))
-    errors = rng.uniform(0.5, 1.5, size)
-    return ptjax.NormalData(rng.normal(rng.normal(centres[cluster], sds[cluster]), errors), errors)
-
-
-def largest_gap(*fits):
-    """Between two fits' hyperparameters, in Monte Carlo standard errors of their mean ranks."""
-    gaps = []
-    for name in fits[0].hyperparameters:
-        first, second = (np.sort(fit.hyperparameters[name], axis=None) for fit in fits)
-        above = np.searchsorted(second, first).mean() / second.size
-        variance = sum(1 / (12 * fit.diagnostics.ess[name]) for fit in fits)
-        gaps.append(abs(above - 0.5) / np.sqrt(variance))
-    return max(gaps)
+BANDS, SLOWEST, SAMPLE = (5, 30, 300, 3000, 20_001), 3, 11
 
 
 def main():
-    for size in SIZES:
-        seconds, gaps, converged = [], [], []
-        for index in range(TABLES):
-            data = random_table(np.random.default_rng([SEED, size, index]), size)
-            first = ptjax.shrink(data, seed=1)
-            took, second = timed(lambda data=data: ptjax.shrink(data))
-            seconds.append(took)
-            gaps.append(largest_gap(first, second))
-            converged += [first.diagnostics.converged, second.diagnostics.converged]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    study = ptjax.load_study(parser.parse_args().folder)
+
+    def seconds(row):
+        data = ptjax.simulate_replicate(study.manifest["config"], row.scenario, row.replicate)[1]
+        units = battery.unpack(data)[0]
+        ptjax.shrink(units, progress=False)
+        return timed(lambda: ptjax.shrink(units, progress=False))[0]
+
+    for low, high in pairwise(BANDS):
+        rows = study.rows[study.rows["units"].between(low, high - 1)].sort_values("seconds")
+        spaced = rows.iloc[((np.arange(SAMPLE) + 0.5) * len(rows) / SAMPLE).astype(int)]
+        median = np.median([*map(seconds, spaced.itertuples())])
+        slowest = max(map(seconds, rows.tail(SLOWEST).itertuples()))
+        converged = (rows["status"] == "ok").sum()
         figure = (
-            f"{sum(converged)} of {len(converged)} converged; median {np.median(seconds):.1f} s, "
-            f"slowest {max(seconds):.1f} s; largest gap {max(gaps):.1f} s.e."
+            f"{converged} of {len(rows)} converged; median {median:.1f} s, slowest {slowest:.1f} s"
         )
-        report(f"{size:,} units", figure, "all, within 4 s.e.", all(converged) and max(gaps) < 4)
+        met = converged == len(rows) and slowest <= 10 * median
+        report(f"{low:,} to {high - 1:,} units", figure, "all, within 10 medians", met)
 
 
 if __name__ == "__main__":

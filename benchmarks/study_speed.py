@@ -1,7 +1,7 @@
 """A study of 100 binomial units: against a loop of NUTS fits, on one core and two, and its memory.
 
 The study's time is a whole warm `run_study` call: simulating, fitting, scoring and writing. NUTS
-fits the same model with the leaves summed out, a replicate on each core, and is given its cell
+fits the stated tree with the leaves summed out, a replicate on each core, and is given its cell
 likelihoods for free. Its sampling time is scaled to the ESS that the study reached.
 """
 
@@ -20,7 +20,6 @@ import numpyro.distributions as dist
 from numpyro.infer import NUTS
 
 import ptjax
-from benchmarks.baselines import numpyro_script
 from benchmarks.baselines.textbook_gibbs import leaf_masses
 from benchmarks.measure import report, timed
 from ptjax.empirical_bayes.monitoring import cdf_at_levels
@@ -30,7 +29,7 @@ from ptjax.studies import run_study, simulate_replicate
 
 LOTS = {"data": "binomial", "population": "Beta(2, 5)", "trials": "DiscreteUniform(5, 50)"}
 METHODS = {
-    "shrink": {"num_samples": 500},
+    "shrink": {},
     "tree": {"base": "Uniform(0, 1)", "depth": 8, "num_samples": 1000},
 }
 # Enough replicates to fill a batch on each core, so that longer runs compile nothing more.
@@ -56,16 +55,13 @@ def fixed_tree(alpha, likelihood, weights):
 
 def nuts_arguments(method, index):
     data = ptjax.BinomialData(**simulate_replicate(config(method, 1), "lots", index)[1])
-    tree = ptjax.PolyaTree(dist.Uniform(0.0, 1.0), depth=8) if method == "tree" else None
-    model = ptjax.make_model(data, tree)
-    prior = model.prior
-    first = jax.tree.leaves(prior)
-    return *first, model.likelihood.T, model.weights
+    model = ptjax.make_model(data, ptjax.PolyaTree(dist.Uniform(0.0, 1.0), depth=8))
+    return model.prior.alphas, model.likelihood.T, model.weights
 
 
 def time_nuts(method, count, num_warmup, num_samples):
     """The seconds for each replicate's warm-up and sampling with all cores busy, and each ESS."""
-    kernel = NUTS(fixed_tree if method == "tree" else numpyro_script.model)
+    kernel = NUTS(fixed_tree)
     given = [nuts_arguments(method, index) for index in range(count)]
     # Rows of weight 0 give every replicate one shape, so that the loop compiles once.
     most = max(len(each[-1]) for each in given)
@@ -156,8 +152,11 @@ def main():
         with tempfile.TemporaryDirectory() as cache:
             scaling(arguments.method or "tree", replicates or 128, cache)
     if arguments.only != "scaling":
-        for method in [arguments.method] if arguments.method else METHODS:
-            against_nuts(method, replicates or 1000, arguments.quick)
+        count = replicates or 1000
+        if arguments.method != "shrink":
+            against_nuts("tree", count, arguments.quick)
+        if arguments.method != "tree":
+            report("the default", f"{time_study('shrink', count)[0] / count:.2f} s a replicate")
 
 
 if __name__ == "__main__":

@@ -78,11 +78,15 @@ def shrink_command(rng, size):
 @cache
 def compiled_shrink():
     import jax
+    import numpyro.distributions as dist
 
-    from ptjax.empirical_bayes.families import Normal
+    import ptjax
     from ptjax.empirical_bayes.on_device import shrink_kernel
+    from ptjax.empirical_bayes.tables import choose_tree
 
-    kernel = jax.jit(lambda columns: shrink_kernel(jax.random.key(0), Normal(), columns))
+    family = ptjax.NormalData.likelihood
+    choice = choose_tree(family, ptjax.PolyaTree(dist.Normal(0.0, 2.0)))
+    kernel = jax.jit(lambda columns: shrink_kernel(jax.random.key(0), family, columns, choice))
 
     def call(columns):
         with jax.enable_x64(True):

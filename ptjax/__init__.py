@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ptjax.density import *  # noqa: F403
     from ptjax.empirical_bayes import *  # noqa: F403
     from ptjax.inexact import *  # noqa: F403
+    from ptjax.likelihoods import *  # noqa: F403
     from ptjax.linear_bayes import *  # noqa: F403
     from ptjax.regression import *  # noqa: F403
     from ptjax.results import *  # noqa: F403
@@ -24,6 +25,7 @@ _PUBLIC_MODULES = (
     "checks",
     "results",
     "inexact",
+    "likelihoods",
     "empirical_bayes",
     "tree",
     "robust",

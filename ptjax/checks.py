@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 __all__ = ["ConvergenceWarning", "InputError"]
 
+MAX_TERMS = 100  # Of a formula or a regression.
+
 
 class InputError(ValueError):
     """A value, argument or file that ptjax cannot use. The message says what to change."""

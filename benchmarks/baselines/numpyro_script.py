@@ -1,6 +1,7 @@
-"""`shrink`'s default model in NumPyro: Beta splits, leaves summed out, repeated rows merged.
+"""`shrink`'s default model for normal estimates, written out in NumPyro from the manual.
 
-As a script, it analyses a CSV file of binomial counts y and n, with no use of ptjax.
+As a script it analyses a CSV file with the columns estimate and se, with no use of ptjax. It then
+has one part, anchored on the moments of the estimates, and no dependence on precision.
 """
 
 import sys
@@ -10,65 +11,71 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from scipy import stats
 
-from benchmarks.baselines.textbook_gibbs import leaf_masses
+EDGES = np.linspace(-4, 4, 17)
+KERNEL_SD = 0.7 * 0.5
+SCORES = (EDGES[1:] + EDGES[:-1]) / 2 * np.sqrt(1 - KERNEL_SD**2 - 0.5**2 / 12)
+BASE = np.diff(stats.norm.cdf([-np.inf, *EDGES[1:-1], np.inf]))
 
 
-def model(midpoints, widths, remoteness, fade, least_scale, leeway, logit, likelihood, weights):
-    c = jnp.exp(numpyro.sample("log_c", dist.Normal(-1, 2)))
-    free_scale = numpyro.sample("free_scale", dist.Weibull(0.5 * 2**0.5, 2))
-    location = numpyro.sample("location", dist.Normal(0, jnp.hypot(free_scale, leeway)))
-    wide = jax.nn.sigmoid(logit + numpyro.sample("wide_shift", dist.Normal(0, 2)))
+def part(name, c, anchor, width, room):
+    """The masses, means and sds of one part's 16 kernels."""
+    location = anchor + 1.5 * width * numpyro.sample(f"{name} location", dist.Normal())
+    scale = 2 * width * numpyro.sample(f"{name} scale", dist.Chi2(1.25)) ** 0.5
+    g = 0.2 * numpyro.sample(f"{name} skew", dist.Normal())
+    free = 0.15 * jax.nn.softplus(2 * numpyro.sample(f"{name} tail", dist.Normal()) - 2)
+    h = 1 / (1 / free + 7 / jnp.log1p(room / (4 * scale)))
 
-    def student_t(variance):
-        scale = jnp.sqrt(variance + widths**2 / 4)
-        masses = widths * jnp.exp(dist.StudentT(8, location, scale).log_prob(midpoints))
-        return masses / masses.sum()
+    def value(z):
+        return -jnp.expm1(-g * z) / g * jnp.exp(h * (z**2 / 2 - 1)) + g / 2
 
-    variance = free_scale**2 + least_scale**2
-    base = (1 - wide) * student_t(variance) + wide * student_t(variance + 1.2**2)
-    base, levels = 0.995 * base + 0.005 / base.size, []
-    while base.size > 1:
-        pairs, level = base.reshape(-1, 2), base.size.bit_length() - 1
-        base = pairs.sum(axis=1)
-        levels.append((4 + 2 * c * level**2) * pairs / base[:, None] + 0.125)
-    alpha = (1 - remoteness[:, None] * fade**2 / (fade**2 + c**2)) * jnp.concatenate(
-        levels[::-1]
-    ) + 0.125
-    splits = numpyro.sample("splits", dist.Beta(alpha[:, 0], alpha[:, 1]))
-    numpyro.factor("data", weights @ jnp.log(likelihood @ leaf_masses(splits)))
+    masses = jnp.ones(1)
+    for level in range(1, 5):
+        pairs = BASE.reshape(-1, 2, 16 >> level).sum(axis=-1)
+        alpha = 2 * c * level * pairs / pairs.sum(axis=1, keepdims=True)
+        left = numpyro.sample(f"{name} level {level}", dist.Beta(alpha[:, 0], alpha[:, 1]))
+        masses = jnp.column_stack([masses * left, masses * (1 - left)]).ravel()
+    values, slopes = jax.jvp(value, (jnp.asarray(SCORES),), (jnp.ones(16),))
+    return masses, location + scale * values, scale * KERNEL_SD * slopes
+
+
+def model(estimates, errors, weights, anchors, widths, unit):
+    """Each unit's posterior mean and variance given the parameters are recorded too."""
+    c = numpyro.sample("concentration", dist.LogNormal(2.5, 0.5))
+    parts = [part(k, c, anchors[k], widths[k], 1e4 * unit) for k in range(len(anchors))]
+    masses, means, sds = (jnp.stack(x) for x in zip(*parts, strict=True))
+    if len(anchors) > 1:
+        masses *= numpyro.sample("shares", dist.Dirichlet(jnp.ones(len(anchors))))[:, None]
+    masses, means, sds = (x.reshape(-1, 1) for x in (masses, means, sds))
+    variances, gaps = sds**2 + errors[None] ** 2, estimates[None] - means
+    joint = masses * jnp.exp(-(gaps**2) / (2 * variances)) / jnp.sqrt(variances)
+    numpyro.factor("data", weights @ jnp.log(joint.sum(axis=0)))
+
+    given, chances = means + sds**2 / variances * gaps, joint / joint.sum(axis=0, keepdims=True)
+    numpyro.deterministic("mean", jnp.sum(chances * given, axis=0))
+    squares = given**2 + sds**2 * errors[None] ** 2 / variances
+    numpyro.deterministic("square", jnp.sum(chances * squares, axis=0))
+    numpyro.deterministic("kernels", jnp.hstack([masses, means, sds]))
+
+
+def prior_of(fit):
+    """The last three arguments of `model`, as the pilot of a ptjax fit chose them."""
+    frame, shape = fit.prior.frame, fit.prior.shape
+    return frame.origin + frame.unit * shape.anchors, frame.unit * shape.widths, frame.unit
 
 
 def main(path):
     import pandas as pd
-    from scipy import special
 
     numpyro.set_host_device_count(4)
-    numpyro.enable_x64()
     table = pd.read_csv(path)
-    rows, which, weights = np.unique(
-        table[["y", "n"]], axis=0, return_inverse=True, return_counts=True
-    )
-    logits = np.log((table["y"] + 0.5) / (table["n"] - table["y"] + 0.5))
-    standard = np.sinh(np.linspace(-2.5, 2.5, 129))
-    edges = special.expit(logits.median() + logits.std() * standard)
-    a, b = rows[:, :1] + 1, rows[:, 1:] - rows[:, :1] + 1
-    likelihood = np.diff(special.betainc(a, b, edges)) / np.diff(edges)
-    first_moment = a / (a + b) * np.diff(special.betainc(a + 1, b, edges)) / np.diff(edges)
-
+    y, se = table["estimate"].to_numpy(), table["se"].to_numpy()
     mcmc = numpyro.infer.MCMC(
         numpyro.infer.NUTS(model), num_warmup=500, num_samples=500, num_chains=4, progress_bar=False
     )
-    midpoints = (standard[1:] + standard[:-1]) / 2
-    remote = 1 - 1 / (1 + (midpoints / 1.5) ** 8)
-    remoteness = np.concatenate([remote.reshape(2**m, -1).mean(axis=1) for m in range(7)])
-    chance = 2 / np.sqrt(len(table))
-    settings = 0.015, 0.0, 0.25 + 1.75 * chance, -3.25 - 5 * chance
-    mcmc.run(
-        jax.random.key(0), midpoints, np.diff(standard), remoteness, *settings, likelihood, weights
-    )
-    masses = np.asarray(jax.vmap(leaf_masses)(mcmc.get_samples()["splits"]))
-    table["mean"] = ((first_moment @ masses.T) / (likelihood @ masses.T)).mean(axis=1)[which]
+    mcmc.run(jax.random.key(0), y, se, np.ones(len(y)), y.mean()[None], y.std()[None], y.std())
+    table["mean"] = mcmc.get_samples()["mean"].mean(axis=0)
     table.to_csv(sys.stdout, index=False)
 
 

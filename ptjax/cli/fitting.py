@@ -10,6 +10,7 @@ from ptjax.cli import tables
 from ptjax.results.storage import replacing
 
 SAMPLING = ("num_chains", "num_warmup", "num_samples", "seed")
+_MOST_LOG_LIKELIHOODS = 2**24
 
 
 def add_sampling_arguments(parser: argparse.ArgumentParser, warmup_help: str) -> Callable:
@@ -49,5 +50,17 @@ def check(
 
 
 def write_draws(fit: Any, path: Path) -> None:
+    """In ArviZ's groups, and at the root too, where plain xarray looks."""
+    import xarray as xr
+
+    draws = fit.to_dataset()
+    groups = {"posterior": draws}
+    if hasattr(fit, "log_likelihood"):
+        few = fit.thinned(max(_MOST_LOG_LIKELIHOODS // len(fit.responses.lower), 1))
+        groups["log_likelihood"] = xr.Dataset(
+            {"y": (("chain", "draw", "row"), few.log_likelihood())}
+        )
     with replacing(path) as scratch:
-        fit.to_dataset().to_netcdf(scratch, engine="scipy")
+        draws.to_netcdf(scratch, engine="h5netcdf")
+        for name, group in groups.items():
+            group.to_netcdf(scratch, mode="a", group=name, engine="h5netcdf")

@@ -8,13 +8,8 @@ import numpy as np
 import ptjax
 from ptjax.checks import InputError
 from ptjax.cli.tables import Table
+from ptjax.likelihoods import KINDS
 
-_KINDS = {
-    "binomial": "BinomialData",
-    "poisson": "PoissonData",
-    "normal": "NormalData",
-    "student_t": "StudentTData",
-}
 _BASES = ("Uniform", "Normal", "StudentT", "Beta", "Gamma", "LogNormal", "Weibull", "Exponential")
 
 
@@ -23,10 +18,16 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         "the data", "Name columns; a number stands for a constant one."
     )
     kind = group.add_mutually_exclusive_group(required=True).add_argument
-    kind("--binomial", nargs=2, metavar=("SUCCESSES", "TRIALS"), help="proportions")
-    kind("--poisson", nargs="+", metavar=("COUNTS", "EXPOSURE"), help="rates; exposure is optional")
-    kind("--normal", nargs=2, metavar=("ESTIMATE", "SE"), help="estimates with standard errors")
-    kind("--student-t", nargs=3, metavar=("ESTIMATE", "SE", "DF"), help="with estimated errors")
+    for name, each in KINDS.items():
+        words = tuple(argument.upper() for argument in each.arguments)
+        # Only the exposure may be left out, since a standard error of 1 is never safe to assume.
+        count = "+" if name == "poisson" else len(words)
+        kind(
+            f"--{name.replace('_', '-')}",
+            nargs=count,
+            metavar=words,
+            help=f"to shrink {each.about}",
+        )
     add = group.add_argument
     add("--frequencies", metavar="COLUMN", help="how many units each row stands for")
     add(
@@ -36,12 +37,23 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("LOW", "HIGH"),
         help="the only Poisson counts that were recorded",
     )
+    add("--exact", action="store_true", help="standard errors of 0 are meant, however many")
 
 
 def add_prior_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "the prior", "The default is learned from the data."
     ).add_argument
+    add(
+        "--covariates",
+        metavar="FORMULA",
+        help="what the location and the scale follow, such as 'age + C(region)'",
+    )
+    add(
+        "--by-precision",
+        action=argparse.BooleanOptionalAction,
+        help="let them follow the standard error, trials or exposure (default: unless --base)",
+    )
     add(
         "--null",
         type=float,
@@ -68,6 +80,12 @@ def named_columns(arguments: argparse.Namespace) -> list[str]:
     return getattr(arguments, _kind(arguments))
 
 
+def value_name(arguments: argparse.Namespace) -> str:
+    """What to call a unit's value in a plot."""
+    about = KINDS[_kind(arguments)].about
+    return named_columns(arguments)[0] if about == "estimates" else about.removesuffix("s")
+
+
 def read_units(table: Table, arguments: argparse.Namespace) -> "ptjax.UnitData":
     kind, names = _kind(arguments), named_columns(arguments)
     if kind == "poisson" and len(names) > 2:
@@ -77,9 +95,13 @@ def read_units(table: Table, arguments: argparse.Namespace) -> "ptjax.UnitData":
     if arguments.truncation and kind != "poisson":
         raise InputError("--truncation applies only to --poisson")
     options = {"truncation": arguments.truncation} if arguments.truncation else {}
+    if arguments.exact:
+        if "std_errors" not in KINDS[kind].arguments:
+            raise InputError("--exact applies only to estimates with standard errors")
+        options["exact"] = True
     if arguments.frequencies:
         options["frequencies"] = _column(table, arguments.frequencies)
-    return getattr(ptjax, _KINDS[kind])(*(_column(table, name) for name in names), **options)
+    return KINDS[kind].data_class(*(_column(table, name) for name in names), **options)
 
 
 def read_prior(arguments: argparse.Namespace) -> "ptjax.PolyaTree | None":
@@ -105,7 +127,7 @@ def read_prior(arguments: argparse.Namespace) -> "ptjax.PolyaTree | None":
 
 
 def _kind(arguments: argparse.Namespace) -> str:
-    return next(kind for kind in _KINDS if getattr(arguments, kind))
+    return next(kind for kind in KINDS if getattr(arguments, kind))
 
 
 def _column(table: Table, name: str) -> Any:

@@ -14,7 +14,7 @@ from ptjax.tree.beta import shares
 
 
 class CollapsedState(NamedTuple):
-    """Each unit's cell. `population` is a draw given them, of which only `hyper` feeds back."""
+    """Each unit's cell. `population` is a draw given them, which does not feed back."""
 
     cells: Int[Array, " units"]
     population: State
@@ -28,8 +28,8 @@ def init(key: Array, model: Model) -> CollapsedState:
 
 def step(key: Array, state: CollapsedState, model: Model) -> tuple[CollapsedState, Array]:
     """Redraw each unit's cell ∝ its likelihood times the predictive given the other units."""
-    layout, hyper = model.prior.layout, state.population.hyper
-    alpha, present = model.prior.alpha(hyper), model.present.astype(jnp.int32)
+    layout, alpha = model.prior.layout, model.prior.alphas
+    present = model.present.astype(jnp.int32)
     units = jnp.arange(state.cells.size)
     rows = units if model.unit_rows is None else model.unit_rows
     unit_key = subkey(key, 0)
@@ -44,4 +44,4 @@ def step(key: Array, state: CollapsedState, model: Model) -> tuple[CollapsedStat
 
     cells = lax.scan(move, gibbs.count(model, state.cells), units)[1]
     counts = gibbs.count(model, cells)
-    return CollapsedState(cells, gibbs.redraw(key, hyper, model, counts)), counts
+    return CollapsedState(cells, gibbs.redraw(key, model, counts)), counts

@@ -14,13 +14,14 @@ from ptjax.checks import (
     require_count,
     require_one_of,
 )
-from ptjax.empirical_bayes import leave_one_out, ranks
-from ptjax.empirical_bayes.cells import Cells
-from ptjax.empirical_bayes.data import UnitData
-from ptjax.empirical_bayes.families import Normal
-from ptjax.empirical_bayes.priors import Prior
+from ptjax.empirical_bayes import effects, leave_one_out, ranks, saving
+from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer
 from ptjax.empirical_bayes.scoring import Scorer
-from ptjax.numerics.precision import full_precision
+from ptjax.empirical_bayes.step_scoring import StepScorer
+from ptjax.likelihoods.data import UnitData
+from ptjax.populations.cells import Cells
+from ptjax.populations.mixtures import MixtureDraws
+from ptjax.populations.predictors import Predictors
 from ptjax.results.draws import MAX_RETURNED_VALUES, SampledFit, as_dataset, band_table
 from ptjax.sampling.diagnostics import Diagnostics
 
@@ -38,12 +39,13 @@ class ShrinkFit(SampledFit):
 
     Attributes:
         data: The units that were fitted.
-        cells: The cells, and how mass lies inside each.
+        cells: The population's cells, and how mass lies inside each.
         masses: Draws of P(cell), (chains, draws, cells). An atom at the null value comes first.
-        hyperparameters: Draws (chains, draws). The default prior has "concentration", and its
-            base's "location", "scale" and "wide_share". Location and scale are on the logit scale
-            for proportions, and the log scale for rates. A null value adds "null_share".
-        diagnostics: R-hat and ESS.
+        hyperparameters: Draws (chains, draws). The default prior has "concentration", and the
+            "location" and "scale": the mean and sd of a row with average precision and covariates,
+            on the logit scale for proportions and the log scale for rates. A null value adds
+            "null_share", and a pooled factor its sds.
+        diagnostics: R-hat, ESS and divergences.
         compression_error: A bound on how far compressing the rows moved any posterior mean, in
             posterior sds; 0 if they were not compressed.
         prior, hyper: The prior and the draws of its hyperparameters, as the kernels take them.
@@ -51,21 +53,27 @@ class ShrinkFit(SampledFit):
     """
 
     data: UnitData
-    cells: Cells
+    cells: Cells | KernelCells
     masses: NDArray
     hyperparameters: dict[str, NDArray]
     diagnostics: Diagnostics
     compression_error: float
-    prior: Prior
+    prior: Any
     hyper: NDArray
     in_sample: bool = True
 
     _OTHER_DRAWS = ("hyper",)
 
+    @property
+    def covariates(self) -> str | None:
+        """The formula that the fit was given, if any."""
+        read = getattr(self.cells, "predictors", Predictors()).covariates
+        return read and read.formula
+
     def summary(self, level: float = 0.9, rows: ArrayLike | None = None) -> "pd.DataFrame":
         """A row for each row of the data in order, or for the `rows` at these positions.
 
-        The columns are the `raw` estimate, the posterior `mean` and `sd`, and the `lower` and
+        It keeps the index of pandas input. The columns are the `raw` estimate, the posterior `mean` and `sd`, and the `lower` and
         `upper` ends of an equal-tailed interval. All are Rao–Blackwellised: each unit's posterior
         given P is integrated exactly, and then averaged over the draws of P.
 
@@ -77,7 +85,8 @@ class ShrinkFit(SampledFit):
 
         if rows is not None:
             index = self._positions(rows)
-            table = replace(self, data=self.data.take(index)).summary(level).set_axis(index)
+            table = replace(self, data=self.data.take(index)).summary(level)
+            table = table if self.data.index is not None else table.set_axis(index)
             return table.drop(columns="q_value", errors="ignore")
         null = self.cells.null
         found = self._scorer().posterior(
@@ -89,18 +98,59 @@ class ShrinkFit(SampledFit):
             below, above = found.below[:, 0], found.above[:, 0]
             columns |= {"lfdr": (1 - below - above).clip(0), "lfsr": 1 - np.maximum(below, above)}
             columns["q_value"] = _q_values(columns["lfdr"], self.data.frequencies)
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns, self.data.index)
 
-    def for_new_units(self, data: UnitData) -> "ShrinkFit":
-        """The same draws of P applied to new units, with no refit.
+    def coefficients(self, level: float = 0.9, of: str = "location") -> "pd.DataFrame":
+        """A row for each term of the location m(x): its `mean`, `sd`, `lower` and `upper`.
+
+        They are on the link scale. The intercept is the mean of a unit of average precision whose
+        covariates are 0. A pooled factor has a row for each level. The precision's curves are
+        orthogonal polynomials of sd 1. With ``of="scale"`` the terms are those of log s(x).
+        """
+        import pandas as pd
+
+        require_one_of("of", of, ("location", "scale"))
+        if not isinstance(self.cells, KernelCells):
+            raise InputError("this fit's tree has no location or scale: fit it with covariates")
+        named = effects.coefficient_draws(self.cells, self._mixtures())[of == "scale"]
+        ends = interval_probabilities(level)
+        rows = [[x.mean(), x.std(ddof=1), *np.quantile(x, ends)] for x in named.values()]
+        return pd.DataFrame(rows, pd.Index(named, name="term"), ["mean", "sd", "lower", "upper"])
+
+    def for_new_units(self, data: UnitData, table: Any = None) -> "ShrinkFit":
+        """The same draws of P applied to new units, with no refit. `table` has their covariates.
 
         Each new unit is conditioned on the fitted data and on its own row, but not on the others.
         """
-        return replace(self, data=self._require_compatible(data), in_sample=False)
+        return replace(self, data=self._read_new(data, table), in_sample=False)
 
-    def predict(self, data: UnitData, level: float = 0.9) -> "pd.DataFrame":
-        """The `summary` of new units: short for ``for_new_units(data).summary(level)``."""
-        return self.for_new_units(data).summary(level)
+    def predict(self, data: UnitData, level: float = 0.9, table: Any = None) -> "pd.DataFrame":
+        """The `summary` of new units: short for ``for_new_units(data, table).summary(level)``."""
+        return self.for_new_units(data, table).summary(level)
+
+    def for_rows_like(self, like: UnitData | None = None, table: Any = None) -> "ShrinkFit":
+        """The fit whose `population` and kin describe units of one kind, not the whole table.
+
+        Args:
+            like: Rows with the precision that you ask about. By default it is the table's.
+            table: Their covariates, if the fit has any.
+
+        >>> import ptjax
+        >>> fit = ptjax.shrink(ptjax.BinomialData([0, 1, 9, 31, 48], trials=[5, 9, 40, 99, 150]))
+        >>> fit.for_rows_like(ptjax.BinomialData(0, 5)).new_unit_quantiles([0.05, 0.95]).shape
+        (2,)
+        """
+        if like is None and table is None:
+            raise InputError("say which kind of row: give like, table or both")
+        if like is None:
+            from ptjax.populations.formulas import as_frame
+
+            blank = np.full(len(as_frame(table)), np.nan)
+            like = UnitData(self.data.family, (blank,) * len(self.data.columns))
+        like = self._read_new(like, table)
+        if not isinstance(self.cells, KernelCells):
+            return self
+        return replace(self, cells=self.cells.for_rows_like(like))
 
     def probability(self, above: float = -np.inf, below: float = np.inf) -> NDArray:
         """P(above < θ < below) for each row: give either limit, or both."""
@@ -135,7 +185,7 @@ class ShrinkFit(SampledFit):
             values = scorer.draw(seed, np.arange(len(units)))
             found = ranks.joint_ranks(values, probabilities)[np.cumsum(counts).astype(int) - 1]
         found[counts == 0] = np.nan
-        return pd.DataFrame(found, columns=["mean", "lower", "upper"])
+        return pd.DataFrame(found, self.data.index, ["mean", "lower", "upper"])
 
     def sample_units(self, rows: ArrayLike | None = None, seed: int = 0) -> NDArray:
         """Joint draws of the units' values, (chains, draws, rows), one for each draw of P.
@@ -145,23 +195,22 @@ class ShrinkFit(SampledFit):
         self._require_in_sample("joint draws")
         index = self._positions(rows)
         self._require_room(len(index), "rows")
-        return self._scorer().draw(seed, index).reshape(*self.masses.shape[:2], -1)
+        return self._by_chain(self._scorer().draw(seed, index))
 
     def population_cdf(self, grid: ArrayLike) -> NDArray:
         """Draws of P(θ ≤ x) across units, (chains, draws, len(grid)).
 
-        Their mean is the CDF of a new unit.
+        Their mean is the CDF of a new unit. Where the population varies between rows, this and its
+        kin describe the mixture over the fitted rows: see `for_rows_like`.
         """
-        with full_precision():
-            return (self.masses @ self.cells.cdfs(self._read_grid(grid)).T).clip(0, 1)
+        return self._by_chain(self._scorer().curve(self._read_grid(grid), density=False))
 
     def population_pdf(self, grid: ArrayLike) -> NDArray:
         """Draws of the density across units, (chains, draws, len(grid)), without any atom.
 
         Their mean is the density of a new unit.
         """
-        with full_precision():
-            return self.masses @ self.cells.densities(self._read_grid(grid)).T
+        return self._by_chain(self._scorer().curve(self._read_grid(grid), density=True))
 
     def population(self, grid: ArrayLike | None = None, level: float = 0.9) -> "pd.DataFrame":
         """The population's `pdf` and `cdf` at each `x`, with pointwise bands.
@@ -177,53 +226,51 @@ class ShrinkFit(SampledFit):
     def new_unit_quantiles(self, probabilities: ArrayLike) -> NDArray:
         """Quantiles of the predictive distribution of a new unit's value."""
         levels = as_probabilities("probabilities", probabilities).ravel()
-        return self._unobserved(1).posterior(levels.tolist(), (0, 0)).quantiles[0]
+        return self._scorer().new_unit(levels.tolist())
 
     def sample_new_units(self, count: int = 1, seed: int = 0) -> NDArray:
         """The values of `count` new units from each draw of P, (chains, draws, count)."""
         require_count("count", count, 1, MAX_RETURNED_VALUES)
         self._require_room(count, "new units")
-        draws = self._unobserved(count).draw(seed, np.arange(count))
-        return draws.reshape(*self.masses.shape[:2], count)
+        return self._by_chain(self._scorer().draw_new(seed, count))
 
-    def sample_new_observations(self, like: UnitData | None = None, seed: int = 0) -> NDArray:
+    def sample_new_observations(
+        self, like: UnitData | None = None, seed: int = 0, table: Any = None
+    ) -> NDArray:
         """Observations of new units, (chains, draws, rows), one for each row of `like`.
 
-        Only the design of `like` is used: its trials, exposures or standard errors. It defaults to
-        the fitted data. A row that says nothing gives NaN.
+        Only the design of `like` is used: its trials, exposures or standard errors, and its
+        covariates in `table`. It defaults to the fitted data. A row that says nothing gives NaN.
         """
-        like = self.data if like is None else self._require_compatible(like)
-        values, known = self.sample_new_units(len(like), seed), like.informative
-        columns = tuple(x[known] for x in like.columns)
-        values[..., known] = like.family.simulate(
-            np.random.default_rng(seed), values[..., known], columns
-        )
-        values[..., ~known] = np.nan
-        return values
+        own = like is None and table is None
+        fit = self if own else self.for_new_units(self.data if like is None else like, table)
+        self._require_room(len(fit.data), "new units")
+        return self._by_chain(fit._scorer().observe_like(seed))
 
-    def log_predictive(self, data: UnitData) -> NDArray:
+    def log_predictive(self, data: UnitData, table: Any = None) -> NDArray:
         """The log probability, or density, of each new row given the fitted data."""
-        return self.for_new_units(data)._scorer().log_predictive()[:, 0]
+        return self.for_new_units(data, table)._scorer().log_predictive()[:, 0]
 
     def loo(self) -> "pd.DataFrame":
         """Leave-one-out: each row's `log_predictive` density given all the other units.
 
         It is -log E[1 / p(row | P)], with the unit's own value integrated out. `efficiency` is the
         share of the draws that is effective for it. Where that would be under a half, as for an
-        outlier, P is integrated out too.
+        outlier, a stated tree is integrated out too, and the default is fitted again without the
+        row, for the 8 worst rows.
         """
         import pandas as pd
 
         found = self._scorer().log_predictive()
-        poor = np.flatnonzero(found[:, 1] < leave_one_out.LEAST_EFFICIENCY)
-        if poor.size:
+        if isinstance(self.cells, KernelCells):
+            found = leave_one_out.with_refits(found, self.data, self.cells)
+        else:
             few = self.thinned(leave_one_out.NUM_DRAWS)
             draws = np.concatenate(few.masses), np.concatenate(few.hyper)
-            with full_precision():
-                found[poor] = leave_one_out.given_other_cells(
-                    self.data, poor, self.prior, self.cells, *draws
-                )
-        return pd.DataFrame(found, columns=["log_predictive", "efficiency"])
+            found = leave_one_out.given_other_cells(
+                found, self.data, self.prior, self.cells, *draws
+            )
+        return pd.DataFrame(found, self.data.index, ["log_predictive", "efficiency"])
 
     def plot(self, kind: str = "overview", level: float | None = None, **options: Any) -> "Figure":
         """Draw the fit, and return the matplotlib figure.
@@ -245,17 +292,19 @@ class ShrinkFit(SampledFit):
 
     def to_dataset(self, units: ArrayLike | None = None, seed: int = 0) -> "xr.Dataset":
         """The draws, for ArviZ: cell masses, hyperparameters, and `theta` for the rows `units`."""
-        if units is None:
-            return as_dataset(self.masses, self.hyperparameters)
-        theta = "unit", self.sample_units(units, seed)
-        dataset = as_dataset(self.masses, self.hyperparameters, theta=theta)
-        return dataset.assign_coords(unit=self._positions(units))
+        vectors, labels = {}, {}
+        if isinstance(self.cells, KernelCells):
+            named = effects.coefficient_draws(self.cells, self._mixtures())[0]
+            vectors["coefficients"] = "term", self._by_chain(np.column_stack([*named.values()]))
+            labels["term"] = list(named)
+        if units is not None:
+            vectors["theta"] = "unit", self.sample_units(units, seed)
+            labels["unit"] = self._positions(units).tolist()
+        return as_dataset(self.masses, self.hyperparameters, **vectors).assign_coords(labels)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file that `ptjax.load` reads."""
-        from ptjax.empirical_bayes.saving import save_fit
-
-        save_fit(self, path)
+        saving.save_fields(vars(self), path)
 
     def __repr__(self) -> str:
         chains, draws, cells = self.masses.shape
@@ -268,13 +317,24 @@ class ShrinkFit(SampledFit):
         if missing := self.data.num_missing:
             lines.append(f"Rows with a missing value: {missing:,}. They get the population's mean.")
         if "null_share" in self.hyperparameters:
-            shares = self.hyperparameters["null_share"]
-            low, high = np.quantile(shares, [0.05, 0.95])
-            lines.append(f"Null share: {shares.mean():.3f} (90% interval {low:.3f} to {high:.3f}).")
+            lines.append(
+                f"Null share: {effects.interval_text(self.hyperparameters['null_share'])}."
+            )
+        if isinstance(self.cells, KernelCells):
+            lines += effects.describe(self.cells, self.data.family, self._mixtures())
         return "\n".join(lines)
 
     def _scorer(self) -> Scorer:
-        return Scorer(self.data, self.cells, np.concatenate(self.masses), fitted=self.in_sample)
+        masses, hyper = np.concatenate(self.masses), np.concatenate(self.hyper)
+        if isinstance(self.cells, KernelCells):
+            return KernelScorer(self.data, self.cells, masses, hyper, self.in_sample)
+        return StepScorer(self.data, self.cells, masses, self.in_sample)
+
+    def _mixtures(self) -> MixtureDraws:
+        return MixtureDraws(self.prior, np.concatenate(self.masses), np.concatenate(self.hyper))
+
+    def _by_chain(self, draws: NDArray) -> NDArray:
+        return draws.reshape(*self.masses.shape[:2], -1)
 
     def _positions(self, rows: ArrayLike | None) -> NDArray:
         everything = np.arange(len(self.data))
@@ -286,21 +346,28 @@ class ShrinkFit(SampledFit):
             raise InputError("rows picks no row")
         return index
 
-    def _unobserved(self, count: int) -> Scorer:
-        """For new units with no data, which need no likelihood."""
-        blank = UnitData(Normal(), (np.full(count, np.nan),) * 2)
-        return Scorer(blank, self.cells, np.concatenate(self.masses), fitted=False)
-
-    def _require_compatible(self, data: UnitData) -> UnitData:
+    def _read_new(self, data: UnitData, table: Any) -> UnitData:
         if not isinstance(data, UnitData) or data.family.support is not self.data.family.support:
             raise InputError(
                 f"the new data are {data!r}, which cannot be scored by a fit to {self.data!r}"
             )
-        return data
+        predictors = getattr(self.cells, "predictors", Predictors())
+        alike = data.family.precision_name == self.data.family.precision_name
+        if predictors.num_precision_terms and not alike:
+            raise InputError(
+                f"the new data are {data!r}, whose precision is not that of {self.data!r}: fit with "
+                "by_precision=False to score them"
+            )
+        return predictors.attach(data, table)
 
     def _require_in_sample(self, what: str) -> None:
         if not self.in_sample:
             raise InputError(f"{what} need units that took part in the fit: run shrink with them")
+
+
+def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> ShrinkFit:
+    """Called by `ptjax.load`."""
+    return ShrinkFit(**saving.read_fields(header, arrays, code))
 
 
 def _q_values(lfdr: NDArray, frequencies: NDArray) -> NDArray:

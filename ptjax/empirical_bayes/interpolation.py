@@ -7,27 +7,28 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.empirical_bayes.compression import bin_ranges, bin_rows, distinct
-from ptjax.empirical_bayes.families import Columns, Family
+from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.compression import bin_ranges, bin_rows, distinct
 from ptjax.sampling.threads import thread_map
 
 # Takes rows to their values and to the error that each value may have, both (rows, outputs).
 RowFunction = Callable[[Columns], tuple[NDArray, NDArray]]
 
-_ROWS_WORTH_INTERPOLATING = 2**14
+_ROWS_WORTH_INTERPOLATING = 2**13
 _BIN_SIZES = (0.3, 0.075, 0.02)
 _NODES = np.array([0, 0.5, 1])
 _CHECKS = 0.5 + np.array([-1, 1]) / 12**0.5  # Where a quadratic's error peaks.
 _ROWS_PER_BATCH = 2**14
 
 
-def evaluate_rows(function: RowFunction, family: Family, columns: Columns) -> NDArray:
+def evaluate_rows(function: RowFunction, family: Likelihood | None, columns: Columns) -> NDArray:
     """`function` on every row, (rows, outputs).
 
     In a crowded bin of like rows it is a quadratic through a grid of exact values, provided that
     this is within tolerance at further test points. Other bins are cut finer, then done exactly.
+    Without a `family`, which says which rows are alike, all are done exactly.
     """
-    if len(columns[0]) <= _ROWS_WORTH_INTERPOLATING or not family.smooth:
+    if len(columns[0]) <= _ROWS_WORTH_INTERPOLATING or family is None:
         return _exactly(function, columns)[0]
     num_outputs = _exactly(function, tuple(x[:1] for x in columns))[0].shape[1]
     results = np.empty((len(columns[0]), num_outputs))
@@ -54,7 +55,7 @@ def _exactly(function: RowFunction, columns: Columns) -> tuple[NDArray, NDArray]
 
 def _interpolate(
     function: RowFunction,
-    family: Family,
+    family: Likelihood,
     columns: Columns,
     pending: NDArray,
     size: float,

@@ -2,8 +2,10 @@
 
 Only the row itself keeps P's mass near a lone outlier away from 0, so 1 / p(row | P) has infinite
 variance. With P integrated out, 1 / p(row | the other units' cells, the hyperparameters) has the
-same mean and a light tail.
+same mean and a light tail. The default may have made a part for that row, so it is fitted again.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,24 +14,54 @@ from jax import Array
 from jaxtyping import Float
 from numpy.typing import NDArray
 
-from ptjax.empirical_bayes.cells import Cells
-from ptjax.empirical_bayes.compression import Rows, compress, merge
-from ptjax.empirical_bayes.data import UnitData
-from ptjax.empirical_bayes.priors import Prior
+from ptjax.empirical_bayes.inference import Learned, Run, infer
+from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer
 from ptjax.empirical_bayes.scoring import harmonic_mean
-from ptjax.empirical_bayes.setup import scaled_likelihoods
+from ptjax.empirical_bayes.tables import scaled_likelihoods
+from ptjax.likelihoods.compression import Rows, compress, merge
+from ptjax.likelihoods.data import UnitData
+from ptjax.numerics.precision import full_precision
+from ptjax.populations.cells import Cells
+from ptjax.populations.shapes import Parts
 from ptjax.sampling.threads import map_chunks, thread_map
 from ptjax.tree.beta import shares
 
 LEAST_EFFICIENCY = 0.5
-NUM_DRAWS = 512
+NUM_DRAWS, _MOST_REFITS = 512, 8
 _ROWS_WORTH_COMPRESSING, _BIN_SIZE, _ROWS_PER_CHUNK = 2048, 0.5, 8
 
 
+def with_refits(found: NDArray, data: UnitData, cells: KernelCells) -> NDArray:
+    """Mend the worst of the log densities and efficiencies `found`, (rows, 2)."""
+    shape, units = cells.population.shape, data.frequencies * data.informative
+    if not isinstance(shape, Parts) or units.sum() < 2:
+        return found
+    population = Learned(cells.predictors, cells.null, shape.settings)
+    for row in np.argsort(found[:, 1])[:_MOST_REFITS]:
+        if found[row, 1] < LEAST_EFFICIENCY:
+            others = data.frequencies - (np.arange(len(data)) == row)
+            rest = UnitData(data.family, data.columns, others, covariates=data.covariates)
+            findings, draws, *_ = infer(rest, population, Run())
+            scorer = KernelScorer(
+                data.take(row), findings.cells, *map(np.concatenate, draws), fitted=False
+            )
+            found[row] = scorer.log_predictive()[0]
+    return found
+
+
 def given_other_cells(
-    data: UnitData, rows: NDArray, prior: Prior, cells: Cells, masses: NDArray, hyper: NDArray
+    found: NDArray, data: UnitData, prior: Any, cells: Cells, masses: NDArray, hyper: NDArray
 ) -> NDArray:
-    """The log density and the efficiency of these `rows`, (rows, 2), from draws of P and hyper."""
+    """Mend the poor log densities and efficiencies `found`, (rows, 2), from draws of P and hyper."""
+    if (rows := np.flatnonzero(found[:, 1] < LEAST_EFFICIENCY)).size:
+        with full_precision():
+            found[rows] = _integrated(data, rows, prior, cells, masses, hyper)
+    return found
+
+
+def _integrated(
+    data: UnitData, rows: NDArray, prior: Any, cells: Cells, masses: NDArray, hyper: NDArray
+) -> NDArray:
     frequencies = data.frequencies * data.informative
     frequencies[rows] -= 1
     rest = merge(Rows(data.columns, frequencies).take(frequencies > 0))
@@ -55,7 +87,7 @@ def given_other_cells(
 
 @jax.jit
 def _densities(
-    prior: Prior, hyper: Array, counts: Array, likelihood: Array, own_cells: Array
+    prior: Any, hyper: Array, counts: Array, likelihood: Array, own_cells: Array
 ) -> Float[Array, "rows draws"]:
     layout, alpha = prior.layout, jax.vmap(prior.alpha)(hyper)
     others = counts[None] - jax.nn.one_hot(own_cells, layout.num_cells)

@@ -1,10 +1,18 @@
-"""The quantities whose R-hat and ESS say whether a run has converged."""
+"""The quantities that a fit reports, and those whose R-hat and ESS say whether it has converged."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from ptjax.empirical_bayes.targets import Draw
+from ptjax.populations.location_scale import LocationScale
+from ptjax.populations.mixtures import MixtureDraws
+from ptjax.populations.predictors import Predictors
+from ptjax.populations.shapes import Parts
 
 _LEVELS = np.linspace(0.01, 0.99, 15)
+_CDF_NAMES = [f"the CDF at its {level:.0%} point" for level in _LEVELS]
 
 
 def cdf_at_levels(masses: Any) -> Any:
@@ -20,5 +28,54 @@ def cdf_at_levels(masses: Any) -> Any:
 
 def named_cdf(masses: Any) -> dict[str, Any]:
     """`cdf_at_levels`, with the names that diagnostics give them."""
-    cdf = cdf_at_levels(masses)
-    return {f"the CDF at its {level:.0%} point": cdf[..., k] for k, level in enumerate(_LEVELS)}
+    return dict(zip(_CDF_NAMES, np.moveaxis(cdf_at_levels(masses), -1, 0), strict=True))
+
+
+def named_hyperparameters(
+    population: LocationScale, predictors: Predictors, draws: Draw
+) -> dict[str, NDArray]:
+    """The draws (chains, draws) of a fit's `hyperparameters`."""
+    return _unflatten(_hyperparameters(_mixtures(population, draws), predictors), draws)
+
+
+def named_curves(
+    population: LocationScale, predictors: Predictors, draws: Draw
+) -> dict[str, NDArray]:
+    """The hyperparameters, every term's coefficients, and the CDF of ε at 15 of its quantiles.
+
+    None depends on which part is which, since parts may trade places.
+    """
+    mixtures = _mixtures(population, draws)
+    named = dict(zip(_CDF_NAMES, mixtures.cdf_at_levels(_LEVELS).T, strict=True))
+    for role, terms in zip(
+        ("location", "scale"), mixtures.coefficients.transpose(1, 2, 0), strict=True
+    ):
+        named |= {
+            f"the {role}'s {name}": x for name, x in zip(predictors.names, terms, strict=False)
+        }
+    return _unflatten(named | _hyperparameters(mixtures, predictors), draws)
+
+
+def _hyperparameters(mixtures: MixtureDraws, predictors: Predictors) -> dict[str, NDArray]:
+    population, named = mixtures.population, {}
+    if isinstance(population.shape, Parts):
+        location, scale = mixtures.link_moments()
+        named = {
+            "concentration": np.exp(mixtures.hyper[:, 0]),
+            "location": location,
+            "scale": scale,
+        }
+    if predictors.covariates is not None:
+        sds = population.dependence.read(mixtures.hyper[:, population.shape.num_hyper :])[1]
+        for index, factor in enumerate(predictors.covariates.factors):
+            named[f"sd of {factor}"] = population.frame.unit * sds[:, 0, index]
+            named[f"log scale sd of {factor}"] = sds[:, 1, index]
+    return named if population.null is None else named | {"null_share": mixtures.atom}
+
+
+def _mixtures(population: LocationScale, draws: Draw) -> MixtureDraws:
+    return MixtureDraws(population, *map(np.concatenate, draws))
+
+
+def _unflatten(named: dict[str, NDArray], draws: Draw) -> dict[str, NDArray]:
+    return {name: x.reshape(draws.masses.shape[:2]) for name, x in named.items()}

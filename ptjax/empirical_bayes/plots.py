@@ -1,6 +1,7 @@
 """Pictures of a `ShrinkFit`. Each function returns its figure; most can draw on your own `ax`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -10,8 +11,8 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, interval_probabilities
-from ptjax.empirical_bayes.families import Support
 from ptjax.empirical_bayes.fit import ShrinkFit
+from ptjax.likelihoods.support import Support
 from ptjax.results.plotting import BLUE, GREY, ORANGE, axes_or_new, draw_band, literal, new_panels
 
 _MOST_POINTS, _MOST_CURVES = 400, 8
@@ -99,7 +100,9 @@ def check(
     if counts.sum() > _MOST_CHECKED_UNITS:
         counts = rng.multinomial(_MOST_CHECKED_UNITS, counts / counts.sum())
     like = data.take(np.repeat(np.arange(len(data)), counts.astype(int)))
-    replicates = np.concatenate(fit.thinned(_REPLICATES).sample_new_observations(like, seed))
+    replicates = np.concatenate(
+        replace(fit.thinned(_REPLICATES), data=like).sample_new_observations(seed=seed)
+    )
     observed = like.columns[0]
     low, high = np.quantile(observed, [0.002, 0.998])
     bins = int(np.clip(np.sqrt(len(observed)), 5, 40))

@@ -13,11 +13,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from ptjax.empirical_bayes.cells import Cells
-from ptjax.empirical_bayes.families import Columns, Family, Support
-
-_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(5)
-NODES, WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
+from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.support import Support
+from ptjax.numerics.quadrature import NODES, WEIGHTS
+from ptjax.populations.cells import Cells
 
 # In units of the likelihood's width: close together at the peak, then geometric for heavy tails.
 _OUTWARD = np.array([0.6, 1.25, 2, 2.9, 4, 5.3, 7, 10, 16, 30, 70, 200, 700, 3e3, 2e4])
@@ -44,7 +43,7 @@ class Pieces(NamedTuple):
 
     @property
     def points(self) -> Float[Array, "nodes pieces"]:
-        return _nodes(self.starts, self.widths)
+        return nodes(self.starts, self.widths)
 
     def by_cell(self, num_cells: int) -> Float[Array, " cells"]:
         """E[likelihood | cell], relative to exp(log_unit)."""
@@ -54,20 +53,18 @@ class Pieces(NamedTuple):
         return totals.at[0].add(self.atom)
 
 
-def cut(family: Family, cells: Cells, row: Columns) -> Pieces:
+def cut(family: Likelihood, cells: Cells, row: Columns) -> Pieces:
     """The pieces for one row. An exact observation gets a single piece of no width."""
     centre, width = family.approximate(row)
     silent = ~jnp.isfinite(width)
     exact = width <= 1e3 * jnp.finfo(centre.dtype).eps * jnp.abs(centre)
 
     def log_likelihood(theta: Array) -> Array:
-        return jnp.where(silent | exact, 0, family.log_likelihood(theta, row))
+        return jnp.where(silent | exact, 0, family.log_prob(theta, row))
 
-    offsets = jnp.where(exact, 0, width) * _KNOTS
-    if family.support is not Support.REAL:
-        offsets = jnp.clip(offsets, -_LINK_REACH, _LINK_REACH)
     value = family.support.from_link(centre)
-    knots = jnp.where(silent, cells.breaks[1], family.support.from_link(centre + offsets))
+    knots = jnp.where(exact, value, family.support.from_link(likelihood_knots(family, row)))
+    knots = jnp.where(silent, cells.breaks[1], knots)
     breaks, segment = _merge(cells.breaks, jnp.arange(cells.breaks.size), knots)
     if cells.base is not None:
         # A base that disagrees with the likelihood puts the peak where neither has knots.
@@ -83,7 +80,7 @@ def cut(family: Family, cells: Cells, row: Columns) -> Pieces:
     starts = jnp.where(exact, value, jnp.where(widths > 0, starts, cells.breaks[1]))
     widths = jnp.where(exact, 0, widths)
 
-    points = _nodes(starts, widths)
+    points = nodes(starts, widths)
     log_factor = (cells.log_scale[segment] + jnp.log(sizes))[None]
     log_masses = log_likelihood(points) + cells.log_shape(points) + log_factor
     log_masses = jnp.where(log_factor > -jnp.inf, log_masses, -jnp.inf)
@@ -101,7 +98,7 @@ def cut(family: Family, cells: Cells, row: Columns) -> Pieces:
 
 @jax.jit
 def cell_likelihoods(
-    family: Family, cells: Cells, rows: Columns
+    family: Likelihood, cells: Cells, rows: Columns
 ) -> tuple[Float[Array, "rows cells"], Float[Array, " rows"]]:
     """E[p(row | θ) | θ in cell] for each row and cell, as (ratios, log of each row's largest).
 
@@ -117,7 +114,14 @@ def cell_likelihoods(
     return jax.vmap(one_row)(rows)
 
 
-def _nodes(starts: Array, widths: Array) -> Array:
+def likelihood_knots(family: Likelihood, row: Columns) -> Float[Array, " knots"]:
+    """Ordered points on the link scale, between which one row's likelihood is smooth."""
+    centre, width = family.approximate(row)
+    reach = jnp.inf if family.support is Support.REAL else _LINK_REACH
+    return centre + jnp.clip(width * _KNOTS, -reach, reach)
+
+
+def nodes(starts: Array, widths: Array) -> Array:
     return starts[None] + NODES[:, None] * widths[None]
 
 

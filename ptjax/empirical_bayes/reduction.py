@@ -1,120 +1,161 @@
-"""Chooses the rows that a sampler sees, and checks that they stand for the data well enough."""
+"""Chooses the rows that a sampler sees, and checks that they stand for the data well enough.
 
-from collections.abc import Iterator
+Binned rows serve for the pilot fit and warm-up. Over the posterior, the rows' log likelihoods then
+vary in only a few hundred ways, so a few hundred reweighted rows can have the same sum: a coreset.
+"""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.empirical_bayes.cells import Cells
-from ptjax.empirical_bayes.compression import Rows, compress, merge
-from ptjax.empirical_bayes.data import UnitData
-from ptjax.empirical_bayes.setup import likelihoods
+from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.compression import Axes, Rows, compress, merge
+from ptjax.numerics.padding import pad
 
 # For the sd, over the posterior, of the error in the log likelihood. To first order that bounds
 # the shift of any posterior mean in posterior sds, where an ESS of 400 leaves an error of 0.05.
 TOLERANCE = 0.02
 
-_ROWS_WORTH_COMPRESSING, _MOST_FIRST_ROWS, _ROWS_CHECKED_EXACTLY = 256, 1536, 2**14
+_FEW_ROWS, _ROWS_CHECKED_EXACTLY, _MOST_CANDIDATES = 384, 2**13, 2**15
 _ROWS_WORTH_SORTING = 2**16
-_FIRST_BIN_SIZE = 0.5
+_BIN_SIZE_FOR_ONE_UNIT = 2.0
 # In theory, halving the bins divides the error by 8 (skewed bins) to 16 (even ones).
 _GAIN_FROM_HALVING = 8
-_RIDGE = 1e-3
+_CORESET_SIZES = (128, 256, 384)
+
+# From rows to their log likelihoods under some posterior draws, (rows, draws), up to constants.
+LogLikelihoods = Callable[[Columns], NDArray]
 
 
 class Reduction:
-    """A few weighted `rows`, to be compared with a reference: the data, or a fine compression.
+    """A few weighted `rows`, to be compared with a `reference`: the data, or a fine binning.
 
     Args:
+        axes: What binning must keep apart; None if these rows cannot be binned.
         exact: Only merge repeated rows.
     """
 
-    def __init__(self, data: UnitData, rows: Rows, *, exact: bool) -> None:
-        self._data, self._family = data, data.family
-        exact = exact or not data.family.smooth
-        self._all = merge(rows) if exact or len(rows.weights) <= _ROWS_WORTH_SORTING else rows
-        self.rows = self._reference = self._all
-        self.error = 0.0
-        if exact or len(self._all.weights) <= _ROWS_WORTH_COMPRESSING:
-            return
-        if len(self._all.weights) > _ROWS_CHECKED_EXACTLY:
+    def __init__(self, family: Likelihood, rows: Rows, axes: Axes | None, *, exact: bool) -> None:
+        self._compress, binned = partial(compress, family, axes=axes), axes and not exact
+        self._all = rows if binned and len(rows.weights) > _ROWS_WORTH_SORTING else merge(rows)
+        self.rows = self.reference = self._all
+        self.error = self._reference_error = 0.0
+        self._reference_size: float | None = None
+        size = len(self._all.weights)
+        self.active = not exact and size > _FEW_ROWS and bool(binned or size <= _MOST_CANDIDATES)
+        if self.active and binned:
             # The error grows as √units · size⁴.
-            self._reference_size = 0.2 * (1e5 / rows.weights.sum()) ** (1 / 8)
-            self._reference = compress(self._family, self._all, self._reference_size)
-        self._size = _FIRST_BIN_SIZE
-        self.rows = compress(self._family, self._reference, self._size)
-        while len(self.rows.weights) > _MOST_FIRST_ROWS:
-            self._size *= 1.5
-            self.rows = compress(self._family, self._reference, self._size)
+            bin_size = _BIN_SIZE_FOR_ONE_UNIT / rows.weights.sum() ** (1 / 8)
+            if size > _ROWS_CHECKED_EXACTLY:
+                self._reference_size = bin_size / 2
+                self.reference = self._compress(self._all, self._reference_size)
+            self.rows = self._compress(self.reference, bin_size)
 
-    @property
-    def compressed(self) -> bool:
-        return self.rows is not self._all
+    def check(self, log_likelihoods: LogLikelihoods) -> float:
+        """Measure the `error` of the rows on these draws, and return it."""
+        self.error = self._reference_error
+        if self.rows is not self.reference:
+            gaps = _total(log_likelihoods, self.rows) - _total(log_likelihoods, self.reference)
+            self.error += float(np.std(gaps))
+        return self.error
 
-    def improve(self, cells: Cells, draws: NDArray, *, whole_weights: bool) -> float:
-        """Change `rows` until they are within tolerance on these draws (draws, cells).
+    def improve(self, log_likelihoods: LogLikelihoods) -> float:
+        """Change to the fewest rows that are within tolerance. Returns the error that they had."""
+        if self._reference_size is not None:
+            self._refine_reference(log_likelihoods)
+        reference, values = self.reference, None
+        if len(reference.weights) <= _MOST_CANDIDATES:
+            values = log_likelihoods(reference.columns)
+        target = (
+            _total(log_likelihoods, reference) if values is None else reference.weights @ values
+        )
+        before = self._reference_error + float(np.std(_total(log_likelihoods, self.rows) - target))
+        kept = before <= TOLERANCE
+        self.rows, self.error = (self.rows, before) if kept else (reference, self._reference_error)
+        if values is not None:
+            # A margin, since later draws go a little further than these.
+            allowed = (TOLERANCE - self._reference_error) / 2
+            sizes = [size for size in _CORESET_SIZES if 1.5 * size < len(self.rows.weights)]
+            if found := coreset(values, reference.weights, sizes, allowed):
+                chosen = np.flatnonzero(found[0])
+                self.rows = reference.take(chosen)._replace(weights=found[0][chosen])
+                self.error = self._reference_error + found[1]
+        return before
 
-        Returns the error that the rows had before, and leaves the new one in `error`.
-        """
-        # Draws that underflowed to 0 would make the comparison NaN.
-        draws = draws / draws.sum(axis=1, keepdims=True) + 1e-100
-        centre = draws.mean(axis=0)
-        target, slope, own_error = self._check_reference(cells, draws, centre)
-        first_error = None
-        while True:
-            likelihood = likelihoods(self._data, cells, self.rows.columns)
-            log_likelihoods = np.log(likelihood @ draws.T)
-            self.error = own_error + float(np.std(self.rows.weights @ log_likelihoods - target))
-            first_error = self.error if first_error is None else first_error
-            if self.error > TOLERANCE and not whole_weights:
-                weights = _calibrated(likelihood, self.rows.weights, centre, slope)
-                self.rows = self.rows._replace(weights=weights)
-                self.error = own_error + float(np.std(weights @ log_likelihoods - target))
-            if self.error <= TOLERANCE:
-                return first_error
-            self._size /= 1.5
-            self.rows = compress(self._family, self._reference, self._size)
+    def give_up(self) -> None:
+        """Use the reference itself."""
+        self.rows, self.error = self.reference, self._reference_error
 
-    def _check_reference(
-        self, cells: Cells, draws: NDArray, centre: NDArray
-    ) -> tuple[NDArray, NDArray, float]:
-        """The reference's log likelihood at the draws, its slope at the centre, and its error."""
-        values, slope = self._evaluate(self._reference, cells, draws, centre)
-        if self._reference is self._all:
-            return values, slope, 0.0
-        coarser = compress(self._family, self._reference, 2 * self._reference_size)
-        coarser_values = self._evaluate(coarser, cells, draws, centre)[0]
-        while (
-            error := float(np.std(values - coarser_values)) / _GAIN_FROM_HALVING
-        ) > TOLERANCE / 2:
+    def _refine_reference(self, log_likelihoods: LogLikelihoods) -> None:
+        assert self._reference_size is not None
+        values = _total(log_likelihoods, self.reference)
+        coarser = _total(log_likelihoods, self._compress(self.reference, 2 * self._reference_size))
+        while (error := float(np.std(values - coarser)) / _GAIN_FROM_HALVING) > TOLERANCE / 2:
             self._reference_size /= 2
-            self._reference = compress(self._family, self._all, self._reference_size)
-            coarser_values = values
-            values, slope = self._evaluate(self._reference, cells, draws, centre)
-        return values, slope, error
-
-    def _evaluate(
-        self, rows: Rows, cells: Cells, draws: NDArray, centre: NDArray
-    ) -> tuple[NDArray, NDArray]:
-        values, slope = np.zeros(len(draws)), np.zeros(len(centre))
-        for batch in _batches(rows):
-            likelihood = likelihoods(self._data, cells, batch.columns)
-            values += batch.weights @ np.log(likelihood @ draws.T)
-            slope += (batch.weights / (likelihood @ centre)) @ likelihood
-        return values, slope
+            self.reference = self._compress(self._all, self._reference_size)
+            coarser, values = values, _total(log_likelihoods, self.reference)
+        self._reference_error = error
 
 
-def _batches(rows: Rows) -> Iterator[Rows]:
-    for start in range(0, len(rows.weights), _ROWS_CHECKED_EXACTLY):
-        yield rows.take(slice(start, start + _ROWS_CHECKED_EXACTLY))
+def _total(log_likelihoods: LogLikelihoods, rows: Rows) -> NDArray:
+    starts = range(0, len(rows.weights), _ROWS_CHECKED_EXACTLY)
+    batches = (rows.take(slice(start, start + _ROWS_CHECKED_EXACTLY)) for start in starts)
+    return np.sum([batch.weights @ log_likelihoods(batch.columns) for batch in batches], axis=0)
 
 
-def _calibrated(likelihood: NDArray, weights: NDArray, masses: NDArray, slope: NDArray) -> NDArray:
-    """The nearest weights that give the log likelihood this slope at `masses`.
+def coreset(
+    values: NDArray, weights: NDArray, sizes: list[int], allowed: float
+) -> tuple[NDArray, float] | None:
+    """New weights, with at most one of `sizes` not 0, and their error; or None if none will do.
 
-    The posterior is narrow, so nearly all of compression's error is in that slope.
+    They keep the sums of the leading principal components of `values` (rows, draws). The last
+    eighth of the draws is held out to measure the error.
     """
-    shares = likelihood * masses / (likelihood @ masses)[:, None]
-    curvature = shares.T @ (weights[:, None] * shares) + _RIDGE * np.eye(len(masses))
-    change = shares @ np.linalg.solve(curvature, masses * slope - weights @ shares)
-    return weights * (1 + change).clip(min=0.1)
+    count = 7 * values.shape[1] // 8
+    root = np.sqrt(weights)[:, None]
+    fitted = root * (values[:, :count] - values[:, :count].mean(axis=1, keepdims=True))
+    squares, directions = np.linalg.eigh(fitted.T @ fitted)
+    for size in (size for size in sizes if size <= count):
+        leading = np.flatnonzero(squares > 1e-15 * squares[-1])[1 - size :]
+        features = np.hstack(
+            [
+                root / np.linalg.norm(root),
+                fitted @ (directions * np.abs(squares + 1e-300) ** -0.5)[:, leading],
+            ]
+        )
+        found = _recombine(features / root, weights)
+        if (error := float(np.std((found - weights) @ values[:, count:]))) <= allowed:
+            return found, error
+    return None
+
+
+def _recombine(features: NDArray, weights: NDArray) -> NDArray:
+    """Nonnegative weights with the same sums of `features` (rows, k), on at most k rows.
+
+    Carathéodory's construction, applied to 2·k groups of rows at a time, halves the rows each round.
+    """
+    weights, size = weights.copy(), features.shape[1]
+    while len(alive := np.flatnonzero(weights)) > size:
+        # Each group takes rows from all over, so that the groups' sums are well conditioned.
+        groups = np.arange(len(alive)) % (2 * size)
+        padded = pad(
+            weights[alive, None] * features[alive],
+            groups.size + -groups.size % (groups.max() + 1),
+            0,
+        )
+        sums = padded.reshape(-1, groups.max() + 1, size).sum(axis=0)
+        null = np.linalg.qr(sums, mode="complete")[0][:, size:].T.copy()
+        factors = np.ones(len(sums))
+        for index, direction in enumerate(null):
+            # Move along a direction that changes no sum, until one more group has no weight.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                room = np.where(direction != 0, factors / direction, np.inf)
+            first = np.argmin(np.abs(room))
+            factors = np.maximum(factors - room[first] * direction, 0)
+            rest = null[index + 1 :]
+            rest -= np.outer(rest[:, first] / direction[first], direction)
+            factors[first], rest[:, first] = 0, 0
+        weights[alive] *= factors[groups]
+    return weights

@@ -1,105 +1,107 @@
-"""Stores a `ShrinkFit` as plain data, and reads it back."""
+"""Stores the parts of a `ShrinkFit` as plain data, and reads them back."""
 
 import os
-from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
-from ptjax.empirical_bayes import families
-from ptjax.empirical_bayes.cells import Cells
-from ptjax.empirical_bayes.data import UnitData
-from ptjax.empirical_bayes.fit import ShrinkFit
-from ptjax.empirical_bayes.priors import FixedTree, LearnedTree, Prior, WithAtom
-from ptjax.results import storage
+from ptjax.empirical_bayes import format_1
+from ptjax.empirical_bayes.kernel_scoring import KernelCells
+from ptjax.likelihoods import KINDS
+from ptjax.likelihoods.base import FAMILIES
+from ptjax.likelihoods.compression import Rows
+from ptjax.likelihoods.custom import Custom
+from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.support import Support
+from ptjax.populations.cells import Cells, FixedTree
+from ptjax.populations.dependence import Dependence
+from ptjax.populations.location_scale import Frame, LocationScale
+from ptjax.populations.precision import PrecisionTerms
+from ptjax.populations.predictors import Predictors
+from ptjax.populations.settings import Settings
+from ptjax.populations.shapes import Parts, Smoothed
+from ptjax.results import records, storage
 from ptjax.sampling.diagnostics import Diagnostics
-from ptjax.tree.layout import Balanced, Layout, Unbalanced
+from ptjax.tree.layout import Balanced, Unbalanced, WithAtom
 
-_FAMILIES: dict[str, Callable[..., families.Family]] = {
-    "Normal": families.Normal,
-    "StudentT": families.StudentT,
-    "Binomial": families.Binomial,
-    "Poisson": families.Poisson,
-    "TruncatedPoisson": families.TruncatedPoisson,
-}
-_CELL_ARRAYS = ("breaks", "owner", "log_scale", "share")
+_CLASSES = (Support, Rows, Diagnostics, Balanced, Unbalanced, WithAtom, Cells, FixedTree)
+_CLASSES += (KernelCells, LocationScale, Frame, Dependence, Parts, Smoothed, Settings)  # type: ignore[assignment]
+_CLASSES += (Predictors, PrecisionTerms, format_1.LearnedTree)  # type: ignore[assignment]
 
 
-def save_fit(fit: ShrinkFit, path: str | os.PathLike[str]) -> None:
-    family, cells = fit.data.family, fit.cells
-    tree: Any = getattr(fit.prior.layout, "rest", fit.prior.layout)
-    header: dict[str, Any] = {
-        "family": {"name": "Custom"},
-        "support": family.support.name,
-        "num_columns": len(fit.data.columns),
-        "null": None if cells.null is None else float(cells.null),
-        "base": None,
-        "layout": asdict(tree),
-        "hyperparameters": list(fit.hyperparameters),
-        "diagnostics": asdict(fit.diagnostics),
-        "compression_error": fit.compression_error,
-        "in_sample": fit.in_sample,
-    }
-    if _FAMILIES.get(type(family).__name__) is type(family):
-        header["family"] = {"name": type(family).__name__, **vars(family)}
-    if cells.base is not None:
+def save_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    """Write a fit's fields, less any code: a likelihood of the user's, or a base of theirs."""
+    data, cells, base = fields["data"], fields["cells"], None
+    family = data.family
+    if isinstance(family, Custom) or FAMILIES.get(type(family).__name__) is not type(family):
+        family = Custom(None, family.support)
+    if getattr(cells, "base", None) is not None:
         from ptjax.tree.base_records import describe
 
-        header["base"] = describe(cells.base)
-    arrays = {"masses": fit.masses, "frequencies": fit.data.frequencies, **fit.hyperparameters}
-    arrays |= {f"column_{index}": column for index, column in enumerate(fit.data.columns)}
-    arrays |= {name: np.asarray(getattr(cells, name)) for name in _CELL_ARRAYS}
-    arrays |= {name: x for name, x in vars(fit.prior).items() if name != "layout"}
-    arrays["hyper"] = fit.hyper
+        cells, base = replace(cells, base=None), describe(cells.base)
+    index = data.index
+    if index is not None:
+        index = (
+            [*map(records.plain, index.names)],
+            index.to_frame(False, range(index.nlevels) if index.nlevels > 1 else 0),
+        )
+    kept = {
+        "data": (family, data.columns, data.frequencies, index, data.covariates),
+        "cells": cells,
+    }
+    arrays: dict[str, Any] = {}
+    header = {"base": base, "fields": records.encode(fields | kept, arrays)}
     storage.save(path, "shrink", header, arrays)
 
 
-def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> ShrinkFit:
-    """Called by `ptjax.load`, which passes on `log_likelihood=` and `base=`."""
-    settings = dict(header["family"])
-    name = settings.pop("name")
-    if name == "Custom":
-        family: families.Family = families.Custom(
-            code.pop("log_likelihood", None), families.Support[header["support"]]
-        )
+def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[str, Any]) -> dict:
+    """A fit's fields. `code` may have `log_likelihood`, `base` and `covariates`."""
+    for kind in KINDS.values():
+        _ = kind.data_class  # Importing a family registers it.
+    if header["format_version"] == 1:
+        fields = format_1.read_fields(header, arrays)
     else:
-        family = _FAMILIES[name](**settings)
-    base = None
+        classes = {
+            **FAMILIES,
+            **{each.__name__: each for each in _CLASSES},
+            "Covariates": _covariates,
+        }
+        fields = records.decode(header["fields"], arrays, classes)
+    (family, columns, frequencies, index, covariates), cells = fields["data"], fields["cells"]
+    if isinstance(family, Custom):
+        family = Custom(code.pop("log_likelihood", None), family.support)
     if header["base"] is not None:
         from ptjax.tree.base_records import rebuild
 
-        base = rebuild(header["base"], code)
+        cells = replace(cells, base=rebuild(header["base"], code))
+    if covariates and "covariates" in code:
+        cells = _trusting(cells, code.pop("covariates"))
     if code:
         raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
+    data = UnitData(family, columns, frequencies, index and _index(*index), covariates)
+    return fields | {"data": data, "cells": cells}
 
-    columns = tuple(arrays[f"column_{index}"] for index in range(header["num_columns"]))
-    null = None if header["null"] is None else np.asarray(header["null"])
-    cell_arrays: list[Any] = [
-        *(arrays[name] for name in _CELL_ARRAYS),
-        base,
-        null,
-        arrays["masses"].shape[-1],
-    ]
-    return ShrinkFit(
-        UnitData(family, columns, arrays["frequencies"]),
-        Cells(*cell_arrays),
-        arrays["masses"],
-        {name: arrays[name] for name in header["hyperparameters"]},
-        Diagnostics(**header["diagnostics"]),
-        header["compression_error"],
-        _restore_prior(header, arrays),
-        arrays["hyper"],
-        header["in_sample"],
+
+def _covariates(**fields: Any) -> Any:
+    from ptjax.populations.covariates import Covariates
+
+    return Covariates(**fields | {"trusted": False})
+
+
+def _trusting(cells: KernelCells, formula: str) -> KernelCells:
+    saved: Any = cells.predictors.covariates
+    if formula.replace(" ", "").removeprefix("~") != saved.formula.replace(" ", ""):
+        raise InputError(f"covariates is {formula!r}, but this fit has {saved.formula!r}")
+    trusted = replace(saved, formula=formula.strip().removeprefix("~"), trusted=True)
+    return replace(cells, predictors=replace(cells.predictors, covariates=trusted))
+
+
+def _index(names: list[Any], levels: Any) -> Any:
+    import pandas as pd
+
+    arrays = [pd.Index(column.to_numpy()) for _, column in levels.items()]
+    return (
+        pd.MultiIndex.from_arrays(arrays, names=names) if names[1:] else arrays[0].rename(names[0])
     )
-
-
-def _restore_prior(header: dict[str, Any], arrays: dict[str, Any]) -> Prior:
-    shape = header["layout"]
-    layout: Layout = Balanced(**shape) if "depth" in shape else Unbalanced(tuple(shape["paths"]))
-    layout = layout if header["null"] is None else WithAtom(layout)
-    if "alphas" in arrays:
-        return FixedTree(layout, arrays["alphas"])
-    return LearnedTree(layout, *(arrays[field.name] for field in fields(LearnedTree)[1:]))

@@ -1,47 +1,92 @@
 """Applies a fit's draws of the population to rows of data, in chunks of bounded memory."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
-from ptjax.empirical_bayes.cells import Cells
-from ptjax.empirical_bayes.data import UnitData
-from ptjax.empirical_bayes.families import Columns
 from ptjax.empirical_bayes.interpolation import evaluate_rows
-from ptjax.empirical_bayes.setup import chunk_size, require_possible, scaled_likelihoods
-from ptjax.empirical_bayes.unit_posterior import Posterior, draw_units, own_weights, summarise
+from ptjax.empirical_bayes.tables import require_possible
+from ptjax.empirical_bayes.unit_posterior import Posterior
+from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.precision import full_precision
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks
 
 # The error allowed to interpolation: in posterior sds, in probability, and in log density.
 _IN_SDS, _IN_PROBABILITY, _IN_LOG_DENSITY = 0.003, 0.0005, 0.001
-_ROWS_TIMES_DRAWS = 2**21
-_DRAWS_PER_CHUNK, _ROWS_PER_DRAW = 256, 32
+_ROWS_PER_BLOCK, _OUTCOMES_AT_ONCE = 512, 2**14
 
 
 def harmonic_mean(densities: NDArray) -> NDArray:
     """Its log over each row's draws, and the share of the draws that is effective, (rows, 2)."""
-    ratios = 1 / densities
+    least = densities.min(axis=1, keepdims=True)
+    ratios = least / densities
     mean = ratios.mean(axis=1)
-    return np.column_stack([-np.log(mean), mean**2 / (ratios**2).mean(axis=1)])
+    return np.column_stack([np.log(least[:, 0] / mean), mean**2 / (ratios**2).mean(axis=1)])
 
 
-class Scorer:
-    """Rows of `data` under the population draws `masses` (draws, cells).
+class Scorer(ABC):
+    """Rows of `data` under draws of a population.
 
     If `fitted`, the draws already reflect these rows, except those of frequency 0.
     """
 
-    def __init__(self, data: UnitData, cells: Cells, masses: NDArray, *, fitted: bool) -> None:
-        self._data, self._cells, self._fitted = data, cells, fitted
-        # A float32 draw may have underflowed to 0 in the only cells that suit some row.
-        self._masses = masses.astype(np.float64) + 1e-100
-        self._masses /= self._masses.sum(axis=1, keepdims=True)
-        self._predictive = self._masses.mean(axis=0)
+    def __init__(self, data: UnitData, fitted: bool) -> None:
+        self._data, self._fitted = data, fitted
+
+    @abstractmethod
+    def curve(self, x: NDArray, *, density: bool) -> NDArray:
+        """The population's density or CDF, (draws, points)."""
+
+    @abstractmethod
+    def new_unit(self, probabilities: Sequence[float]) -> NDArray:
+        """Quantiles of a new unit's value."""
+
+    @abstractmethod
+    def draw(self, seed: int, rows: NDArray) -> NDArray:
+        """One value of each of these rows' units for each draw, (draws, rows)."""
+
+    @abstractmethod
+    def draw_new(self, seed: int, count: int) -> NDArray:
+        """The values of new units, (draws, count)."""
+
+    def draw_like(self, seed: int) -> NDArray:
+        """A new unit of each row's kind for each draw, (draws, rows)."""
+        return self.draw_new(seed, len(self._data))
+
+    def observe_like(self, seed: int) -> NDArray:
+        """The outcomes of those units under each row's design; NaN for a row that says nothing."""
+        values, data, key = (
+            self.draw_like(seed),
+            self._data,
+            jax.random.fold_in(seed_key(seed), 2**31),
+        )
+        known = np.broadcast_to(data.informative, values.shape)
+        flat = [np.broadcast_to(x, values.shape)[known] for x in (values, *data.columns)]
+        values[~known] = np.nan
+        if known.any():
+            with full_precision():
+                values[known] = map_chunks(
+                    lambda chunk: _sample(key, data.family, *chunk),
+                    (np.arange(known.sum()), flat[0], tuple(flat[1:])),
+                    _OUTCOMES_AT_ONCE,
+                )
+        return values
+
+    @abstractmethod
+    def _summarise(
+        self, columns: Columns, fitted: bool, probabilities: NDArray, thresholds: NDArray
+    ) -> Posterior: ...
+
+    @abstractmethod
+    def densities(self, columns: Columns) -> tuple[NDArray, NDArray]:
+        """p(row | P), (rows, draws), and the log of a factor that each row leaves out."""
 
     def posterior(self, probabilities: Sequence[float], thresholds: Sequence[float]) -> Posterior:
         """Each row's mean and sd, its quantiles, and its mass on each side of each threshold."""
@@ -49,16 +94,7 @@ class Scorer:
         ends = np.cumsum([1, 1, len(probabilities), len(thresholds)])
 
         def evaluate(columns: Columns, fitted: bool) -> tuple[NDArray, NDArray]:
-            weights = np.broadcast_to(self._predictive, (len(columns[0]), self._cells.num_cells))
-            if fitted:
-                weights = self._by_blocks(
-                    own_weights, scaled_likelihoods(self._data.family, self._cells, columns)[0]
-                )
-            found = map_chunks(
-                lambda chunk: summarise(self._data.family, self._cells, *chunk, *queries),
-                (columns, weights),
-                chunk_size(self._cells, len(weights)),
-            )
+            found = self._summarise(columns, fitted, *queries)
             values = np.column_stack(found)
             is_location = np.arange(values.shape[1]) < ends[2]
             return values, np.where(is_location, _IN_SDS * found.sd[:, None], _IN_PROBABILITY)
@@ -69,43 +105,27 @@ class Scorer:
     def log_predictive(self) -> NDArray:
         """log p(row | all the other rows), and the share of the draws that is effective for it."""
 
-        def leave_out(likelihood: NDArray, masses: NDArray) -> NDArray:
-            return harmonic_mean(likelihood @ masses.T)
+        def for_block(columns: Columns, fitted: bool) -> NDArray:
+            densities, log_unit = self.densities(columns)
+            values = harmonic_mean(densities if fitted else densities.mean(axis=1, keepdims=True))
+            return values + log_unit[:, None] * [1, 0]
 
         def evaluate(columns: Columns, fitted: bool) -> tuple[NDArray, NDArray]:
-            likelihood, log_unit = scaled_likelihoods(self._data.family, self._cells, columns)
-            if fitted:
-                values = self._by_blocks(leave_out, likelihood)
-            else:
-                values = leave_out(likelihood, self._predictive[None])
-            values[:, 0] += log_unit
+            starts = range(0, len(columns[0]), _ROWS_PER_BLOCK)
+            blocks = (tuple(x[i : i + _ROWS_PER_BLOCK] for x in columns) for i in starts)
+            values = np.concatenate([for_block(block, fitted) for block in blocks])
             return values, np.broadcast_to([_IN_LOG_DENSITY, 0.01], values.shape)
 
         return self._evaluate(evaluate)
 
-    def draw(self, seed: int, rows: NDArray) -> NDArray:
-        """One value of each of these rows' units for each draw, (draws, rows)."""
-        key, num_draws = seed_key(seed), len(self._masses)
-        columns = tuple(x[rows] for x in self._data.columns)
-
-        def for_block(start: int) -> NDArray:
-            block = self._masses[np.arange(start, start + _DRAWS_PER_CHUNK) % num_draws]
-            given = jax.random.fold_in(key, start), self._data.family, self._cells
-            found = map_chunks(
-                lambda chunk: draw_units(*given, *chunk, block), (columns, rows), _ROWS_PER_DRAW
-            )
-            return found.T[: num_draws - start]
-
-        with full_precision():
-            return np.concatenate([for_block(i) for i in range(0, num_draws, _DRAWS_PER_CHUNK)])
-
     def _evaluate(self, evaluate: Callable[[Columns, bool], tuple[NDArray, NDArray]]) -> NDArray:
         data = self._data
         fitted = (data.frequencies > 0) & self._fitted
+        family = data.family if data.family.smooth and not data.covariates else None
 
         def part(rows: Any, flag: bool) -> NDArray:
-            columns = tuple(x[rows] for x in data.columns)
-            return evaluate_rows(lambda columns: evaluate(columns, flag), data.family, columns)
+            columns = tuple(x[rows] for x in (*data.columns, *data.covariates))
+            return evaluate_rows(lambda columns: evaluate(columns, flag), family, columns)
 
         with full_precision():
             if fitted.all() or not fitted.any():
@@ -116,10 +136,7 @@ class Scorer:
         require_possible(data, data.columns, values[:, 0])
         return values
 
-    def _by_blocks(
-        self, function: Callable[[NDArray, NDArray], NDArray], likelihood: NDArray
-    ) -> NDArray:
-        """`function(likelihood, masses)`, a few rows at a time, since it makes rows × draws."""
-        size = max(1, _ROWS_TIMES_DRAWS // len(self._masses))
-        starts = range(0, len(likelihood), size)
-        return np.concatenate([function(likelihood[i : i + size], self._masses) for i in starts])
+
+@jax.jit
+def _sample(key: Array, family: Likelihood, labels: Array, theta: Array, rows: Columns) -> Array:
+    return family.sample(jax.random.fold_in(key, labels[0]), theta, rows)

@@ -9,12 +9,14 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from ptjax.empirical_bayes.cells import Cells
-from ptjax.empirical_bayes.families import Columns, Family
-from ptjax.empirical_bayes.quadrature import NODES, WEIGHTS, Pieces, cut
+from ptjax.empirical_bayes.quadrature import Pieces, cut
+from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.support import Support
 from ptjax.numerics.bisection import bisect
+from ptjax.numerics.quadrature import NODES, WEIGHTS
 from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.numerics.variates import choose_cells
+from ptjax.populations.cells import Cells
 
 # Takes a piece's masses to the coefficients of t, t², ... in its CDF, for t from 0 to 1.
 _TO_CDF = np.linalg.inv(np.vander(NODES, increasing=True)) / WEIGHTS / np.arange(1, 6)[:, None]
@@ -45,7 +47,7 @@ def own_weights(likelihood: Any, masses: Any) -> Any:
 
 @jax.jit
 def summarise(
-    family: Family,
+    family: Likelihood,
     cells: Cells,
     rows: Columns,
     weights: Float[Array, "rows cells"],
@@ -57,34 +59,39 @@ def summarise(
     def one_row(row: Columns, weights: Array) -> Posterior:
         pieces = cut(family, cells, row)
         masses, atom = pieces.masses * weights[pieces.owner][None], pieces.atom * weights[0]
-        total = jnp.sum(masses) + atom
-        pieces = pieces._replace(masses=masses / total, atom=atom / total)
-        null = jnp.zeros(()) if cells.null is None else cells.null
-
-        # Measured from the heaviest piece, so that a value far from zero keeps its digits.
-        origin = pieces.starts[jnp.argmax(sum(pieces.masses))]
-        origin = jnp.where(pieces.atom > 0.5, null, origin)
-        shift = jnp.sum(pieces.masses * (pieces.points - origin)) + pieces.atom * (null - origin)
-        mean = origin + shift
-        variance = (
-            jnp.sum(pieces.masses * (pieces.points - mean) ** 2) + pieces.atom * (null - mean) ** 2
-        )
-
-        below, above = _tails(pieces, jnp.append(thresholds, null))
-        on_atom = (probabilities >= below[-1]) & (probabilities < below[-1] + pieces.atom)
-        targets = probabilities - jnp.where(probabilities > below[-1], pieces.atom, 0)
-        quantiles = jnp.where(on_atom, null, _invert(pieces, _running(pieces), targets))
-        below = below[:-1] + pieces.atom * (null < thresholds)
-        above = above[:-1] + pieces.atom * (null > thresholds)
-        return Posterior(mean, jnp.sqrt(variance), quantiles, below, above)
+        pieces = pieces._replace(masses=masses, atom=atom)
+        return summarise_pieces(pieces, Support.REAL, cells.null, probabilities, thresholds)
 
     return jax.vmap(one_row)(rows, weights)
+
+
+def summarise_pieces(
+    pieces: Pieces, scale: Support, null: Array | None, probabilities: Array, thresholds: Array
+) -> Posterior:
+    """One row's summary of θ, from pieces that lie on the link scale of `scale`."""
+    total = jnp.sum(pieces.masses) + pieces.atom
+    pieces = pieces._replace(masses=pieces.masses / total, atom=pieces.atom / total)
+    null = jnp.zeros(()) if null is None else null
+    values = jnp.where(pieces.masses > 0, scale.from_link(pieces.points), 0)
+
+    # Measured from the heaviest piece, so that a value far from zero keeps its digits.
+    origin = jnp.where(pieces.atom > 0.5, null, values[0, jnp.argmax(sum(pieces.masses))])
+    mean = origin + (jnp.sum(pieces.masses * (values - origin)) + pieces.atom * (null - origin))
+    variance = jnp.sum(pieces.masses * (values - mean) ** 2) + pieces.atom * (null - mean) ** 2
+
+    below, above = _tails(pieces, scale.to_link(jnp.append(thresholds, null))[0])
+    on_atom = (probabilities >= below[-1]) & (probabilities < below[-1] + pieces.atom)
+    targets = probabilities - jnp.where(probabilities > below[-1], pieces.atom, 0)
+    quantiles = scale.from_link(_invert(pieces, _running(pieces), targets))
+    below = below[:-1] + pieces.atom * (null < thresholds)
+    above = above[:-1] + pieces.atom * (null > thresholds)
+    return Posterior(mean, jnp.sqrt(variance), jnp.where(on_atom, null, quantiles), below, above)
 
 
 @jax.jit
 def draw_units(
     key: Array,
-    family: Family,
+    family: Likelihood,
     cells: Cells,
     rows: Columns,
     labels: Array,

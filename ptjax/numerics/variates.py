@@ -1,4 +1,4 @@
-"""Exact gamma, Beta and categorical variates, built to run fast in large batches.
+"""Variates that compile quickly, and run fast in large batches.
 
 Beta variates are returned as logits, since small shapes put draws within rounding of 0 and 1.
 """
@@ -13,9 +13,35 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from ptjax.numerics.streams import to_normal, uniform_pair
+from ptjax.numerics.streams import subkey, to_normal, uniform_pair
 
 _UNITS_THAT_SHARE_A_TABLE = 8
+_LARGE_RATE = 1e4
+
+
+def uniforms(key: Array, shape: tuple[int, ...]) -> Array:
+    return uniform_pair(key, 0, shape, jnp.result_type(float))[0]
+
+
+def normals(key: Array, shape: tuple[int, ...]) -> Array:
+    return to_normal(uniforms(key, shape))
+
+
+def student_t(key: Array, df: Array) -> Array:
+    log_half_square = log_gamma(subkey(key, 0), 0, df / 2)
+    return normals(key, df.shape) * jnp.sqrt(df / 2) * jnp.exp(-log_half_square / 2)
+
+
+def poisson(key: Array, rate: Array) -> Array:
+    """`jax.random.poisson` tests its proposals in float32, which distorts large counts.
+
+    For those, a rounded normal with its skewness corrected has a CDF that is right to O(1 / rate).
+    A rate of NaN gives NaN.
+    """
+    z = normals(subkey(key, 0), rate.shape)
+    large = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)
+    small = jax.random.poisson(subkey(key, 1), jnp.fmin(rate, _LARGE_RATE))
+    return jnp.where(rate < _LARGE_RATE, small, large)
 
 
 @jax.jit

@@ -12,9 +12,10 @@ from jax.scipy import special
 from jaxtyping import Float
 
 from ptjax.checks import InputError
-from ptjax.empirical_bayes import UnitData, setup
-from ptjax.empirical_bayes.compression import distinct
-from ptjax.empirical_bayes.families import Columns
+from ptjax.empirical_bayes import tables
+from ptjax.likelihoods.base import Columns
+from ptjax.likelihoods.compression import distinct
+from ptjax.likelihoods.data import UnitData
 from ptjax.numpyro.population import StepMeasure
 from ptjax.tree.arguments import visible
 from ptjax.tree.bases import normal_quantile
@@ -48,7 +49,7 @@ def own_table(population: StepMeasure, data: UnitData) -> Table:
     partition, table = _LAST_TABLES.get(data, (None, None))
     if table is None or partition is not population.partition:
         table = by_quadrature(population, data, data.columns)
-        setup.require_possible(data, data.columns, table.ratios[table.places, 0])
+        tables.require_possible(data, data.columns, table.ratios[table.places, 0])
         _LAST_TABLES[data] = population.partition, table
     return table
 
@@ -62,15 +63,10 @@ def by_quadrature(population: StepMeasure, data: UnitData, columns: Columns) -> 
             "as polya_tree(..., concentration=c). For a latent base, use sample_effects"
         )
     rows, places = distinct(columns)
-    size = len(rows[0]) * population.origin.layout.num_cells
-    if size > setup.MAX_LIKELIHOODS:
-        raise InputError(
-            f"these rows and cells need {size:,} likelihoods, and the limit is "
-            f"{setup.MAX_LIKELIHOODS:,}: use a shallower tree, or round the data"
-        )
+    tables.require_room(len(rows[0]), population.origin.layout.num_cells)
     with jax.core.eval_context(), jax.enable_x64(True):
-        cells = setup.choose_tree(data.family, population.cells).cells
-        return Table(*setup.scaled_likelihoods(data.family, cells, rows), places.astype(np.int32))
+        cells = tables.choose_tree(data.family, population.cells).cells
+        return Table(*tables.scaled_likelihoods(data.family, cells, rows), places.astype(np.int32))
 
 
 @jax.jit

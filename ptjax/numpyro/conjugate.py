@@ -11,7 +11,7 @@ from jax import Array
 from numpyro import handlers
 
 from ptjax.checks import InputError
-from ptjax.empirical_bayes.setup import MAX_GIBBS_UNITS
+from ptjax.empirical_bayes.tables import unit_rows
 from ptjax.numerics.streams import subkey
 from ptjax.numerics.variates import beta_logits, choose_cells
 from ptjax.numpyro.centring import free_counts
@@ -138,12 +138,7 @@ def _check(sites: dict[str, dict], name: str) -> None:
 def _allocate(key: Array, units: SummedOut, value: Any, weights: Any) -> Array:
     """Draw a cell for each unit, and count them. The counts are NaN if a unit has no cell."""
     frequencies = np.where(units.data.informative, units.data.frequencies, 0).astype(int)
-    if frequencies.sum() > MAX_GIBBS_UNITS:
-        raise InputError(
-            f"a Gibbs sampler would visit {frequencies.sum():,} units a sweep, and its limit is "
-            f"{MAX_GIBBS_UNITS:,}: use NUTS"
-        )
-    rows = np.repeat(np.arange(len(frequencies), dtype=np.int32), frequencies)
+    rows = unit_rows(frequencies)
     table, masses = units.table(value), units.population.masses
     places = rows if table.places is None else table.places[rows]
     cells = choose_cells(key, 0, jnp.asarray(table.ratios, float).T, masses, jnp.asarray(places))

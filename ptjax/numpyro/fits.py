@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ptjax.checks import InputError
-from ptjax.empirical_bayes import ShrinkFit, UnitData, setup
+from ptjax.empirical_bayes import ShrinkFit, tables
 from ptjax.empirical_bayes.monitoring import named_cdf
+from ptjax.likelihoods.data import UnitData
 from ptjax.numpyro.population import require_tree
 from ptjax.sampling.diagnostics import diagnose
 from ptjax.tree import PolyaTree
@@ -20,7 +21,7 @@ def to_fit(masses: ArrayLike, tree: PolyaTree, data: UnitData) -> ShrinkFit:
             `loo` reads the tree's alphas, so it does not allow for a latent concentration.
     """
     require_tree(tree)
-    setup.informative_rows(data)
+    tables.informative_rows(data)
     masses = np.asarray(masses)
     if masses.ndim != 3 or masses.shape[1] < 4 or masses.shape[2] != tree.layout.num_cells:
         raise InputError(
@@ -28,6 +29,6 @@ def to_fit(masses: ArrayLike, tree: PolyaTree, data: UnitData) -> ShrinkFit:
             f"{tree.layout.num_cells}), from get_samples(group_by_chain=True)"
         )
     diagnostics = diagnose(named_cdf(masses))
-    choice = setup.choose_tree(data.family, tree)
+    choice = tables.choose_tree(data.family, tree)
     no_hyper = masses[..., :0]
     return ShrinkFit(data, choice.cells, masses, {}, diagnostics, 0.0, choice.prior, no_hyper)

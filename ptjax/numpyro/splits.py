@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpyro.distributions import Distribution, constraints
 
 from ptjax.numerics.variates import beta_logits
-from ptjax.tree.beta import log_beta_excess, shares
+from ptjax.tree.beta import log_logit_density, shares
 
 
 class StandardSplits(Distribution):
@@ -51,7 +51,7 @@ class StandardSplits(Distribution):
     def log_prob(self, value: Float[Array, "*batch splits"]) -> Float[Array, "*batch"]:
         scale = self._centre_and_scale(value.shape)[1]
         left, right = (jnp.broadcast_to(self.alpha[:, side], value.shape) for side in (0, 1))
-        return jnp.sum(jnp.log(scale) + _log_density(scale * value, left, right), axis=-1)
+        return jnp.sum(jnp.log(scale) + log_logit_density(scale * value, left, right), axis=-1)
 
     def _centre_and_scale(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
         left, right = self.alpha[:, 0], self.alpha[:, 1]
@@ -70,46 +70,3 @@ def expected_information(base_masses: Float[Array, "splits 2"], num_points: Arra
 def _sample(splits: StandardSplits, key: Array, shape: tuple[int, ...]) -> Array:
     alpha = jnp.broadcast_to(splits.alpha, (*shape, *splits.alpha.shape))
     return splits.standardise(beta_logits(key, alpha))
-
-
-@jax.custom_jvp
-def _log_density(offset: Array, left: Array, right: Array) -> Array:
-    """The log density of logit Y at `offset` from its mode, for Y ~ Beta(left, right)."""
-    return _value_and_slopes(offset, left, right)[0]
-
-
-@_log_density.defjvp
-def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    value, slopes = _value_and_slopes(*primals)
-    return value, slopes[0] * tangents[0] + slopes[1] * tangents[1] + slopes[2] * tangents[2]
-
-
-def _value_and_slopes(offset: Array, left: Array, right: Array) -> tuple[Array, tuple]:
-    """Differentiated by hand, since Stirling's series would otherwise be half of a model's work.
-
-    Measured against the side that loses mass, nothing overflows, or cancels at large alphas.
-    """
-    rightward = offset < 0
-    distance = jnp.where(rightward, -offset, offset)
-    total, losing = left + right, jnp.where(rightward, left, right)
-    share, loss = losing / total, jnp.expm1(-distance)
-    log_change, pull = jnp.log1p(share * loss), (1 - share) * loss / (1 + share * loss)
-
-    slope = _digamma_minus_log(jnp.stack([left, right, total]))
-    by_losing = -distance - log_change - pull
-    by_gaining = share * loss / (1 + share * loss) - log_change
-    return -losing * distance - total * log_change - log_beta_excess(left, right), (
-        jnp.where(rightward, -losing, losing) * pull,
-        jnp.where(rightward, by_losing, by_gaining) - slope[0] + slope[2],
-        jnp.where(rightward, by_gaining, by_losing) - slope[1] + slope[2],
-    )
-
-
-def _digamma_minus_log(x: Array) -> Array:
-    """ψ(x) - log x, to 1e-9, from six steps of the recurrence and the asymptotic series."""
-    inverse = 1 / (x + 6)
-    square = inverse**2
-    series = -inverse / 2 - square * (
-        1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240))
-    )
-    return series + jnp.log1p(6 / x) - sum(1 / (x + step) for step in range(6))

@@ -9,7 +9,10 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from ptjax.checks import InputError
-from ptjax.empirical_bayes import UnitData, families, setup
+from ptjax.empirical_bayes import tables
+from ptjax.likelihoods.custom import Custom
+from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.normal import Normal
 from ptjax.numpyro import cell_tables
 from ptjax.numpyro.cell_tables import Table
 from ptjax.numpyro.jumps import refuse_gradient
@@ -58,11 +61,11 @@ class SummedOut(Distribution):
                 f"population is a {type(population).__name__}: it must be what polya_tree returns "
                 "without smooth=True, which summed-out units do not need"
             )
-        setup.informative_rows(data)
+        tables.informative_rows(data)
         self.population, self.data, self._own_table = population, data, None
         self.shift = 0.0 if shift is None else shift
         if not (
-            type(data.family) is families.Normal
+            type(data.family) is Normal
             and type(population.partition.base) is dist.Normal
             and not np.any(data.columns[1] == 0)
         ):
@@ -80,14 +83,8 @@ class SummedOut(Distribution):
 
     @constraints.dependent_property(event_dim=0)
     def support(self) -> constraints.Constraint:
-        family, columns = self.data.family, self.data.columns
-        if isinstance(family, families.Binomial):
-            return constraints.integer_interval(0, np.nan_to_num(columns[0] + columns[1]))
-        if isinstance(family, families.TruncatedPoisson):
-            return constraints.integer_interval(family.lowest, family.highest)
-        if isinstance(family, families.Poisson):
-            return constraints.nonnegative_integer
-        return constraints.real
+        ends = self.data.family.outcome_range(self.data.columns)
+        return constraints.real if ends is None else constraints.integer_interval(*ends)
 
     def log_prob(self, value: ArrayLike) -> Array:
         """The log probability of each row's outcome, times its frequency."""
@@ -123,18 +120,8 @@ class SummedOut(Distribution):
         for_units, for_outcomes = jax.random.split(key)
         theta = self.population.expand(self.batch_shape).sample(for_units, sample_shape)
         theta = theta + jnp.broadcast_to(self.shift, theta.shape)
-        family = type(self.data.family)
-        first, second, *rest = (jnp.broadcast_to(x, theta.shape) for x in self.data.columns)
-        if family is families.Normal:
-            return theta + second * jax.random.normal(for_outcomes, theta.shape)
-        if family is families.StudentT:
-            return theta + second * jax.random.t(for_outcomes, rest[0], theta.shape)
-        if family is families.Binomial:
-            return jax.random.binomial(for_outcomes, first + second, theta)
-        if family is families.Poisson:
-            counts = jax.random.poisson(for_outcomes, jnp.nan_to_num(theta * second))
-            return jnp.where(jnp.isnan(second), jnp.nan, counts)
-        raise InputError(f"ptjax cannot simulate {self.data!r} in a model: observe it with obs=")
+        rows = tuple(jnp.broadcast_to(x, theta.shape) for x in self.data.columns)
+        return self.data.family.sample(for_outcomes, theta, rows)
 
     def _normal_table(self, value: Array) -> Table:
         known = self.data.informative
@@ -149,17 +136,15 @@ class SummedOut(Distribution):
 
     def _other_table(self, value: np.ndarray) -> Table:
         family = self.data.family
-        if isinstance(family, families.Custom):
+        if isinstance(family, Custom):
             raise InputError("CustomData can be scored only at its own rows: observe its estimates")
-        own, *rest = (np.broadcast_to(column, value.shape) for column in self.data.columns)
+        own, *design = (
+            np.broadcast_to(x, value.shape) for x in family.to_arguments(self.data.columns)
+        )
         with jax.core.eval_context(), jax.numpy_rank_promotion("allow"), np.errstate(all="ignore"):
             inside = np.asarray(self.support(value))
-        if isinstance(family, families.Poisson):
-            inside = inside & ((value == 0) | (rest[0] > 0))
         outcome = np.where(inside & ~np.isnan(own), value, own)
-        if isinstance(family, families.Binomial):
-            rest = [rest[0] + own - outcome]
-        columns = tuple(column.ravel() for column in (outcome, *rest))
+        columns = tuple(column.ravel() for column in family.to_columns(outcome, *design))
         table = cell_tables.by_quadrature(self.population, self.data, columns)
         ratios, log_unit, _ = table._replace(places=table.places.reshape(value.shape)).expanded()
         possible = (inside | np.isnan(own)) & ~np.isnan(log_unit)

@@ -86,7 +86,7 @@ def regress(
     >>> print(f"{fit.summary().loc['x', 'mean']:.1f}")
     2.0
     """
-    from ptjax.regression.formulas import Design, as_frame
+    from ptjax.populations.formulas import Design, as_frame
 
     frame, key = as_frame(frame), seed_key(seed)
     design = Design.read(formula, frame, [name for name in (event, upper) if name])

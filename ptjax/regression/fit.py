@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from ptjax.regression.formulas import Design
+    from ptjax.populations.formulas import Design
 
 _DRAWS_FOR_QUANTILES = 512
 

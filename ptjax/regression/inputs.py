@@ -15,7 +15,7 @@ from ptjax.tree import PolyaTree
 from ptjax.tree.base_records import in_float64
 
 if TYPE_CHECKING:
-    from ptjax.regression.formulas import Design
+    from ptjax.populations.formulas import Design
 
 Ends = tuple[NDArray[np.float64], NDArray[np.float64]]
 

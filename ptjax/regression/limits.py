@@ -1,8 +1,7 @@
 """The sizes past which a regression is refused before any work."""
 
-from ptjax.checks import require_count
+from ptjax.checks import MAX_TERMS, require_count
 
-MAX_TERMS = 100
 MAX_ROWS = 2**21
 MAX_DESIGN_VALUES = 2**26
 MAX_CELLS = 4096

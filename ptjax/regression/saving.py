@@ -14,7 +14,7 @@ from ptjax.regression.fit import RegressionFit
 from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.model import Model, NormalPrior, Packing, linear_function, read_prior
 from ptjax.regression.rows import Responses
-from ptjax.results import storage
+from ptjax.results import records, storage
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree import PolyaTree, base_records
 from ptjax.tree.layout import Balanced, Unbalanced
@@ -111,7 +111,7 @@ def _given_prior(prior: Any, packing: Packing) -> Any:
 
 
 def _given_design(formula: str, table: Any, header: Header, matrix: NDArray) -> Any:
-    from ptjax.regression.formulas import Design
+    from ptjax.populations.formulas import Design
 
     design = Design.read(formula, table)
     same = (design.terms, design.response_name) == (header["terms"], header["response"])
@@ -121,31 +121,14 @@ def _given_design(formula: str, table: Any, header: Header, matrix: NDArray) -> 
 
 
 def _put_table(table: Any, header: Header, arrays: Arrays) -> None:
-    """Numbers and dates as they are, and any other column as codes into its sorted categories."""
-    header["table"], columns = [], []
-    for name, column in table.items():
-        values, categories = column.to_numpy(), None
-        if column.dtype == "category" or values.dtype == object:
-            coded = column.astype("category").cat
-            values = coded.codes.to_numpy()
-            categories = [
-                x if isinstance(x, int | float) else str(x) for x in coded.categories.tolist()
-            ]
-        header["table"].append((name, categories))
-        columns.append(values)
-    arrays |= _numbered("table", columns)
+    columns = records.table_columns(table)
+    header["table"] = [column[:2] for column in columns]
+    arrays |= _numbered("table", (column[2] for column in columns))
 
 
 def _get_table(header: Header, arrays: Arrays) -> "pd.DataFrame":
-    import pandas as pd
-
     columns = zip(header["table"], _take("table", arrays), strict=True)
-    return pd.DataFrame(
-        {
-            name: values if categories is None else pd.Categorical.from_codes(values, categories)
-            for (name, categories), values in columns
-        }
-    )
+    return records.table_from([(name, categories, x) for (name, categories), x in columns])
 
 
 def _put_errors(errors: Errors, header: Header, arrays: Arrays) -> None:

@@ -14,11 +14,11 @@ import numpy as np
 
 from ptjax.checks import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Each module has restore(header, arrays, **code). A file names only its kind, never a module.
 _RESTORERS = {
-    "shrink": "ptjax.empirical_bayes.saving",
+    "shrink": "ptjax.empirical_bayes.fit",
     "density": "ptjax.density.saving",
     "regression": "ptjax.regression.saving",
 }
@@ -55,7 +55,7 @@ def load(path: str | os.PathLike[str], **code: Any) -> Any:
     """Read a fit written by its ``save`` method.
 
     A file holds data only. If the fit used code of your own, pass it again by keyword, such as
-    ``log_likelihood=`` or ``base=``. Methods that need it say so otherwise.
+    ``log_likelihood=``, ``base=`` or ``covariates=``. Methods that need it say so otherwise.
     """
     try:
         with Path(path).open("rb") as file:

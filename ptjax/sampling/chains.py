@@ -101,16 +101,16 @@ class Chains:
             max(1, self._steps_per_chunk // thin),
         )
 
-        def advance(job: tuple[Any, int]) -> tuple[Any, Any]:
+        def run_group(job: tuple[Any, int]) -> tuple[Any, Any]:
             counters = np.array([job[1], self.num_steps, size * thin, thin], np.int32)
-            states, records = _advance(step, model, self._key, job[0], counters)
+            states, records = advance(step, _DRAWS_PER_CHUNK, model, self._key, job[0], counters)
             return states, jax.tree.map(
                 lambda x: np.asarray(x)[:, :size].copy(), records if keep else None
             )
 
         while done < num_draws:
             size, started = min(size, num_draws - done, _DRAWS_PER_CHUNK), time.monotonic()
-            results = thread_map(advance, zip(self._groups, self._firsts, strict=True))
+            results = thread_map(run_group, zip(self._groups, self._firsts, strict=True))
             self._groups = [states for states, _ in results]
             chunks.append(_join([records for _, records in results], axis=0))
             done, self.num_steps = done + size, self.num_steps + size * thin
@@ -126,20 +126,20 @@ class Chains:
         monitor: Monitor,
         num_samples: int | None,
         max_steps: int,
-        retune: Callable[[float, int], Any] = lambda *_: None,
+        retune: Callable[[Any, Diagnostics, int], Any] = lambda *_: None,
     ) -> tuple[Any, Diagnostics]:
         """Keep `num_samples` draws a chain or, given None, run until the diagnostics are good.
 
         An open-ended run stops at `max_steps` a chain, and thins to keep at most 4,000 draws a
         chain. `monitor` maps the records to the named quantities (chains, draws) to diagnose.
-        Before a run is lengthened, `retune` gets its ESS and its steps so far. If that returns a
-        new `model`, the run starts over with it.
+        Before a run is lengthened, `retune` gets its records, diagnostics and steps so far. If that
+        returns a new `model`, the run starts over with it.
         """
         kept, thin = num_samples or _FIRST_DRAWS, 1
         records = self.run(step, model, kept)
         diagnostics = diagnose(monitor(records))
         while num_samples is None and not diagnostics.converged and kept * thin < max_steps:
-            if (retuned := retune(diagnostics.min_ess, kept * thin)) is not None:
+            if (retuned := retune(records, diagnostics, kept * thin)) is not None:
                 return self.sample(step, retuned, monitor, None, max_steps, retune)
             growth = float(np.clip(1.2 * TARGET_ESS / diagnostics.min_ess, 1.4, 4))
             steps = min(math.ceil(kept * thin * growth), max_steps)
@@ -160,9 +160,15 @@ def warn_if_poor(diagnostics: Diagnostics) -> None:
         warnings.warn(str(diagnostics), ConvergenceWarning, stacklevel=3)
 
 
-@jax.jit(static_argnums=0)
-def _advance(step: Step, model: Any, key: Array, states: Any, counters: Array) -> tuple[Any, Any]:
-    """One chunk for one group of chains. The counts are traced, so every chunk is one program."""
+@jax.jit(static_argnums=(0, 1))
+def advance(
+    step: Step, size: int, model: Any, key: Array, states: Any, counters: Array
+) -> tuple[Any, Any]:
+    """Step a group of chains, and return their states and records (chains, size, ...).
+
+    `counters` holds the first chain's number, the first step's, how many steps to take, and the
+    thinning. They are traced, so every chunk of warm-up and of sampling is one program.
+    """
     first_chain, first_step, num_steps, thin = counters
     chains = first_chain + jnp.arange(len(jax.tree.leaves(states)[0]))
     keys = jax.vmap(subkey, (None, 0))(key, chains)
@@ -181,7 +187,7 @@ def _advance(step: Step, model: Any, key: Array, states: Any, counters: Array) -
         )
 
     empty = jax.tree.map(
-        lambda x: jnp.zeros((len(keys), _DRAWS_PER_CHUNK, *x.shape[1:]), x.dtype),
+        lambda x: jnp.zeros((len(keys), size, *x.shape[1:]), x.dtype),
         step_all.eval_shape(first_step, states)[1],
     )
     return lax.fori_loop(0, num_steps, body, (states, empty))

@@ -1,10 +1,11 @@
-"""Rank-normalised split R-hat and bulk ESS (Vehtari and others 2021)."""
+"""Rank-normalised split R-hat, and bulk and tail ESS (Vehtari and others 2021)."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
@@ -15,37 +16,53 @@ TARGET_ESS = 400
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """How well the chains agree.
+    """How well the chains agree. The figures are NaN for a quantity that never changes.
 
     Attributes:
         r_hat: For each monitored quantity, the larger of the bulk and the folded split R-hat.
-        ess: For each, the bulk effective sample size. Both are NaN for a constant quantity.
+        ess: For each, the bulk effective sample size.
+        tail_ess: For each, the smaller effective sample size of its 5% and 95% points.
+        divergences: How many of the draws came from an HMC trajectory that flew off.
     """
 
     r_hat: dict[str, float]
     ess: dict[str, float]
+    tail_ess: dict[str, float] = field(default_factory=dict)
+    divergences: int = 0
+
+    @property
+    def frozen(self) -> bool:
+        """Whether nothing that is monitored ever changed."""
+        return bool(self.ess) and bool(np.isnan(list(self.ess.values())).all())
 
     @property
     def max_r_hat(self) -> float:
-        return float(np.fmax.reduce(list(self.r_hat.values()), initial=1.0))
+        return math.inf if self.frozen else float(np.fmax.reduce([1.0, *self.r_hat.values()]))
 
     @property
     def min_ess(self) -> float:
-        return float(np.fmin.reduce(list(self.ess.values()), initial=np.inf))
+        """The smallest of the bulk and the tail figures."""
+        figures = [math.inf, *self.ess.values(), *self.tail_ess.values()]
+        return 1.0 if self.frozen else float(np.fmin.reduce(figures))
 
     @property
     def converged(self) -> bool:
-        """Whether every R-hat is under 1.01 and every ESS at least 400."""
+        """Whether every R-hat is under 1.01, and every bulk and tail ESS at least 400."""
         return self.max_r_hat < TARGET_R_HAT and self.min_ess >= TARGET_ESS
 
     def __str__(self) -> str:
+        if self.frozen:
+            return "The chains have NOT converged: they never moved from where they started."
         figures = f"largest R-hat {self.max_r_hat:.3f}, smallest ESS {self.min_ess:,.0f}"
+        divergent = f" Divergent trajectories: {self.divergences:,}." * bool(self.divergences)
         if self.converged:
-            return f"The chains converged: {figures}."
-        worst = next(name for name, ess in self.ess.items() if ess == self.min_ess)
+            return f"The chains converged: {figures}.{divergent}"
+        pairs = (*self.ess.items(), *self.tail_ess.items())
+        worst = next(name for name, ess in pairs if ess == self.min_ess)
         return (
             f"The chains have NOT converged: {figures} (for {worst}). Good results need R-hat "
             f"under {TARGET_R_HAT} and ESS of {TARGET_ESS}: ask for more draws with num_samples."
+            f"{divergent}"
         )
 
 
@@ -54,19 +71,40 @@ def diagnose(draws: Mapping[str, NDArray]) -> Diagnostics:
     values = np.stack(list(draws.values()), axis=-1).astype(np.float64)
     if np.isnan(values).any():
         raise FloatingPointError("the sampler returned NaN, so its results cannot be used")
-    folded = np.abs(values - np.median(values, axis=(0, 1)))
     with np.errstate(invalid="ignore", divide="ignore"):
-        r_hat, ess = split_r_hat_and_ess(_normal_scores(values))
-        r_hat = np.fmax(r_hat, _variances(_split(_normal_scores(folded)))[0])
-    r_hat, ess = r_hat.tolist(), ess.tolist()
-    return Diagnostics(dict(zip(draws, r_hat, strict=True)), dict(zip(draws, ess, strict=True)))
+        r_hat, ess, tail_ess = (
+            dict(zip(draws, each.tolist(), strict=True)) for each in ranked_figures(values)
+        )
+    return Diagnostics(r_hat, ess, tail_ess)
+
+
+def ranked_figures(values: Any) -> tuple[Any, Any, Any]:
+    """R-hat, bulk ESS and tail ESS of each quantity in `values` (chains, draws, quantities).
+
+    It takes JAX arrays under `jit` as well as NumPy's.
+    """
+    xp = values.__array_namespace__()
+    scores = _normal_scores(values)
+    r_hat, ess = split_r_hat_and_ess(scores)
+    folded = _normal_scores(abs(values - xp.median(values, axis=(0, 1), keepdims=True)))
+    tails = xp.concat([scores < ndtri(0.05), scores > ndtri(0.95)], axis=-1).astype(scores.dtype)
+    tail_ess = xp.fmin(*split_r_hat_and_ess(tails)[1].reshape(2, -1))
+    return xp.fmax(r_hat, _variances(_split(folded))[0]), ess, tail_ess
+
+
+def worst_figures(values: Any) -> tuple[Any, Any]:
+    """`max_r_hat` and `min_ess`, as `Diagnostics` has them, under `jit`."""
+    xp, (r_hat, *sizes) = values.__array_namespace__(), ranked_figures(values)
+    frozen = xp.isnan(sizes[0]).all()
+    return xp.where(frozen, xp.inf, xp.nanmax(r_hat)), xp.where(
+        frozen, 1, xp.nanmin(xp.stack(sizes))
+    )
 
 
 def split_r_hat_and_ess(values: Any) -> tuple[Any, Any]:
     """R-hat and ESS of each quantity in `values` (chains, draws, quantities); NaN if constant.
 
-    The values are used as they are, not ranked. Unlike NumPyro's functions, it takes JAX arrays
-    under `jit` as well as NumPy's.
+    The values are used as they are, not ranked.
     """
     xp, split = values.__array_namespace__(), _split(values)
     chains, draws = split.shape[:2]
@@ -98,11 +136,18 @@ def _variances(values: Any) -> tuple[Any, Any, Any]:
     return (overall / within) ** 0.5, within, overall
 
 
-def _normal_scores(values: NDArray) -> NDArray:
+def _normal_scores(values: Any) -> Any:
     """Normal quantiles of the mid-ranks. scipy.stats has ranks, but takes 0.5 s to import."""
-    scores = []
-    for column in values.reshape(-1, values.shape[-1]).T:
-        _, which, ties = np.unique(column, return_inverse=True, return_counts=True)
-        ranks = np.cumsum(ties) - (ties - 1) / 2
-        scores.append(ndtri((ranks - 3 / 8) / (column.size + 1 / 4))[which])
-    return np.stack(scores, axis=-1).reshape(values.shape)
+    columns, count = values.reshape(-1, values.shape[-1]).T, values[..., 0].size
+    # A rank is a whole or a half number, so twice the rank indexes a table.
+    table = ndtri((np.arange(2 * count) / 2 + 1 / 2 - 3 / 8) / (count + 1 / 4))
+    xp = values.__array_namespace__()
+
+    def doubled_ranks(column: Any) -> Any:
+        ordered = xp.sort(column)
+        return xp.searchsorted(ordered, column) + xp.searchsorted(ordered, column, side="right")
+
+    ranks = (
+        np.array([*map(doubled_ranks, columns)]) if xp is np else jax.vmap(doubled_ranks)(columns)
+    )
+    return xp.asarray(table)[ranks].T.reshape(values.shape)

@@ -63,7 +63,7 @@ class Job:
     size: int
     reference: str | None
 
-    def fit(self, method: Method | Fit) -> Fit:
+    def fit(self, method: Method | Fit | on_host) -> Fit | on_host:
         return _bind(method, self.task) if isinstance(method, Method) else method
 
 
@@ -165,10 +165,10 @@ def _jobs(config: Config, case: Case, entrants: list[Entrant], metrics: Function
         truth, data = _shapes(scenario, case.key)
     keys = set(data) if isinstance(data, Mapping) else None
     kind = next((kind for kind, names in DATA_KEYS.items() if set(names) == keys), "your own")
-    scorer = Scorer(config.fdr_level, scenario.targets, tuple(metrics.items()))
+    scorer = Scorer(config.fdr_level, scenario.targets, tuple(metrics.items()), kind == "battery")
     size = max((len(x) for x in jax.tree.leaves(data) if x.ndim), default=1)
     for entrant in entrants:
-        task, method = Task(kind, config.level, scenario.estimand), entrant.method
+        task, method = Task(kind, config.level, scenario.estimand, size=size), entrant.method
         with naming(f"methods.{entrant.name}, on scenarios.{case.name}"):
             if isinstance(method, Method):
                 if kind not in method.kinds:
@@ -180,11 +180,12 @@ def _jobs(config: Config, case: Case, entrants: list[Entrant], metrics: Function
                     task = replace(task, population=scenario.population)
             replicates = usage.replicates or config.replicates
             job = Job(case, entrant, task, scorer, replicates, size, reference)
-            if not isinstance(method, on_host):
-                fit = job.fit(method)
-                # A mistake in a user's function should not wait for the jobs before it.
-                if metrics or scenario.population is None or fit is method:
-                    jax.eval_shape(scorer, truth, jax.eval_shape(fit, case.key, data))
+            fit = job.fit(method)
+            # A mistake in a user's function should not wait for the jobs before it.
+            if not isinstance(fit, on_host) and (
+                metrics or not scenario.population or fit is method
+            ):
+                jax.eval_shape(scorer, truth, jax.eval_shape(fit, case.key, data))
         yield job
 
 
@@ -212,5 +213,5 @@ def _build(design: Design) -> Scenario:
 
 
 @lru_cache(maxsize=256)
-def _bind(method: Method, task: Task) -> Fit:
+def _bind(method: Method, task: Task) -> Fit | on_host:
     return method.bind(task)

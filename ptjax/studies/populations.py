@@ -13,7 +13,8 @@ from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
 from ptjax.numerics.streams import subkey
-from ptjax.studies.variates import draw, uniforms
+from ptjax.numerics.variates import uniforms
+from ptjax.studies.variates import draw
 from ptjax.tree import bases
 
 _EXAMPLE = '"Normal(0, 2)" or "0.8 * Atom(0) + 0.2 * StudentT(5, 0, 1.5)"'
@@ -61,7 +62,7 @@ class Population:
 
     def sample(self, key: Array, size: int, fixed_shares: bool = False) -> Array:
         """With `fixed_shares`, each part gets its share of the draws, to the nearest one."""
-        place = (jnp.arange(size) + 0.5) / size if fixed_shares else uniforms(key, size)
+        place = (jnp.arange(size) + 0.5) / size if fixed_shares else uniforms(key, (size,))
         values, starts = jnp.zeros(size), np.cumsum([0, *self.shares[:-1]])
         for index, (start, part) in enumerate(zip(starts, self.parts, strict=True)):
             draws = jnp.zeros(size) + draw(part, subkey(key, index), size)

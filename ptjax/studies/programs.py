@@ -19,7 +19,7 @@ from ptjax.checks import InputError
 from ptjax.numerics.padding import bucket
 from ptjax.numerics.streams import subkey
 from ptjax.sampling.threads import on_cpu
-from ptjax.studies.methods.base import Fit, Method, Row, on_host
+from ptjax.studies.methods.base import Driven, Fit, Method, Row, on_host
 from ptjax.studies.plan import Job
 from ptjax.studies.scenarios import Simulate
 from ptjax.studies.scores import STATUSES, Scorer, hash_data
@@ -37,16 +37,16 @@ class Program:
     """
 
     def __init__(self, job: Job, method: Method | Fit | on_host, per_device: int) -> None:
-        self.job, self.method = job, method
+        self.job, self.method = job, job.fit(method)
         self._sharding = NamedSharding(Mesh(jax.devices(), _AXIS), PartitionSpec(_AXIS))
         self.batch_size = per_device * jax.device_count()
         self._key_words = np.asarray(jax.random.key_data(job.case.key))
         mesh = self._sharding.mesh
         simulate = _batched(_simulate, (job.case.scenario.simulate,), mesh)
         self.stages = [simulate.trace(*self._inputs(np.zeros(1)))]
-        if not isinstance(method, on_host):
+        if not isinstance(self.method, on_host):
             simulated = jax.tree.map(self._abstract, self.stages[0].out_info[0])
-            fit = _batched(_fit_and_score, (job.fit(method), job.scorer), mesh)
+            fit = _batched(_fit_and_score, (self.method, job.scorer), mesh)
             self.stages.append(fit.trace(*simulated))
 
     @cached_property
@@ -116,8 +116,8 @@ def sized_program(
     size = batch_size or (in_cache if on_cpu() else _ACCELERATOR_BATCH)
     size = min(size, -(-job.replicates // (threads * jax.device_count())))
     # jaxlib's batched LAPACK calls wait on the thread pool from inside it, so that two at once can
-    # deadlock. A batch of one does not wait, and for `shrink` on a CPU it is also the faster.
-    if on_cpu() and Program(job, method, 1).calls_lapack:
+    # deadlock. A batch of one does not wait. A driver takes one replicate at a time anyway.
+    if isinstance(job.fit(method), Driven) or (on_cpu() and Program(job, method, 1).calls_lapack):
         size = 1
     program = Program(job, method, size)
     while size > 1 and threads * program.bytes_needed > budget:

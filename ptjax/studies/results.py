@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ptjax.checks import InputError
 from ptjax.results.printing import with_error
+from ptjax.studies import battery
 from ptjax.studies.folder import read_manifest, read_rows
 
 if TYPE_CHECKING:
@@ -56,6 +58,19 @@ class Study:
 
         return summarise(self.rows, self.manifest["jobs"])
 
+    def by_class(self) -> "pd.DataFrame":
+        """For a battery: the coverage in each class of table, worst first.
+
+        `worst_fifth` is the lowest of the coverages in the five fifths of the units by precision.
+        """
+        if not self._has_battery:
+            raise InputError('this study has no rows from a scenario with data = "battery"')
+        return battery.by_class(self.rows)
+
+    @property
+    def _has_battery(self) -> bool:
+        return battery.FIFTHS[0] in self.rows and "units" in self.rows
+
     def plot(self, scores: tuple[str, ...] | None = None) -> "Figure":
         """A panel for each of the summary's `scores`, with bars of two standard errors."""
         from ptjax.studies.plots import plot_summary
@@ -71,6 +86,7 @@ class Study:
             shown[name] = np.where(summary[name].isna(), "", texts)
         lines = [
             shown.rename_axis([None, None]).to_string(),
+            self.by_class().round(3).to_string() if self._has_battery else "",
             f"Intervals are {100 * level:g}%. Each ± is a Monte Carlo standard error.",
             f"{self.num_missing:,} rows are still to be run." * bool(self.num_missing),
             self.trouble,

@@ -5,17 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from msgspec import Meta
+from msgspec import Meta, defstruct
 
 from ptjax.checks import InputError
 from ptjax.configs import Section
-from ptjax.empirical_bayes import families
+from ptjax.likelihoods import KINDS
 from ptjax.numerics.streams import subkey
-from ptjax.studies import variates
+from ptjax.studies import battery
 from ptjax.studies.populations import Population, read_population
 from ptjax.tree import bases
 
@@ -27,25 +26,16 @@ Size = Annotated[int, Meta(ge=2, le=MAX_SIZE)]
 Points = Annotated[tuple[float, ...], Meta(min_length=1, max_length=MAX_POINTS)]
 
 # The built-in methods know a kind of data by its keys. For units they are the argument names of
-# NormalData, BinomialData and PoissonData.
-DATA_KEYS = {
-    "normal": ("estimates", "std_errors"),
-    "binomial": ("successes", "trials"),
-    "poisson": ("counts", "exposure"),
-    "sample": ("x",),
-    "regression": ("x", "y"),
-}
-FAMILIES = {
-    "normal": families.Normal(),
-    "binomial": families.Binomial(),
-    "poisson": families.Poisson(),
-}
+# NormalData and its kin.
+DATA_KEYS = {name: kind.arguments for name, kind in KINDS.items()}
+DATA_KEYS |= {"sample": ("x",), "regression": ("x", "y"), "battery": battery.DATA_KEYS}
+FAMILIES = {name: kind.data_class.likelihood for name, kind in KINDS.items()}
 
 
-def unit_columns(kind: str, data: Data) -> tuple[Array, Array]:
+def unit_columns(kind: str, data: Data) -> tuple[Array, ...]:
     """Units' data as the columns of their family. A scalar design is shared by all."""
-    outcome, design = jnp.broadcast_arrays(*(jnp.asarray(data[x], float) for x in DATA_KEYS[kind]))
-    return outcome, design - outcome if kind == "binomial" else design
+    arguments = jnp.broadcast_arrays(*(jnp.asarray(data[x], float) for x in DATA_KEYS[kind]))
+    return FAMILIES[kind].to_columns(*arguments)
 
 
 @dataclass(frozen=True)
@@ -96,7 +86,6 @@ class Units(Design, frozen=True, kw_only=True):
     """Each unit has a value from the population, and one noisy outcome."""
 
     kind: ClassVar[str]
-    design_key: ClassVar[str]
 
     def build(self) -> Scenario:
         population = read_population("population", self.population)
@@ -106,47 +95,47 @@ class Units(Design, frozen=True, kw_only=True):
                 f"population is {self.population!r}, which reaches from {low:g} to {high:g}: "
                 f"{self.kind} data need values from {allowed[0]:g} to {allowed[1]:g}"
             )
-        name, text = self.design_key, getattr(self, self.design_key)
-        designs = read_population(name, text)
-        if designs.support[0] < 0 or any(value == 0 for _, value in designs.atoms):
-            raise InputError(f"{name} is {text!r}: it must always be positive")
-        if self.kind == "binomial" and not (designs.is_whole and designs.support[0] >= 1):
-            raise InputError(f'trials is {text!r}: use counts from 1, as "DiscreteUniform(5, 50)"')
+        family, names = FAMILIES[self.kind], DATA_KEYS[self.kind]
+        designs = [self._read_design(name) for name in names[1:]]
 
         def simulate(key: Array) -> tuple[Array, Data]:
-            keys = [subkey(key, index) for index in range(3)]
-            values, design = self._draw(keys[0], population), designs.sample(keys[1], self.size)
-            outcomes = self.observe(keys[2], values, design).astype(float)
-            return values, dict(zip(DATA_KEYS[self.kind], (outcomes, design), strict=True))
+            values = self._draw(subkey(key, 0), population)
+            design = [x.sample(subkey(key, 1 + 2 * k), self.size) for k, x in enumerate(designs)]
+            rows = family.to_columns(jnp.zeros(self.size), *design)
+            outcomes = family.sample(subkey(key, 2), values, rows).astype(float)
+            return values, dict(zip(names, (outcomes, *design), strict=True))
 
         return Scenario(simulate, population)
 
-    def observe(self, key: Array, values: Array, design: Array) -> Array:
-        raise NotImplementedError
+    def _read_design(self, name: str) -> Population:
+        design = read_population(name, text := getattr(self, name))
+        if design.support[0] < 0 or any(value == 0 for _, value in design.atoms):
+            raise InputError(f"{name} is {text!r}: it must always be positive")
+        if name == "trials" and not (design.is_whole and design.support[0] >= 1):
+            raise InputError(f'trials is {text!r}: use counts from 1, as "DiscreteUniform(5, 50)"')
+        return design
 
 
-class NormalUnits(Units, frozen=True, kw_only=True):
-    kind, design_key = "normal", "std_errors"
-    std_errors: float | str = 1.0
-
-    def observe(self, key: Array, values: Array, design: Array) -> Array:
-        return values + design * variates.normals(key, values.size)
-
-
-class BinomialUnits(Units, frozen=True, kw_only=True):
-    kind, design_key = "binomial", "trials"
-    trials: int | str
-
-    def observe(self, key: Array, values: Array, design: Array) -> Array:
-        return jax.random.binomial(key, design, values)
+def _units_of(kind: str) -> Any:
+    """`Units` with a key for each column of the design: a number, or a distribution."""
+    names, defaults = KINDS[kind].arguments[1:], KINDS[kind].defaults
+    keys: list[Any] = [(name, (int if name == "trials" else float) | str) for name in names]
+    keys[: len(defaults)] = [(*key, default) for key, default in zip(keys, defaults, strict=False)]
+    return defstruct(
+        kind, keys, bases=(Units,), namespace={"kind": kind}, frozen=True, kw_only=True
+    )
 
 
-class PoissonUnits(Units, frozen=True, kw_only=True):
-    kind, design_key = "poisson", "exposure"
-    exposure: float | str = 1.0
+class Battery(Section, frozen=True, kw_only=True):
+    """Tables of `least_size` to `size` units, whose every other trait is drawn too."""
 
-    def observe(self, key: Array, values: Array, design: Array) -> Array:
-        return variates.poisson(key, values * design)
+    least_size: Annotated[int, Meta(ge=5)] = 5
+    size: Size = 20_000
+
+    def build(self) -> Scenario:
+        if self.least_size > self.size:
+            raise InputError(f"least_size is {self.least_size}: it cannot be more than size")
+        return Scenario(lambda key: battery.simulate(key, self.least_size, self.size))
 
 
 class Sample(Design, frozen=True, kw_only=True):
@@ -199,10 +188,5 @@ class Regression(Design, frozen=True, kw_only=True):
         return Scenario(simulate, errors, targets=tuple(f"x{i + 1}" for i in range(count)))
 
 
-DESIGNS: dict[str, type[Design]] = {
-    "normal": NormalUnits,
-    "binomial": BinomialUnits,
-    "poisson": PoissonUnits,
-    "sample": Sample,
-    "regression": Regression,
-}
+DESIGNS: dict[str, Any] = {kind: _units_of(kind) for kind in KINDS}
+DESIGNS |= {"sample": Sample, "regression": Regression, "battery": Battery}

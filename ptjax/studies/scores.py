@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ptjax.checks import InputError
+from ptjax.studies.battery import FIFTHS
 from ptjax.studies.methods.base import Estimates
 
 Metric = Callable[[Array, Estimates], Array]
@@ -22,23 +23,31 @@ _NOT_RECORDED = (*_SCORED, "converged", "null")
 
 @dataclass(frozen=True)
 class Scorer:
-    """Maps true values and estimates to a row of scalars. `status` indexes `STATUSES`."""
+    """Maps true values and estimates to a row of scalars. `status` indexes `STATUSES`.
+
+    A `battery`'s true values are in order of precision, and end in NaN as padding.
+    """
 
     fdr_level: float
     targets: tuple[str, ...]
     metrics: tuple[tuple[str, Metric], ...]
+    battery: bool = False
 
     def __call__(self, truth: Array, estimates: Estimates) -> dict[str, Array]:
         given = _read(truth, estimates)
         terms, failed = dict[str, Array](), jnp.array(False)
+        present = ~(jnp.isnan(truth) & self.battery)
         if "mean" in given:
             terms |= {"bias": given["mean"] - truth, "mse": (given["mean"] - truth) ** 2}
-            failed |= ~jnp.isfinite(terms["mse"]).all()
+            failed |= ~jnp.isfinite(terms["mse"]).all(where=present)
         if "lower" in given:
             terms["coverage"] = (given["lower"] <= truth) & (truth <= given["upper"])
             terms["width"] = given["upper"] - given["lower"]
             failed |= jnp.isnan(terms["width"]).any()
-        scores = {name: jnp.mean(each, dtype=float) for name, each in terms.items()}
+        scores = {name: jnp.mean(each, dtype=float, where=present) for name, each in terms.items()}
+        for index, name in enumerate(FIFTHS if self.battery and "lower" in given else ()):
+            inside = 5 * jnp.arange(truth.size) // present.sum() == index
+            scores[name] = jnp.mean(terms["coverage"], dtype=float, where=inside)
         for index, target in enumerate(self.targets if len(self.targets) > 1 else ()):
             scores |= {f"{name} {target}": each[index] for name, each in terms.items()}
         if "null_probability" in given:

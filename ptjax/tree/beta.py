@@ -55,6 +55,49 @@ def log_beta_excess(left: Array, right: Array) -> Array:
     return 0.5 * (jnp.log(total / left) - jnp.log(right / (2 * math.pi))) + remainders
 
 
+@jax.custom_jvp
+def log_logit_density(offset: Array, left: Array, right: Array) -> Array:
+    """The log density of logit Y at `offset` from its mode, for Y ~ Beta(left, right)."""
+    return _value_and_slopes(offset, left, right)[0]
+
+
+@log_logit_density.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    value, slopes = _value_and_slopes(*primals)
+    return value, slopes[0] * tangents[0] + slopes[1] * tangents[1] + slopes[2] * tangents[2]
+
+
+def _value_and_slopes(offset: Array, left: Array, right: Array) -> tuple[Array, tuple]:
+    """Differentiated by hand, since Stirling's series would otherwise be half of a model's work.
+
+    Measured against the side that loses mass, nothing overflows, or cancels at large alphas.
+    """
+    rightward = offset < 0
+    distance = jnp.where(rightward, -offset, offset)
+    total, losing = left + right, jnp.where(rightward, left, right)
+    share, loss = losing / total, jnp.expm1(-distance)
+    log_change, pull = jnp.log1p(share * loss), (1 - share) * loss / (1 + share * loss)
+
+    slope = _digamma_minus_log(jnp.stack([left, right, total]))
+    by_losing = -distance - log_change - pull
+    by_gaining = share * loss / (1 + share * loss) - log_change
+    return -losing * distance - total * log_change - log_beta_excess(left, right), (
+        jnp.where(rightward, -losing, losing) * pull,
+        jnp.where(rightward, by_losing, by_gaining) - slope[0] + slope[2],
+        jnp.where(rightward, by_gaining, by_losing) - slope[1] + slope[2],
+    )
+
+
+def _digamma_minus_log(x: Array) -> Array:
+    """ψ(x) - log x, to 1e-9, from six steps of the recurrence and the asymptotic series."""
+    inverse = 1 / (x + 6)
+    square = inverse**2
+    series = -inverse / 2 - square * (
+        1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240))
+    )
+    return series + jnp.log1p(6 / x) - sum(1 / (x + step) for step in range(6))
+
+
 def split_log_evidence(
     alpha: Float[Array, "*batch 2"],
     counts: Float[Array, "*batch 2"],

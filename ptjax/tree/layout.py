@@ -8,7 +8,7 @@ A path names a node by its turns from the root: "" is the root and "10" is right
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import jax
 import jax.numpy as jnp
@@ -193,6 +193,51 @@ class Unbalanced(Layout):
             ).T
             for up in distances
         ]
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class WithAtom(Layout):
+    """A new root, whose left child is an atom and whose right child is the tree `rest`."""
+
+    rest: Layout
+
+    @property
+    def num_splits(self) -> int:
+        return self.rest.num_splits + 1
+
+    @property
+    def levels(self) -> np.ndarray:
+        return np.concatenate([[1], self.rest.levels + 1])
+
+    def split_index(self, path: str) -> int | None:
+        if not path:
+            return 0
+        index = self.rest.split_index(path[1:]) if path[0] == "1" else None
+        return None if index is None else index + 1
+
+    def branch_totals(self, cells: Array) -> Array:
+        below = self.rest.branch_totals(cells[..., 1:])
+        root = jnp.stack([cells[..., 0], below[..., 0, 0] + below[..., 0, 1]], axis=-1)
+        return jnp.concatenate([root[..., None, :], below], axis=-2)
+
+    def along_paths(self, branches: Array, combine: Combine = jnp.add) -> Array:
+        rest = combine(branches[..., 0, 1:], self.rest.along_paths(branches[..., 1:, :], combine))
+        return jnp.concatenate([branches[..., 0, :1], rest], axis=-1)
+
+
+@cache
+def path_matrix(layout: Layout) -> Float[NDArray, "branches cells"]:
+    """Ones where a cell lies under a branch. The branches are (splits, 2), flattened."""
+    matrix, cell, pending = np.zeros((layout.num_splits, 2, layout.num_cells)), 0, [""]
+    while pending:
+        path = pending.pop()
+        if layout.split_index(path) is None:
+            matrix[*layout.branches_to(path), cell] = 1
+            cell += 1
+        else:
+            pending += [path + "1", path + "0"]
+    return matrix.reshape(-1, layout.num_cells)
 
 
 def _require_path(path: object) -> None:

@@ -10,13 +10,8 @@ import pytest
 from scipy import integrate, stats
 
 import ptjax
-from ptjax.empirical_bayes import gibbs, hmc, ranks
-from ptjax.empirical_bayes.default_prior import default_prior, survey
-from ptjax.empirical_bayes.model import Model, central_state
+from ptjax.empirical_bayes import gibbs, ranks
 from ptjax.empirical_bayes.plots import KINDS
-from ptjax.empirical_bayes.quadrature import cell_likelihoods
-from ptjax.empirical_bayes.unit_posterior import own_weights, summarise
-from ptjax.empirical_bayes.whitening import whiten
 
 RNG = np.random.default_rng(5)
 DATA = ptjax.NormalData(RNG.normal(0, 2, 100), RNG.uniform(0.5, 1.5, 100))
@@ -30,16 +25,16 @@ def fit():
 def test_the_same_seed_gives_the_same_fit_and_compiles_nothing(fit, caplog):
     fit.summary()
     with jax.log_compiles():
-        again, other = ptjax.shrink(DATA), ptjax.shrink(DATA.take(np.arange(60)), seed=1)
+        again, other = ptjax.shrink(DATA), ptjax.shrink(DATA.take(np.arange(90)), seed=1)
         other.summary()
     assert "Compiling" not in caplog.text
     np.testing.assert_array_equal(again.masses, fit.masses)
 
 
 def test_the_population_density_integrates_to_its_cdf(fit):
-    # The density is constant between these points, so the midpoint rule is exact.
-    grid, few = np.union1d(fit.cells.breaks, np.linspace(-9, 9, 50)), fit.thinned(8)
-    integral = np.cumsum(few.population_pdf((grid[1:] + grid[:-1]) / 2) * np.diff(grid), axis=-1)
+    grid, few = np.sinh(np.linspace(-5, 5, 2001)), fit.thinned(8)
+    integral = integrate.cumulative_simpson(few.population_pdf(grid), x=grid)
+    integral += few.population_cdf(grid[:1])
     np.testing.assert_allclose(integral, few.population_cdf(grid[1:]), atol=1e-5)
     np.testing.assert_allclose(
         few.population_cdf([-np.inf, np.inf]).mean(axis=(0, 1)), [0, 1], atol=1e-5
@@ -182,35 +177,5 @@ def test_the_gibbs_kernel_reports_an_impossible_unit_as_nan():
         ptjax.BinomialData([0, 5], 5), ptjax.PolyaTree(dist.Uniform(0.0, 1.0), 2)
     )
     model = model._replace(likelihood=model.likelihood.at[:, 1].set(0))
-    state = gibbs.State(jnp.zeros(3), jnp.zeros(0))
+    state = gibbs.State(jnp.zeros(3))
     assert np.isnan(jax.jit(gibbs.step)(jax.random.key(0), state, model)[0].logits).all()
-
-
-def test_the_whole_default_maps_over_padded_data_sets(x64):
-    def method(key, estimates, weights):
-        rows = (estimates, jnp.ones_like(estimates))
-        prior, cells = default_prior(survey(DATA.family, rows, weights), DATA.family.support, 3)
-        likelihood = cell_likelihoods(DATA.family, cells, rows)[0]
-        model = Model(prior, likelihood.T, weights)
-        start = central_state(model)
-        draws = jax.tree.map(lambda x: x[None], start)
-        tuning = hmc.Tuning(whiten(model, draws, draws.logits), jnp.zeros(()))
-
-        def step(state, key):
-            state = hmc.step(key, state, model, tuning)[0]
-            return state, prior.layout.masses(state.population.logits)
-
-        masses = jax.lax.scan(step, hmc.HMCState(start, jnp.array(0.3)), jax.random.split(key, 20))[
-            1
-        ]
-        queries = jnp.array([0.5]), jnp.zeros(1)
-        found = summarise(DATA.family, cells, rows, own_weights(likelihood, masses), *queries)
-        return likelihood[:5], found.mean[:5]
-
-    x = np.array([-3.0, -1, 0, 2, 4])
-    tables, weights = np.array([[*x, 0], [*(x + 100), -1e6]]), np.array([1.0, 1, 1, 1, 1, 0])
-    tables, means = jax.jit(jax.vmap(method, (None, 0, None)))(jax.random.key(0), tables, weights)
-    np.testing.assert_allclose(tables[1], tables[0], atol=1e-8)
-    # Rounding may part the two chains. P accounts for about 0.3 of a unit's sd.
-    np.testing.assert_allclose(means[1], means[0] + 100, atol=3 * 0.3 * np.sqrt(2 / 20))
-    assert np.ptp(means[0]) < np.ptp(x)

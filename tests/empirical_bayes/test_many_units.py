@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -5,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ptjax
-from ptjax.empirical_bayes import families, interpolation
-from ptjax.empirical_bayes.compression import Rows, compress
+from ptjax.empirical_bayes import interpolation
+from ptjax.empirical_bayes.kernel_scoring import KernelScorer
 from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
-from ptjax.empirical_bayes.setup import informative_rows, likelihoods
+from ptjax.empirical_bayes.tables import informative_rows
+from ptjax.likelihoods.compression import Rows, compress
 from tests.empirical_bayes.real_data import read_units
 
 RNG = np.random.default_rng(2)
@@ -27,7 +30,7 @@ def test_compression_keeps_the_count_mean_and_covariance(seed, size):
     rows = Rows(
         (rng.normal(-50, 2, 3000), rng.uniform(1, 2, 3000)), rng.integers(1, 4, 3000).astype(float)
     )
-    few = compress(families.Normal(), rows, size)
+    few = compress(DATA.family, rows, size)
     assert len(few.weights) < 1500 and few.weights.sum() == rows.weights.sum()
     assert (few.weights == np.rint(few.weights)).all()
     for moment in (
@@ -51,21 +54,27 @@ def test_a_spike_and_its_slab_each_get_a_part_of_the_base():
     theta = np.where(np.arange(THETA.size) % 5, 0, THETA)
     fit = ptjax.shrink(ptjax.NormalData(np.random.default_rng(3).normal(theta, ERRORS), ERRORS))
     assert fit.diagnostics.converged
-    assert np.quantile(fit.hyperparameters["scale"], 0.95) < 0.4
-    assert 0.1 < np.median(fit.hyperparameters["wide_share"]) < 0.6
+    within = np.diff(fit.population_cdf([-0.4, 0.4])).mean()
+    assert within == pytest.approx(np.mean(np.abs(theta) < 0.4), abs=0.03)
+    assert len(fit.prior.shape.anchors) == 2
 
 
 def test_compression_is_within_tolerance_of_every_row(fit):
-    draws = np.concatenate(fit.thinned(200).masses).astype(float)
-    draws /= draws.sum(axis=1, keepdims=True)
-    reduction = Reduction(DATA, informative_rows(DATA), exact=False)
+    def log_likelihoods(first):
+        draws = (np.concatenate(x[first::2]) for x in (fit.masses, fit.hyper))
+        scorer = KernelScorer(DATA, fit.cells, *(x[:512] for x in draws), True, every_draw=True)
+        return lambda columns: np.log(scorer.densities(columns)[0])
+
+    reduction = Reduction(
+        DATA.family,
+        informative_rows(DATA),
+        partial(fit.cells.predictors.axes, DATA.family),
+        exact=False,
+    )
     with jax.enable_x64(True):
-        reduction.improve(fit.cells, draws, whole_weights=False)
-        exact, few = (
-            np.log(likelihoods(DATA, fit.cells, x) @ draws.T)
-            for x in (DATA.columns, reduction.rows.columns)
-        )
-    assert len(few) < 2000
+        reduction.improve(log_likelihoods(0))
+        exact, few = map(log_likelihoods(1), (DATA.columns, reduction.rows.columns))
+    assert len(few) <= 384
     assert np.std(exact.sum(axis=0) - reduction.rows.weights @ few) < TOLERANCE
 
 

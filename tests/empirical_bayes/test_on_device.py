@@ -5,7 +5,7 @@ import pytest
 
 import ptjax
 from ptjax.empirical_bayes.on_device import shrink_kernel
-from ptjax.empirical_bayes.setup import choose_tree
+from ptjax.empirical_bayes.tables import choose_tree
 
 
 def assert_agree(found, fit):
@@ -20,17 +20,16 @@ def assert_agree(found, fit):
         assert np.all((np.abs(getattr(found, name) - table[name]) < 4 * error)[smooth])
 
 
-def test_the_default_with_a_null_agrees_with_shrink():
-    rng = np.random.default_rng(0)
+def test_a_tree_with_a_null_agrees_with_shrink():
+    rng, tree = np.random.default_rng(0), ptjax.PolyaTree(dist.Normal(2.0, 3.0), depth=3)
     data = ptjax.NormalData(np.repeat([0, 4], 20) + rng.normal(size=40), 1)
+    choice = choose_tree(data.family, tree, 0)
     with jax.enable_x64(True):
         run = jax.jit(
-            lambda key, rows: shrink_kernel(key, data.family, rows, null=0, num_samples=500)
+            lambda key, rows: shrink_kernel(key, data.family, rows, choice, num_samples=1000)
         )
         found = jax.device_get(run(jax.random.key(0), data.columns))
-    fit = ptjax.shrink(data, null=0)
-    assert_agree(found, fit)
-    assert 2**found.wanted_depth + 1 == fit.cells.num_cells
+    assert_agree(found, ptjax.shrink(data, tree, null=0))
 
 
 def test_a_fixed_tree_mapped_over_data_sets_agrees_with_shrink():
@@ -49,4 +48,4 @@ def test_a_fixed_tree_mapped_over_data_sets_agrees_with_shrink():
 def test_it_refuses_to_integrate_in_float32():
     data = ptjax.NormalData([0, 1], 1)
     with pytest.raises(ptjax.InputError, match="enable_x64"):
-        shrink_kernel(jax.random.key(0), data.family, data.columns)
+        shrink_kernel(jax.random.key(0), data.family, data.columns, None)

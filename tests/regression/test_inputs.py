@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import ptjax
-from ptjax.regression.formulas import Design
+from ptjax.populations.formulas import Design
 from ptjax.regression.inputs import table_ends, widen_rounded
 
 FRAME = pd.DataFrame({"y": [1, 3, 2, 7, 4, 9.5], "x": [1, 2, 3, 4, 5, 7.0], "g": list("ababab")})

@@ -11,7 +11,7 @@ from ptjax.numerics.padding import bucket
 from ptjax.numerics.streams import to_normal, uniform_pair
 from ptjax.sampling import chains as chains_module
 from ptjax.sampling.chains import Chains, seed_key
-from ptjax.sampling.diagnostics import diagnose, split_r_hat_and_ess
+from ptjax.sampling.diagnostics import diagnose, split_r_hat_and_ess, worst_figures
 from ptjax.sampling.progress import Progress
 
 
@@ -80,3 +80,31 @@ def test_diagnostics_under_jit_match_numpyro():
 
 def test_sizes_may_be_numpy_integers():
     assert [bucket(np.int64(size), 16) for size in (3, 16, 17, 10**6)] == [16, 16, 32, 2**20]
+
+
+def test_frozen_chains_have_not_converged():
+    for values in (np.ones((4, 1000)), np.arange(4.0)[:, None] + np.zeros(1000)):
+        found = diagnose({"x": values, "y": 2 * values})
+        assert not found.converged and "NOT converged" in str(found)
+        assert jax.jit(worst_figures)(values[..., None])[0] > 1.01
+
+
+def test_chains_that_stick_in_a_tail_fail_on_tail_ess_alone():
+    x = np.random.default_rng(0).normal(size=(4, 4000))
+    # Each half of each chain has all of its highest values in a row.
+    for half in x.reshape(8, 2000):
+        order = np.argsort(half)
+        half[:] = half[np.append(order[-100:], np.sort(order[:-100]))]
+    found = diagnose({"x": x})
+    assert found.max_r_hat < 1.01 and found.tail_ess["x"] < min(400, found.ess["x"] / 2)
+    assert not found.converged
+
+
+def test_studies_and_drivers_share_their_ranked_figures():
+    x = np.exp(
+        3 * lfilter([1], [1, -0.6], np.random.default_rng(2).normal(size=(4, 300, 2)), axis=1)
+    )
+    found = diagnose({"a": x[..., 0], "b": x[..., 1]})
+    np.testing.assert_allclose(
+        jax.jit(worst_figures)(x), [found.max_r_hat, found.min_ess], rtol=1e-3
+    )

@@ -87,11 +87,8 @@ def test_the_shipped_configs_are_valid(name, count, x64):
     assert len(cases) == count and all(set(case.usage.methods or ()) <= names for case in cases)
 
 
-def test_the_default_method_traces_with_every_score(small, x64):
-    """Compiling it takes too long here: `benchmarks.device_check` compares it with `shrink`."""
-    job = make_plan(small | {"methods": {"shrink": {"null": 0}}}, {}, {}, {}).jobs[0]
-    truth, data = jax.eval_shape(job.case.scenario.simulate, job.case.key)
-    row = jax.eval_shape(
-        job.scorer, truth, jax.eval_shape(job.fit(job.entrant.method), job.case.key, data)
-    )
-    assert {"mse", "coverage", "fdr", "min_ess", "wanted_depth", "status"} <= set(row)
+def test_the_default_method_gives_every_score(small):
+    config = small | {"replicates": 2, "methods": {"shrink": {"null": 0}}}
+    rows = ptjax.run_study(config).rows
+    assert {"mse", "coverage", "fdr", "min_ess", "divergences"} <= set(rows)
+    assert (rows["status"] == "ok").all()

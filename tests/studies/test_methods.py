@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 import ptjax
-from ptjax.studies import variates
+from ptjax.numerics import variates
 from ptjax.studies.methods import METHODS
 from ptjax.studies.methods.base import Task
 from ptjax.studies.populations import read_population
@@ -157,13 +157,19 @@ def test_bounds_average_over_the_draws_that_have_the_shape():
     np.testing.assert_allclose(found, share.expect(lb=0.2, conditional=True), atol=0.004)
 
 
-def test_shrink_is_rerun_at_the_depth_that_it_wants_and_then_for_longer():
-    row = {"wanted_depth": 8.0, "status": "not converged"}
-    deeper = METHODS["shrink"]().revised(row)
-    longer = deeper.revised(row)
-    assert (deeper.depth, deeper.num_samples, longer.depth) == (8, None, 8)
-    assert longer.num_draws > deeper.num_draws and longer.revised(row) is None
-    assert METHODS["shrink"]().revised({"wanted_depth": 7.0, "status": "ok"}) is None
+def test_a_batched_fit_is_rerun_for_longer_but_a_drivers_is_not():
+    row, method = {"status": "not converged"}, METHODS["tree"](base="Uniform(0, 1)")
+    longer = method.revised(row)
+    assert longer.num_draws > method.num_draws and longer.revised(row) is None
+    assert method.revised({"status": "ok"}) is None
+    assert method.revised(row | {"divergences": 0.0}) is None
+
+
+def test_a_study_runs_the_very_fit_that_shrink_does():
+    found = METHODS["shrink"](null=0.0).bind(Task("normal", 0.8)).function(7, DATA["normal"])
+    expected = ptjax.shrink(ptjax.NormalData(**DATA["normal"]), null=0.0, seed=7)
+    np.testing.assert_array_equal(found["lower"], expected.summary(0.8)["lower"])
+    assert found["max_r_hat"] == expected.diagnostics.max_r_hat and found["converged"]
 
 
 SCORE = jax.jit(Scorer(0.1, (), ()))

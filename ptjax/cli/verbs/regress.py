@@ -15,13 +15,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 import ptjax
 from ptjax.checks import InputError
-from ptjax.cli import fitting, tables
+from ptjax.cli import covariates, fitting, tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
-from ptjax.cli.names import distinct_names, name_key
+from ptjax.cli.names import distinct_names
 from ptjax.results.printing import summary_text
 
 if TYPE_CHECKING:
@@ -65,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     inputs = arguments.file, arguments.predict, arguments.load
     fitting.check(arguments, inputs, _OUTPUTS, (*_FITTING, "predict", "save"))
-    from ptjax.regression.formulas import names_in
+    from ptjax.populations.formulas import names_in
 
     formula, level = arguments.formula, arguments.level
     censoring = [name for name in (arguments.event, arguments.upper) if name]
@@ -83,65 +81,24 @@ def run(arguments: argparse.Namespace) -> None:
     _write_extras(fit, summary, arguments)
     if predicting or arguments.out:
         with rows.naming_lines():
-            results = fit.predict(_like(rows, fit.design), level)
+            results = fit.predict(
+                covariates.like(rows, fit.design.frame, fit.design.covariates), level
+            )
         frame = rows.frame
         names = distinct_names([*frame.columns, *results.columns])[frame.shape[1] :]
         tables.write_table(frame.join(results.set_axis(names, axis=1)), arguments.out)
 
 
 def _fit(table: tables.Table, censoring: list[str], arguments: argparse.Namespace) -> Any:
-    from ptjax.regression.formulas import is_wrapped_as_category, names_in
-
-    formula = arguments.formula
-    # A column that the user names is known by the user's spelling.
-    named = [name for name in names_in(formula) if table.has(name)]
-    taken = set(map(name_key, named + censoring))
-    others = [name for name in table.names if name_key(name) not in taken]
-    columns = {name: table.numbers(name) for name in censoring}
-    for name in filter(table.has, names_in(formula, others)):
-        columns[name] = _read(table, name, is_wrapped_as_category(formula, name))
-    # Unused columns are not read. They are passed on so that a message can list their names.
-    columns |= {name: np.zeros(len(table)) for name in others if name not in columns}
+    columns = covariates.for_formula(table, arguments.formula, censoring)
     with table.naming_lines():
-        return ptjax.regress(formula, columns, **fitting.given(arguments, _FITTING))
+        return ptjax.regress(arguments.formula, columns, **fitting.given(arguments, _FITTING))
 
 
 def _load(arguments: argparse.Namespace) -> Any:
     if not isinstance(ptjax.load(arguments.load), ptjax.RegressionFit):
         raise InputError(f"{arguments.load} was not saved by regress")
     return ptjax.load(arguments.load, formula=arguments.formula)
-
-
-def _read(table: tables.Table, name: str, categorical: bool) -> Any:
-    """Labels if most cells are words; else numbers, so that a typo cannot make categories."""
-    from ptjax.cli.columns import is_number, is_word
-
-    labels = table.labels(name)
-    sample = labels[:: -(-len(labels) // 1000)]
-    if categorical:
-        whole = all(label.isdecimal() and label == str(int(label)) for label in set(labels))
-        return labels.astype(np.int64) if whole and max(map(len, labels)) < 16 else _text(labels)
-    return (
-        _text(labels)
-        if sum(map(is_word, sample)) > sum(map(is_number, sample))
-        else table.numbers(name)
-    )
-
-
-def _text(labels: np.ndarray) -> np.ndarray:
-    return np.where(labels == "", None, labels)  # type: ignore[call-overload]
-
-
-def _like(table: tables.Table, design: Any) -> "pd.DataFrame":
-    """The covariates of new rows, each read as the same kind that the fit had."""
-    import pandas as pd
-
-    numeric = design.frame.select_dtypes(["number", "bool"])
-    columns = {
-        name: table.numbers(name) if name in numeric else _text(table.labels(name))
-        for name in design.covariates
-    }
-    return pd.DataFrame(columns, range(len(table)))
 
 
 def _write_extras(fit: Any, summary: "pd.DataFrame", arguments: argparse.Namespace) -> None:

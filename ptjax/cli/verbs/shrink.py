@@ -3,6 +3,7 @@
     ptjax shrink lots.csv --binomial defects inspected --out estimates.csv --plot estimates.png
     ptjax shrink tests.csv --normal lift se --above 0 --by market
     ptjax shrink genes.csv --normal z 1 --null 0
+    ptjax shrink areas.csv --normal income se --covariates "poverty + C(state)"
     ptjax shrink claims.csv --poisson claims years --frequencies policies
 
 The result is the input's columns, then each row's raw estimate and its posterior mean, sd, lower
@@ -19,7 +20,7 @@ import numpy as np
 
 import ptjax
 from ptjax.checks import InputError, RowError
-from ptjax.cli import fitting, tables, units
+from ptjax.cli import covariates, fitting, tables, units
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 
 if TYPE_CHECKING:
@@ -29,12 +30,13 @@ _PLOT_KINDS = ("overview", "population", "cdf", "shrinkage", "check", "units", "
 _SAMPLING = ("sampler", *fitting.SAMPLING)
 _OUTPUTS = {
     "out": tables.TABLE_SUFFIXES,
+    "coefficients": tables.TABLE_SUFFIXES,
     "population": tables.TABLE_SUFFIXES,
     "plot": PLOT_SUFFIXES,
     "save": (".npz",),
     "draws": (".nc",),
 }
-_NEEDING_A_FIT = (*_SAMPLING, "null", "base", "by", "ranks", "save")
+_NEEDING_A_FIT = (*_SAMPLING, "null", "base", "by_precision", "by", "ranks", "save")
 _ROWS_ON_A_TERMINAL = 100
 
 
@@ -67,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the density and CDF across units, with bands",
     )
+    add("--coefficients", type=Path, metavar="FILE", help="the terms of the location")
     add("--plot", type=Path, metavar="FILE", help="a picture: .png, .svg or .pdf")
     add("--plot-kind", choices=_PLOT_KINDS, help="default: overview")
     add("--save", type=Path, metavar="FILE", help="the fit as .npz, for --load or ptjax.load")
@@ -79,15 +82,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     fitting.check(arguments, (arguments.file, arguments.load), _OUTPUTS, _NEEDING_A_FIT)
+    if (
+        arguments.coefficients
+        and arguments.base
+        and not (arguments.covariates or arguments.by_precision)
+    ):
+        raise InputError("--coefficients needs --covariates or --by-precision beside --base")
     if None not in (arguments.above, arguments.below) and not arguments.above < arguments.below:
         raise InputError("--above must be less than --below, since the unit must lie between them")
     names = units.named_columns(arguments)
     asked = [*names, *filter(None, (arguments.frequencies, arguments.by))]
+    saved = _load(arguments) if arguments.load else None
+    formula = arguments.covariates if saved is None else saved.covariates
+    if formula is not None:
+        from ptjax.populations.formulas import names_in
+
+        asked += names_in(formula)
     table = tables.read_table(arguments.file, arguments.decimal, asked)
     with table.naming_lines():
         data, prior = units.read_units(table, arguments), units.read_prior(arguments)
         import pandas as pd
 
+        frame = None
+        if saved is not None and formula is not None:
+            fitted = saved.cells.predictors.covariates.frame
+            frame = covariates.like(table, fitted, fitted.columns)
+        elif formula is not None:
+            frame = pd.DataFrame(covariates.for_formula(table, formula))
         groups = {None: np.arange(len(table))}
         if arguments.by:
             groups = (
@@ -97,7 +118,13 @@ def run(arguments: argparse.Namespace) -> None:
         parts = []
         for group, rows in groups.items():
             try:
-                fits[group], part = _analyse(data.take(rows), prior, arguments)
+                fits[group], part = _analyse(
+                    data.take(rows),
+                    None if frame is None else frame.iloc[rows],
+                    prior,
+                    saved,
+                    arguments,
+                )
             except RowError as error:
                 raise RowError(error.name, rows[error.row], error.value, error.rule) from None
             except InputError as error:
@@ -109,26 +136,31 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"{heading}{fits[group]}", file=sys.stdout if arguments.out else sys.stderr)
 
     _write_results(table.frame, pd.concat(parts).sort_index(), arguments.out)
-    label = (
-        names[0]
-        if arguments.normal or arguments.student_t
-        else "proportion"
-        if arguments.binomial
-        else "rate"
-    )
+    label = units.value_name(arguments)
     for number, (group, fit) in enumerate(fits.items(), start=1):
         tag = "" if group is None else f"-{number}-{re.sub(r'[^0-9A-Za-z]+', '_', group)[:40]}"
         _write_extras(fit, tag, label, arguments)
 
 
-def _analyse(data: Any, prior: Any, arguments: argparse.Namespace) -> tuple[Any, "pd.DataFrame"]:
-    if arguments.load:
-        saved = ptjax.load(arguments.load)
-        if not isinstance(saved, ptjax.ShrinkFit):
-            raise InputError(f"{arguments.load} was not saved by shrink")
-        fit = saved.for_new_units(data)
+def _load(arguments: argparse.Namespace) -> Any:
+    saved = ptjax.load(arguments.load)
+    if not isinstance(saved, ptjax.ShrinkFit):
+        raise InputError(f"{arguments.load} was not saved by shrink")
+    return (
+        ptjax.load(arguments.load, covariates=arguments.covariates)
+        if arguments.covariates
+        else saved
+    )
+
+
+def _analyse(
+    data: Any, frame: Any, prior: Any, saved: Any, arguments: argparse.Namespace
+) -> tuple[Any, "pd.DataFrame"]:
+    if saved is not None:
+        fit = saved.for_new_units(data, frame)
     else:
-        fit = ptjax.shrink(data, prior, null=arguments.null, **fitting.given(arguments, _SAMPLING))
+        options = fitting.given(arguments, (*_SAMPLING, "null", "covariates", "by_precision"))
+        fit = ptjax.shrink(data, prior, table=frame, **options)
     results = fit.summary(arguments.level)
     if limits := fitting.given(arguments, ("above", "below")):
         results["probability"] = fit.probability(**limits)
@@ -161,6 +193,8 @@ def _write_extras(fit: Any, tag: str, label: str, arguments: argparse.Namespace)
 
     if arguments.save:
         fit.save(target("save"))
+    if arguments.coefficients:
+        tables.write_table(fit.coefficients(arguments.level).reset_index(), target("coefficients"))
     if arguments.population:
         tables.write_table(fit.population(level=arguments.level), target("population"))
     if arguments.draws:

@@ -30,6 +30,7 @@ class Task:
     level: float
     estimand: Estimand | None = None
     population: Population | None = None
+    size: int = 0
 
     @property
     def probabilities(self) -> Array:
@@ -43,8 +44,8 @@ class Method(Section, frozen=True, kw_only=True):
     kinds: ClassVar[tuple[str, ...]]
     knows_population: ClassVar[bool] = False
 
-    def bind(self, task: Task) -> Fit:
-        """Check the settings on the host, and return the pure function that fits a replicate."""
+    def bind(self, task: Task) -> "Fit | Driven":
+        """Check the settings on the host, and return the function that fits a replicate."""
         raise NotImplementedError
 
     def revised(self, row: Row) -> "Method | None":
@@ -67,11 +68,16 @@ class Sampled(Method, frozen=True, kw_only=True):
         return self.num_samples or self.lengths[0]
 
     def revised(self, row: Row) -> Method | None:
-        if self.num_samples is None and row["status"] == "not converged":
+        # A driver has already run for as long as it would for a user.
+        if (
+            self.num_samples is None
+            and row["status"] == "not converged"
+            and "divergences" not in row
+        ):
             return structs.replace(self, num_samples=self.lengths[1])
         return None
 
-    def health(self, max_r_hat: Array, min_ess: Array) -> dict[str, Any]:
+    def health(self, max_r_hat: Any, min_ess: Any) -> dict[str, Any]:
         """The chains' diagnostics, judged as every ptjax fit judges them."""
         converged = (max_r_hat < TARGET_R_HAT) & (min_ess >= TARGET_ESS)
         figures = {"max_r_hat": max_r_hat, "min_ess": min_ess, "num_samples": self.num_draws}
@@ -90,6 +96,10 @@ class on_host:
     """
 
     function: Callable[[int, Any], Estimates]
+
+
+class Driven(on_host):
+    """One of ptjax's own drivers. Unlike a user's function, it is known to be safe on threads."""
 
 
 def normal_interval(mean: Array, sd: Array, task: Task) -> dict[str, Array]:

@@ -36,7 +36,7 @@ class Oracle(Method, frozen=True, kw_only=True):
             raise InputError("the oracle needs a scenario that states its population")
         table = _tabulate(task.population)
 
-        def for_unit(row: tuple[Array, Array]) -> Estimates:
+        def for_unit(row: tuple[Array, ...]) -> Estimates:
             return _posterior(table, task, row)
 
         def fit(_: Array, data: Data) -> Estimates:
@@ -65,9 +65,9 @@ def _tabulate(population: Population) -> Table:
     return Table(*map(jnp.asarray, (atoms[:, 1], atoms[:, 0], points, cumulative)))
 
 
-def _posterior(table: Table, task: Task, row: tuple[Array, Array]) -> Estimates:
+def _posterior(table: Table, task: Task, row: tuple[Array, ...]) -> Estimates:
     """The midpoint rule, on a stretch of the table that closes in on the unit's posterior."""
-    kernel, last = FAMILIES[task.kind].log_likelihood, table.points.size - 1
+    kernel, last = FAMILIES[task.kind].log_prob, table.points.size - 1
 
     def weigh(ends: Array) -> tuple[Array, Array, Array, Array]:
         positions = jnp.linspace(ends[0], ends[1], _NODES + 1)

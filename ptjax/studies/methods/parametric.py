@@ -12,7 +12,7 @@ from jax.scipy.special import gammaln, ndtr
 
 from ptjax.numerics.bisection import bisect
 from ptjax.studies.methods.base import Estimates, Fit, Method, Task, normal_interval
-from ptjax.studies.scenarios import FAMILIES, Data, unit_columns
+from ptjax.studies.scenarios import Data, unit_columns
 from ptjax.tree import bases
 
 _PATTERN = np.stack(np.meshgrid(*[np.linspace(-1, 1, 5)] * 2), axis=-1).reshape(-1, 2)
@@ -25,7 +25,7 @@ _SD_NODES, _INTERVAL_NODES, _BISECTIONS = 2000, 32, 20
 class Parametric(Method, frozen=True, kw_only=True):
     """A normal, Beta or gamma population by maximum marginal likelihood, then taken as known."""
 
-    kinds = tuple(FAMILIES)
+    kinds = ("normal", "binomial", "poisson")
 
     def bind(self, task: Task) -> Fit:
         fit = {"normal": _normal, "binomial": _beta, "poisson": _gamma}[task.kind]

@@ -9,13 +9,13 @@ from scipy.special import stdtrit
 
 from ptjax.checks import InputError
 from ptjax.studies.methods.base import Estimates, Fit, Method, Task, normal_interval
-from ptjax.studies.scenarios import DATA_KEYS, Data, unit_columns
+from ptjax.studies.scenarios import Data, unit_columns
 
 
 class Raw(Method, frozen=True, kw_only=True):
     """Each unit alone, with a score interval; a sample's mean or its CDF; or least squares."""
 
-    kinds = tuple(DATA_KEYS)
+    kinds = ("normal", "binomial", "poisson", "sample", "regression")
 
     def bind(self, task: Task) -> Fit:
         if task.estimand and task.estimand.name == "density":

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ptjax.regression import regression_kernel
-from ptjax.sampling.diagnostics import split_r_hat_and_ess
+from ptjax.sampling.diagnostics import worst_figures
 from ptjax.studies.methods.base import Estimates, Fit, Sampled, Task
 from ptjax.studies.scenarios import Data
 
@@ -19,10 +19,10 @@ class Regress(Sampled, frozen=True, kw_only=True):
                 key, design, data["y"], num_chains=self.num_chains, num_samples=self.num_draws
             )
             hyper = jnp.log(jnp.stack([draws.scale, draws.concentration], axis=-1))
-            r_hat, ess = split_r_hat_and_ess(jnp.concatenate([draws.coefficients, hyper], axis=-1))
+            figures = worst_figures(jnp.concatenate([draws.coefficients, hyper], axis=-1))
             slopes = jnp.where(draws.ok, draws.coefficients[..., 1:], jnp.nan)
             lower, upper = jnp.quantile(slopes, task.probabilities, axis=(0, 1))
             estimates = {"mean": slopes.mean(axis=(0, 1)), "lower": lower, "upper": upper}
-            return estimates | self.health(jnp.nanmax(r_hat), jnp.nanmin(ess))
+            return estimates | self.health(*figures)
 
         return fit

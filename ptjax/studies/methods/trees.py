@@ -1,66 +1,93 @@
 """`shrink`'s default, and stated Pólya trees and Dirichlet processes."""
 
+import time
 from typing import Annotated, Any
 
-import jax.numpy as jnp
+import jax
 import msgspec
+import numpy as np
 from jax import Array
 
 from ptjax.checks import InputError
+from ptjax.empirical_bayes.driver import fit_units
+from ptjax.empirical_bayes.inference import Run, choose_sampler
 from ptjax.empirical_bayes.on_device import shrink_kernel
-from ptjax.empirical_bayes.setup import Choice, choose_tree
-from ptjax.empirical_bayes.warmup import DEFAULT_STEPS
+from ptjax.empirical_bayes.tables import Choice, choose_tree, read_null
+from ptjax.likelihoods import KINDS
+from ptjax.likelihoods.data import UnitData
+from ptjax.numerics.padding import pad
+from ptjax.populations.settings import Settings
 from ptjax.sampling.chains import MAX_STEPS
-from ptjax.studies.methods.base import Estimates, Fit, Method, Row, Sampled, Task
+from ptjax.studies import battery
+from ptjax.studies.methods.base import Driven, Estimates, Fit, Sampled, Task
 from ptjax.studies.methods.samples import estimate_from_masses
 from ptjax.studies.populations import read_base
 from ptjax.studies.scenarios import FAMILIES, Data, unit_columns
 from ptjax.tree import DirichletProcess, Geometric, PolyaTree, Power
 
 Depth = Annotated[int, msgspec.Meta(ge=1, le=12)]
-_LEAST_DEFAULT_DEPTH = 7
+_SCORED = ("mean", "sd", "lower", "upper")
 
 
 class Shrinking(Sampled, frozen=True, kw_only=True):
-    """The methods that run `shrink`'s samplers on units."""
+    """The methods that run `shrink` on units."""
 
     null: float | None = None
-    num_warmup: Annotated[int, msgspec.Meta(ge=0, le=MAX_STEPS)] = DEFAULT_STEPS
+    by_precision: bool | None = None
+    num_warmup: Annotated[int, msgspec.Meta(ge=0, le=MAX_STEPS)] = Run.num_warmup
 
-    def _fit_units(self, task: Task, choice: Choice | None, **prior: Any) -> Fit:
+    def _driven(self, task: Task, tree: PolyaTree | None, settings: Settings) -> Driven:
+        """The very fit that `shrink` gives, in its default precision."""
+
+        def fit(seed: int, units: UnitData) -> dict[str, Any]:
+            run = Run("auto", self.num_chains, self.num_warmup, self.num_samples, seed)
+            with jax.enable_x64(False):
+                found = fit_units(
+                    units, tree, None, None, self.by_precision, self.null, run, settings
+                )
+                table, diagnostics = found.summary(task.level), found.diagnostics
+            estimates = {name: table[name].to_numpy() for name in _SCORED}
+            if self.null is not None:
+                estimates |= {"null": self.null, "null_probability": table["lfdr"].to_numpy()}
+            figures = {"num_samples": found.masses.shape[1], "divergences": diagnostics.divergences}
+            return estimates | self.health(diagnostics.max_r_hat, diagnostics.min_ess) | figures
+
+        def fit_battery(seed: int, data: Any) -> Estimates:
+            (units, traits), started = battery.unpack(data), time.perf_counter()
+            found, size = fit(seed, units), data["columns"].shape[1]
+            padded = {name: pad(x, size, 0) for name, x in found.items() if np.ndim(x)}
+            return found | padded | traits | {"seconds": time.perf_counter() - started}
+
+        if task.kind == "battery":
+            return Driven(fit_battery)
+        kind = KINDS[task.kind]
+        return Driven(lambda seed, data: fit(seed, kind.data_class(*map(data.get, kind.arguments))))
+
+    def _batched(self, task: Task, choice: Choice) -> Fit:
         steps = {"num_chains": self.num_chains, "num_warmup": self.num_warmup}
-        options = {**prior, **steps, "num_samples": self.num_draws, "level": task.level}
+        options: dict[str, Any] = {**steps, "num_samples": self.num_draws, "level": task.level}
 
         def fit(key: Array, data: Data) -> Estimates:
             columns = unit_columns(task.kind, data)
             found = shrink_kernel(key, FAMILIES[task.kind], columns, choice, **options)
-            estimates = {name: getattr(found, name) for name in ("mean", "sd", "lower", "upper")}
-            estimates |= self.health(found.max_r_hat, found.min_ess)
-            if choice is None:
-                estimates["wanted_depth"] = found.wanted_depth
+            estimates = {name: getattr(found, name) for name in _SCORED}
             if self.null is not None:
                 estimates |= {"null": self.null, "null_probability": found.null_probability}
-            return estimates
+            return estimates | self.health(found.max_r_hat, found.min_ess)
 
         return fit
 
 
 class Shrink(Shrinking, frozen=True, kw_only=True):
-    """The default prior of `shrink`. Without `depth`, each replicate gets the one it would pick."""
+    """The default of `shrink`. `depth` is that of the tree inside each part."""
 
-    kinds, lengths = tuple(FAMILIES), (500, 2500)
-    depth: Annotated[int, msgspec.Meta(ge=3, le=10)] | None = None
+    kinds, lengths = (*FAMILIES, "battery"), (0, 0)
+    depth: Annotated[int, msgspec.Meta(ge=3, le=10)] = Settings.depth
 
-    def bind(self, task: Task) -> Fit:
-        low, high = FAMILIES[task.kind].support.value
-        if self.null is not None and not (low <= self.null <= high and jnp.isfinite(self.null)):
-            raise InputError(f"null is {self.null}: it must be finite, from {low:g} to {high:g}")
-        return self._fit_units(task, None, null=self.null, depth=self.depth or _LEAST_DEFAULT_DEPTH)
-
-    def revised(self, row: Row) -> Method | None:
-        if self.depth is None and row["wanted_depth"] > _LEAST_DEFAULT_DEPTH:
-            return msgspec.structs.replace(self, depth=int(row["wanted_depth"]))
-        return super().revised(row)
+    def bind(self, task: Task) -> Driven:
+        if task.kind in FAMILIES:
+            read_null(FAMILIES[task.kind], self.null)
+        return self._driven(task, None, Settings(depth=self.depth))
 
 
 class Stated(Shrinking, frozen=True, kw_only=True):
@@ -76,7 +103,7 @@ class Stated(Shrinking, frozen=True, kw_only=True):
         """The arguments of `PolyaTree` that set its alphas, besides the concentration."""
         raise NotImplementedError
 
-    def bind(self, task: Task) -> Fit:
+    def bind(self, task: Task) -> Fit | Driven:
         tree = PolyaTree(
             read_base(self.base),
             self.depth,
@@ -85,9 +112,16 @@ class Stated(Shrinking, frozen=True, kw_only=True):
             **self.alphas(),
         )
         if task.kind != "sample":
-            return self._fit_units(task, choose_tree(FAMILIES[task.kind], tree, self.null))
-        if (self.null, self.num_chains, self.num_warmup) != (None, 4, DEFAULT_STEPS):
-            raise InputError("null, num_chains and num_warmup are for units: a sample needs none")
+            choice = choose_tree(FAMILIES[task.kind], tree, self.null)
+            # HMC is tuned from the host. Gibbs needs no tuning, so whole fits can be batched.
+            if self.by_precision or choose_sampler("auto", choice.prior, task.size)[0]:
+                return self._driven(task, tree, Settings())
+            return self._batched(task, choice)
+        given = self.null, self.by_precision, self.num_chains, self.num_warmup
+        if given != (None, None, Run.num_chains, Run.num_warmup):
+            raise InputError(
+                "null, by_precision, num_chains and num_warmup are for units: a sample needs none"
+            )
 
         def fit(key: Array, data: Data) -> Estimates:
             posterior = tree.update(data["x"])

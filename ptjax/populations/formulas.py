@@ -13,18 +13,19 @@ import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError, RowError, as_floats, require_rows
-from ptjax.regression.limits import MAX_TERMS
+from ptjax.checks import MAX_TERMS, InputError, RowError, as_floats, require_rows
 
-_MISSING = "a regression needs every value, so drop that row or fill it in"
+_MISSING = "a formula needs every value, so drop that row or fill it in"
 _LISTED_CATEGORIES = 12
 _NAME = re.compile(r"""`([^`]+)`|\bQ\(\s*["'](.+?)["']\s*\)|([^\W\d][\w.]*+)(?!\s*\()""")
+_RECEIVER = re.compile(r"(?<![\w.])([^\W\d]\w*)\.\w+\s*\(")
 _EVERY_COLUMN = re.compile(r"(?<![\w.])\.(?![\w.])")
 
 
 def names_in(formula: str, columns: Iterable[Any] = ()) -> list[str]:
     """The words of a formula that may name columns, and all the `columns` if it has a dot."""
     words = ["".join(groups) for groups in _NAME.findall(formula)]
+    words += _RECEIVER.findall(formula)
     dotted = _EVERY_COLUMN.search(_NAME.sub("x", formula))
     return list(dict.fromkeys([*words, *(columns if dotted else ())]))
 
@@ -53,7 +54,7 @@ class Design:
         for name in frame.select_dtypes("category"):
             frame = frame.assign(**{name: frame[name].cat.remove_unused_categories()})
         _require_few_categories(frame, formula)
-        with _explaining(formula, table):
+        with explaining(formula, table):
             matrices = formulaic.model_matrix(formula, frame, context={}, na_action="ignore")
         sides = [getattr(matrices, side, None) for side in ("lhs", "rhs")]
         if not all(isinstance(side, formulaic.ModelMatrix) for side in sides):
@@ -82,18 +83,22 @@ class Design:
     def matrix(self, table: Any) -> NDArray[np.float64]:
         """The design matrix of a table's rows."""
         frame = as_frame(table)
-        _require_columns(frame, self.covariates)
-        _require_complete(frame, self.covariates)
+        require_columns(frame, self.covariates)
+        require_complete(frame, self.covariates)
         for name, known in self._categories(self.right):
-            _require_known(frame[name], known)
-        values = self._evaluate(self.right, frame)
+            require_known(frame[name], known)
+        values = self.values(frame)
         require_finite_columns(values, self.terms)
         return values
+
+    def values(self, frame: pd.DataFrame) -> NDArray[np.float64]:
+        """`matrix` with no checks."""
+        return self._evaluate(self.right, frame)
 
     def response(self, table: Any) -> NDArray[np.float64]:
         """The left side's values, which may be missing or infinite."""
         frame = as_frame(table)
-        _require_columns(frame, _columns_of(self.left))
+        require_columns(frame, _columns_of(self.left))
         return self._evaluate(self.left, frame)[:, 0]
 
     def response_column(self) -> str:
@@ -115,7 +120,7 @@ class Design:
                 numbers = as_floats(name, frame[name])
                 if frame[name].dtype != self.frame[name].dtype:
                     frame = frame.assign(**{name: numbers})
-        with _explaining(self.formula, frame):
+        with explaining(self.formula, frame):
             return as_floats(self.formula, pd.DataFrame(spec.get_model_matrix(frame, context={})))
 
     def _categories(self, spec: formulaic.ModelSpec) -> list[tuple[str, list[Any]]]:
@@ -151,22 +156,24 @@ def require_finite_columns(matrix: NDArray, names: Iterable[str]) -> None:
 
 
 def _columns_of(spec: formulaic.ModelSpec) -> list[str]:
-    return sorted(map(str, spec.variables_by_source.get("data", ())))
+    """A call such as x.abs() is listed as "x.abs", with the role of a callable."""
+    used = spec.variables_by_source.get("data", ())
+    return sorted({x.partition(".")[0] if x.Role.CALLABLE in x.roles else str(x) for x in used})
 
 
-def _require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
+def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
     for name in names:
         if name not in frame:
             raise InputError(f"the table has no column named {name!r}. {_listing(frame)}")
 
 
-def _require_complete(frame: pd.DataFrame, names: Iterable[str]) -> None:
+def require_complete(frame: pd.DataFrame, names: Iterable[str]) -> None:
     for name in names:
         if (missing := frame[name].isna()).any():
             raise RowError(name, int(missing.argmax()), "missing", _MISSING)
 
 
-def _require_known(column: pd.Series, known: list[Any]) -> None:
+def require_known(column: pd.Series, known: list[Any]) -> None:
     if not (seen := column.isin(known)).all():
         listed = ", ".join(map(repr, known[:_LISTED_CATEGORIES]))
         more = ", ..." if len(known) > _LISTED_CATEGORIES else ""
@@ -196,7 +203,7 @@ def _listing(frame: pd.DataFrame) -> str:
 
 
 @contextmanager
-def _explaining(formula: str, frame: pd.DataFrame) -> Iterator[None]:
+def explaining(formula: str, frame: pd.DataFrame) -> Iterator[None]:
     """Restate formulaic's errors. Values that are not finite are reported later, by their row."""
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings():
@@ -209,5 +216,5 @@ def _explaining(formula: str, frame: pd.DataFrame) -> Iterator[None]:
                 f"the formula uses {unknown[1]!r}, which is neither a function nor a column of the "
                 f"table. {_listing(frame)}"
             ) from None
-        _require_complete(frame, [name for name in names_in(formula) if name in frame])
+        require_complete(frame, [name for name in names_in(formula) if name in frame])
         raise InputError(f"cannot use the formula {formula!r}: {reason}") from None

@@ -4,12 +4,16 @@ Rows are binned so that their likelihoods differ little within a bin. Four point
 count, mean and covariance then give the sum of any smooth function of its rows up to third order.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.empirical_bayes.families import Columns, Family
+from ptjax.likelihoods.base import Columns, Likelihood
+
+# From rows to whatever else must be alike in a bin, on a scale where a change of 1 is large.
+Axes = Callable[[Columns], Columns]
 
 _POINTS = 4
 # Three patterns of signs that, with a constant, are orthogonal on four points.
@@ -45,7 +49,9 @@ def merge(rows: Rows) -> Rows:
     return Rows(columns, np.bincount(places, rows.weights))
 
 
-def bin_rows(family: Family, columns: Columns, size: float) -> NDArray[np.intp]:
+def bin_rows(
+    family: Likelihood, columns: Columns, size: float, axes: Axes | None = None
+) -> NDArray[np.intp]:
     """Number the bins, each about `size` widths of a likelihood across, from 0."""
     centre, width = family.approximate(columns)
     # Exact observations have no width, so only equal ones share a bin.
@@ -55,7 +61,7 @@ def bin_rows(family: Family, columns: Columns, size: float) -> NDArray[np.intp]:
     bins = _renumber(level)
     for coordinate in (
         place,
-        *(np.floor(x * (2 / size)) for x in family.shape_coordinates(columns)),
+        *(np.floor(x * (2 / size)) for x in (axes or family.shape_coordinates)(columns)),
     ):
         codes = _renumber(coordinate)
         bins = _renumber(bins * (codes.max() + 1) + codes)
@@ -72,9 +78,9 @@ def bin_ranges(columns: Columns, bins: NDArray[np.intp]) -> NDArray[np.float64]:
     return ranges.transpose(0, 2, 1)
 
 
-def compress(family: Family, rows: Rows, size: float) -> Rows:
+def compress(family: Likelihood, rows: Rows, size: float, axes: Axes | None = None) -> Rows:
     """Replace each bin of more than four rows by four points with whole-number weights."""
-    bins = bin_rows(family, rows.columns, size)
+    bins = bin_rows(family, rows.columns, size, axes)
     crowded = np.bincount(bins) > _POINTS
     totals = np.bincount(bins, rows.weights)
     ranges = bin_ranges(rows.columns, bins)

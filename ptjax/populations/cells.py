@@ -1,4 +1,4 @@
-"""How mass lies inside each cell, in the form that quadrature needs."""
+"""A stated tree as the samplers see it: its alphas, and how mass lies inside each cell."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -10,8 +10,22 @@ from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
+from ptjax.tree.layout import Layout
+
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FixedTree:
+    """A tree with known alphas."""
+
+    layout: Layout
+    alphas: Float[Array, "splits 2"]
+
+    def alpha(self, hyper: Float[Array, "0"]) -> Float[Array, "splits 2"]:
+        return self.alphas
 
 
 @jax.tree_util.register_dataclass
@@ -36,14 +50,6 @@ class Cells:
     base: "Distribution | None"
     null: Float[Array, ""] | None
     num_cells: int = field(metadata={"static": True})
-
-    @classmethod
-    def flat(cls, breaks: Array, owner: NDArray, share: Array, null: Array | None) -> "Cells":
-        """Cells whose density is constant on each segment."""
-        widths = jnp.diff(breaks)
-        log_scale = jnp.where(widths > 0, jnp.log(share / widths), -jnp.inf)
-        owner = owner + (null is not None)
-        return cls(breaks, jnp.asarray(owner), log_scale, share, None, null, int(owner[-1]) + 1)
 
     def log_shape(self, theta: Array) -> Array:
         """The part of the log density that varies inside a segment."""

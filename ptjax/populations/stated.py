@@ -1,17 +1,21 @@
 """Turns a user's `PolyaTree` into the prior and cells that the samplers work with."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ptjax.checks import InputError
-from ptjax.empirical_bayes.cells import Cells
-from ptjax.empirical_bayes.families import Support
-from ptjax.empirical_bayes.priors import FixedTree, WithAtom, alpha_with_atom
-from ptjax.empirical_bayes.quadrature import NODES, WEIGHTS
+from ptjax.likelihoods.support import Support
+from ptjax.numerics.quadrature import NODES, WEIGHTS
+from ptjax.populations.cells import Cells, FixedTree
+from ptjax.populations.settings import NULL_ALPHA
+from ptjax.populations.shapes import Smoothed
 from ptjax.tree import PolyaTree, bases
 from ptjax.tree.base_records import in_float64
+from ptjax.tree.layout import WithAtom
 
 _TAIL = np.concatenate([4.0 ** -np.arange(27, 2, -1), np.arange(1, 16) / 32])
 _BELOW = np.concatenate([_TAIL, [0.5], 1 - _TAIL[::-1]])
@@ -48,7 +52,7 @@ def from_tree(tree: PolyaTree, support: Support, null: Array | None) -> tuple[Fi
         share = np.where(usable, exact / cell_masses, 0)
     prior = FixedTree(tree.layout, jnp.asarray(alpha, float))
     if null is not None:
-        prior = FixedTree(WithAtom(tree.layout), alpha_with_atom(prior.alphas))
+        prior = FixedTree(WithAtom(tree.layout), jnp.vstack([jnp.array(NULL_ALPHA), prior.alphas]))
     cells = Cells(
         jnp.asarray(breaks),
         jnp.asarray(owner + (null is not None)),
@@ -59,6 +63,25 @@ def from_tree(tree: PolyaTree, support: Support, null: Array | None) -> tuple[Fi
         prior.layout.num_cells,
     )
     return prior, cells
+
+
+def smoothed(prior: FixedTree, cells: Cells, support: Support) -> Smoothed:
+    """Give each cell a normal kernel on the link scale, with its mean and twice its sd.
+
+    Twice the sd is what makes equal kernels at equal steps sum to a level density.
+    """
+    breaks, owner = np.asarray(cells.breaks), np.asarray(cells.owner) - (cells.null is not None)
+    with np.errstate(all="ignore"):
+        points = support.to_link(breaks[:-1] + NODES[:, None] * np.diff(breaks))[0]
+    weights = np.where(np.isfinite(points), WEIGHTS[:, None] * np.asarray(cells.share), 0)
+    points = np.where(weights > 0, points, 0)
+    totals = np.bincount(owner, weights.sum(axis=0))
+    if len(totals) < cells.num_cells - (cells.null is not None) or not totals.all():
+        raise InputError("by_precision and covariates need a tree with no empty cell")
+    means = np.bincount(owner, (weights * points).sum(axis=0)) / totals
+    variances = np.bincount(owner, (weights * (points - means[owner]) ** 2).sum(axis=0)) / totals
+    kernels: list[Any] = [means, 2 * np.sqrt(variances)]
+    return Smoothed(prior.layout, prior.alphas, *kernels)
 
 
 @jax.jit

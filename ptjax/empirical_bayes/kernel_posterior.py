@@ -1,0 +1,155 @@
+"""One unit's posterior when its prior is a mixture of normals on the link scale."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from ptjax.empirical_bayes.quadrature import Pieces, likelihood_knots, nodes
+from ptjax.empirical_bayes.unit_posterior import Posterior, summarise_pieces
+from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.curves import across
+from ptjax.likelihoods.support import Support
+from ptjax.numerics.quadrature import WEIGHTS
+from ptjax.numerics.streams import subkey, uniform_pair
+from ptjax.populations.location_scale import LocationScale, Observations
+from ptjax.populations.mixtures import Normals
+
+# A value is drawn from this many steps, evenly spaced in asinh of its rough z-score.
+_STEPS, _REACH = 40, 3.6
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Silent(Likelihood):
+    """For a unit with no data, which needs no likelihood of the user's."""
+
+    support: Support
+
+    def log_prob(self, theta: Array, row: Columns) -> Array:
+        return jnp.zeros_like(theta)
+
+    def approximate(self, rows: Columns) -> tuple[Array, Array]:
+        return rows[0], rows[0] + np.inf
+
+
+@jax.jit
+def summarise(
+    family: Likelihood,
+    null: Array | None,
+    rows: Columns,
+    priors: Normals,
+    probabilities: Float[Array, " probabilities"],
+    thresholds: Float[Array, " thresholds"],
+) -> Posterior:
+    """Summarise posteriors ∝ likelihood · prior, for rows none of which is exact."""
+
+    def one_row(row: Columns, prior: Normals) -> Posterior:
+        own = likelihood_knots(family, row)
+        breaks = jnp.sort(jnp.append(jnp.where(jnp.isnan(own), prior.knots[0], own), prior.knots))
+        starts, widths = breaks[:-1], jnp.diff(breaks)
+        points = nodes(starts, widths)
+        z = (points.ravel()[None] - prior.means[:, None]) * (0.5**0.5 / prior.sds[:, None])
+        heights = (prior.weights / prior.sds) @ jnp.exp(-z * z) / np.sqrt(2 * np.pi) + 1e-300
+        log_masses = family.log_prob_at_link(points, row)
+        log_masses += jnp.log(heights.reshape(points.shape)) + jnp.log(widths)[None]
+        log_atom = jnp.array(-jnp.inf)
+        if null is not None:
+            log_atom = family.log_prob(null, row) + jnp.log(prior.atom)
+        log_unit = jnp.maximum(jnp.max(log_masses), log_atom)
+        masses, atom = (
+            jnp.exp(log_masses - log_unit) * WEIGHTS[:, None],
+            jnp.exp(log_atom - log_unit),
+        )
+        pieces = Pieces(starts, widths, jnp.zeros(widths.shape, int), masses, atom, log_unit)
+        return summarise_pieces(pieces, family.support, null, probabilities, thresholds)
+
+    return jax.vmap(one_row)(rows, priors)
+
+
+@jax.jit
+def likelihoods(
+    population: LocationScale, masses: Array, hyper: Array, rows: Observations
+) -> Float[Array, "rows draws"]:
+    """Each row's likelihood under each draw of the population, without its `log_unit`."""
+    return jax.vmap(population.likelihood, (0, 0, None), 1)(masses, hyper, rows)
+
+
+@jax.jit
+def draw_units(
+    key: Array,
+    family: Likelihood,
+    population: LocationScale,
+    masses: Float[Array, "draws cells"],
+    hyper: Float[Array, "draws hyper"],
+    columns: Columns,
+    rows: Observations,
+    linear: Float[Array, "rows draws 2"],
+    labels: Array,
+) -> Float[Array, "rows draws"]:
+    """Draw each row's unit given each draw of the population: a kernel, then a value from it.
+
+    Args:
+        linear: Each row's location and log scale.
+        labels: Rows with different integers get independent random numbers.
+    """
+    frame, silent = population.frame, ~jnp.isfinite(rows.widths)
+
+    def one_draw(masses: Array, hyper: Array, linear: Array, uniforms: Array) -> Array:
+        kernels, _, intercept = population.read(hyper)
+        means, sds = (x.reshape(-1, 1) * jnp.exp(linear[None, :, 1]) for x in kernels)
+        wide = jnp.broadcast_to(frame.wide_sds[:, None], (len(frame.wide_sds), len(linear)))
+        weights = jnp.append(masses[-len(means) :], frame.wide_masses)
+        means, sds = (
+            jnp.vstack([intercept + means + linear[None, :, 0], 0 * wide]),
+            jnp.vstack([sds, wide]),
+        )
+        table = rows.curves.average(means - across(rows.centres, means), sds**2)
+        table = jnp.where(silent[None], 1, jnp.vstack([table, rows.atom]))
+        on_atom = 0 if frame.null is None else masses[0]
+        running = jnp.cumsum(jnp.append(weights, on_atom)[:, None] * table, axis=0)
+        chosen = jnp.sum(running < (uniforms[:, 0] * running[-1])[None], axis=0)
+        mean, sd = (jnp.take_along_axis(x, chosen[None], 0, mode="clip")[0] for x in (means, sds))
+        mean, sd = frame.origin + frame.unit * mean, frame.unit * sd
+        values = jax.vmap(_draw_value, (None, 0, 0, 0, 0))(
+            family, columns, mean, sd, uniforms[:, 1]
+        )
+        return values if frame.null is None else jnp.where(chosen == len(means), frame.null, values)
+
+    def row_uniforms(label: Array) -> Array:
+        return jnp.stack(uniform_pair(subkey(key, label), 0, masses.shape[:1], float), axis=-1)
+
+    return jax.vmap(one_draw, (0, 0, 1, 1), 1)(
+        masses, hyper, linear, jax.vmap(row_uniforms)(labels)
+    )
+
+
+def _draw_value(family: Likelihood, row: Columns, mean: Array, sd: Array, uniform: Array) -> Array:
+    """Invert the CDF of likelihood × N(mean, sd²), on a grid that a first pass has centred."""
+    centre, width = family.approximate(row)
+    silent, step = ~jnp.isfinite(width), 2 * _REACH / _STEPS
+    grid = -_REACH + step * (np.arange(_STEPS) + 0.5)
+
+    def weigh(middle: Array, spread: Array) -> Array:
+        x = middle + spread * np.sinh(grid)
+        log_heights = jnp.where(silent, 0, family.log_prob_at_link(x, row))
+        return jax.nn.softmax(log_heights - ((x - mean) / sd) ** 2 / 2 + np.log(np.cosh(grid)))
+
+    pull = jnp.where(silent, 0, sd**2 / (sd**2 + width**2))
+    middle = mean + pull * jnp.where(silent, 0, centre - mean)
+    spread = jnp.where(silent, sd, sd * width / jnp.hypot(sd, width))
+    weights = weigh(middle, spread)
+    shift = weights @ np.sinh(grid)
+    middle, spread = (
+        middle + spread * shift,
+        spread * jnp.sqrt(weights @ (np.sinh(grid) - shift) ** 2).clip(0.1),
+    )
+    running = jnp.cumsum(weights := weigh(middle, spread))
+    index = jnp.sum(running[:-1] < uniform)
+    place = -_REACH + step * (index + 1 - (running[index] - uniform) / weights[index])
+    return family.support.from_link(
+        jnp.where(width == 0, centre, middle + spread * jnp.sinh(place))
+    )

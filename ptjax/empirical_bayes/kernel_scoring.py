@@ -1,0 +1,266 @@
+"""Applies draws of a location-scale population to rows of data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ptjax.empirical_bayes import kernel_posterior
+from ptjax.empirical_bayes.scoring import Scorer
+from ptjax.empirical_bayes.unit_posterior import Posterior
+from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.compression import Rows, merge
+from ptjax.likelihoods.data import UnitData
+from ptjax.numerics.padding import pad
+from ptjax.numerics.precision import full_precision
+from ptjax.populations.default import observe
+from ptjax.populations.dependence import Features
+from ptjax.populations.location_scale import LocationScale, Observations
+from ptjax.populations.mixtures import MixtureDraws, representatives
+from ptjax.populations.predictors import Predictors
+from ptjax.sampling.chains import seed_key
+from ptjax.sampling.threads import map_chunks
+
+_DRAWS_PER_BLOCK, _ROWS_PER_CHUNK, _ROWS_PER_BATCH = 256, 32, 1024
+# Doubt about the population is a share of about 1 / units of a unit's variance, so the more units
+# there are, the fewer draws a summary needs.
+_DRAWS_TIMES_UNITS, _MOST_BLOCKS = 2**17, 16
+MOST_KINDS = 256
+
+
+@dataclass(frozen=True)
+class KernelCells:
+    """A population that varies between rows, and the rows over which it is summed up.
+
+    Attributes:
+        kinds: Rows that stand for the fitted table. Their columns are the log precision and then
+            the covariates, and their weights sum to its number of units.
+    """
+
+    population: LocationScale
+    predictors: Predictors
+    kinds: Rows
+
+    @property
+    def null(self) -> Any:
+        return self.population.null
+
+    @property
+    def num_cells(self) -> int:
+        return self.population.num_cells
+
+    def features(self, kinds: Rows) -> Features:
+        return self.predictors.features_at(kinds.columns[0], kinds.columns[1:])
+
+    def for_rows_like(self, like: UnitData) -> "KernelCells":
+        """With these rows as its kinds. Where one says nothing, it has the table's precisions."""
+        known = like.informative
+        table = merge(Rows(self.kinds.columns[:1], self.kinds.weights))
+        share = table.weights / table.weights.sum()
+        precision = self.predictors.log_precision(like.family, like.columns)
+        rows = np.append(np.flatnonzero(known), np.flatnonzero(~known).repeat(len(share)))
+        precision = np.append(precision[known], np.tile(table.columns[0], np.sum(~known)))
+        weights = np.append(np.ones(known.sum()), np.tile(share, np.sum(~known)))
+        kinds = merge(Rows((precision, *(x[rows] for x in like.covariates)), weights))
+        kinds = representatives(kinds, kinds.columns[0], MOST_KINDS)
+        scale = self.kinds.weights.sum() / kinds.weights.sum()
+        return replace(self, kinds=kinds._replace(weights=scale * kinds.weights))
+
+
+def kinds_of(
+    predictors: Predictors, family: Likelihood, rows: Rows, coefficients: NDArray | None = None
+) -> Rows:
+    """A few rows that stand for these informative ones, in order of location if that is known."""
+    own = predictors.own_columns(rows.columns)
+    precision = predictors.log_precision(family, own)
+    if predictors.precision is not None:
+        precision = np.clip(precision, *predictors.precision.knots[[0, -1]])
+    kinds = merge(Rows((precision, *rows.columns[len(own) :]), rows.weights))
+    order_by = kinds.columns[0]
+    if coefficients is not None and predictors.covariates is not None:
+        order_by = predictors.features_at(order_by, kinds.columns[1:]).combine(coefficients[0])
+    kinds = representatives(kinds, order_by, MOST_KINDS)
+    return kinds._replace(weights=kinds.weights * rows.weights.sum() / kinds.weights.sum())
+
+
+class KernelScorer(Scorer):
+    def __init__(
+        self,
+        data: UnitData,
+        cells: KernelCells,
+        masses: NDArray,
+        hyper: NDArray,
+        fitted: bool,
+        every_draw: bool = False,
+    ) -> None:
+        super().__init__(data, fitted)
+        self._cells, self._masses, self._hyper = cells, masses, hyper
+        self._family, self._predictors = data.family, cells.predictors
+        self._every_draw = every_draw
+
+    @cached_property
+    def _all(self) -> MixtureDraws:
+        return MixtureDraws(self._cells.population, self._masses, self._hyper)
+
+    @cached_property
+    def _few(self) -> MixtureDraws:
+        if self._every_draw:
+            return self._all
+        blocks = _DRAWS_TIMES_UNITS / self._cells.kinds.weights.sum() / _DRAWS_PER_BLOCK
+        count = min(int(np.clip(blocks, 1, _MOST_BLOCKS)) * _DRAWS_PER_BLOCK, len(self._masses))
+        index = np.arange(count) * len(self._masses) // count
+        return MixtureDraws(self._cells.population, self._masses[index], self._hyper[index])
+
+    def curve(self, x: NDArray, *, density: bool) -> NDArray:
+        kinds = self._cells.kinds
+        with full_precision():
+            return self._all.curve(self._cells.features(kinds), kinds.weights, x, density=density)
+
+    def new_unit(self, probabilities: Sequence[float]) -> NDArray:
+        with full_precision():
+            queries = np.array(probabilities, float), np.zeros(2)
+            return self._without_data(self._cells.kinds, *queries).quantiles[0]
+
+    def draw_new(self, seed: int, count: int) -> NDArray:
+        kinds = self._cells.kinds
+        blank = tuple(np.full(count, np.nan) for _ in self._data.columns)
+        chosen = self._choose_kinds(seed, count)
+        return self._draw(seed, np.arange(count), blank, chosen, None if kinds.columns[1:] else ())
+
+    def draw(self, seed: int, rows: NDArray) -> NDArray:
+        data = self._data.take(rows)
+        chosen = None if data.informative.all() else self._choose_kinds(seed, len(rows))
+        return self._draw(seed, rows, data.columns, chosen, data.covariates)
+
+    def draw_like(self, seed: int) -> NDArray:
+        """A new unit with each row's precision and covariates, for each draw, (draws, rows)."""
+        data = self._data
+        blank = tuple(np.full(len(data), np.nan) for _ in data.columns)
+        precision = self._predictors.log_precision(self._family, data.columns)
+        return self._draw(seed, np.arange(len(data)), blank, None, data.covariates, precision)
+
+    def _choose_kinds(self, seed: int, count: int) -> NDArray:
+        """For rows whose precision is unknown, one of the table's kinds for each draw."""
+        weights = self._cells.kinds.weights
+        size = (count, len(self._masses))
+        return np.random.default_rng(seed).choice(len(weights), size, p=weights / weights.sum())
+
+    def _draw(
+        self,
+        seed: int,
+        labels: NDArray,
+        columns: Columns,
+        chosen: NDArray | None,
+        covariates: Columns | None,
+        precision: NDArray | None = None,
+    ) -> NDArray:
+        """Rows that say nothing take the precision of the `chosen` kinds, and without `covariates`
+        of their own, those too."""
+        draws, cells, predictors = self._all, self._cells, self._predictors
+        kinds, key = cells.kinds.columns, seed_key(seed)
+        borrowed = tuple(x[:1].repeat(len(labels)) for x in kinds[1:])
+        own = borrowed if covariates is None else covariates
+        if precision is None:
+            precision = predictors.log_precision(self._family, columns)
+        silent = ~np.isfinite(self._family.approximate(columns)[1]) & (chosen is not None)
+        features = predictors.features_at(np.where(silent, kinds[0][0], precision), own)
+        # How each kind differs from the first, which the silent rows have been given.
+        varied = kinds[1:] if covariates is None else tuple(x[:1].repeat(len(x)) for x in kinds[1:])
+        others = predictors.features_at(kinds[0], varied)
+
+        def for_block(start: int) -> NDArray:
+            block = np.arange(start, start + _DRAWS_PER_BLOCK) % len(draws)
+            linear = features.combine(draws.coefficients[block]).transpose(2, 0, 1)
+            if chosen is not None:
+                by_kind = others.combine(draws.coefficients[block]).transpose(2, 0, 1)
+                changes = (by_kind - by_kind[0])[chosen[:, block], np.arange(len(block))]
+                linear = linear + silent[:, None, None] * changes
+            given = jax.random.fold_in(key, start), self._family, cells.population
+            given += draws.masses[block], draws.hyper[block]
+            found = map_chunks(
+                lambda chunk: kernel_posterior.draw_units(*given, *chunk),
+                (columns, rows, linear, labels),
+                _ROWS_PER_CHUNK,
+            )
+            return found.T[: len(draws) - start]
+
+        with full_precision(), np.errstate(all="ignore"):
+            rows = draws.frame.observe(self._family, columns, features)
+            return np.concatenate([for_block(i) for i in range(0, len(draws), _DRAWS_PER_BLOCK)])
+
+    def _summarise(
+        self, columns: Columns, fitted: bool, probabilities: NDArray, thresholds: NDArray
+    ) -> Posterior:
+        own = self._predictors.own_columns(columns)
+        centre, width = self._family.approximate(own)
+        silent, exact = ~np.isfinite(width), width <= 1e3 * np.finfo(float).eps * np.abs(centre)
+        order, parts = [np.flatnonzero(exact)], [_known(centre[exact], probabilities, thresholds)]
+        for row in np.flatnonzero(silent):
+            values = tuple(x[[row]] for x in columns)
+            alone = UnitData(self._family, values[: len(own)], covariates=values[len(own) :])
+            kinds = self._cells.for_rows_like(alone).kinds
+            order.append(np.array([row]))
+            parts.append(self._without_data(kinds, probabilities, thresholds))
+        noisy = np.flatnonzero(~silent & ~exact)
+        for start in range(0, len(noisy), _ROWS_PER_BATCH):
+            order.append(noisy[start : start + _ROWS_PER_BATCH])
+            batch = tuple(x[order[-1]] for x in columns)
+            parts.append(self._with_data(batch, fitted, probabilities, thresholds))
+        places = np.argsort(np.concatenate(order))
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[places], *parts)
+
+    def _with_data(self, columns: Columns, fitted: bool, *queries: NDArray) -> Posterior:
+        """A fitted row's prior is the population given the other rows, which reweighting gives."""
+        draws = self._few
+        rows = observe(draws.frame, self._family, self._predictors, columns)
+        weights = (
+            1 / self._likelihoods(rows).T if fitted else np.ones((len(draws), len(columns[0])))
+        )
+        priors = draws.average(draws.place(rows.features), weights / weights.sum(axis=0))
+        given = self._family, self._cells.null
+        return map_chunks(
+            lambda chunk: kernel_posterior.summarise(*given, *chunk, *queries),
+            (self._predictors.own_columns(columns), priors),
+            _ROWS_PER_CHUNK,
+        )
+
+    def _without_data(self, kinds: Rows, *queries: NDArray) -> Posterior:
+        prior = self._all.predictive(self._cells.features(kinds), kinds.weights)
+        family, blank = kernel_posterior.Silent(self._family.support), (np.full(1, np.nan),)
+        return jax.device_get(
+            kernel_posterior.summarise(family, self._cells.null, blank, prior, *queries)
+        )
+
+    def densities(self, columns: Columns) -> tuple[NDArray, NDArray]:
+        with np.errstate(all="ignore"):
+            rows = observe(self._few.frame, self._family, self._predictors, columns)
+        silent = ~np.isfinite(rows.widths)
+        return np.where(silent[:, None], 1, self._likelihoods(rows)), np.where(
+            silent, 0, rows.log_unit
+        )
+
+    def _likelihoods(self, rows: Observations) -> NDArray:
+        draws, blocks = self._few, []
+        for start in range(0, len(draws), _DRAWS_PER_BLOCK):
+            block = (x[start : start + _DRAWS_PER_BLOCK] for x in (draws.masses, draws.hyper))
+            given = jax.device_put((draws.population, *(pad(x, _DRAWS_PER_BLOCK) for x in block)))
+            blocks.append(
+                map_chunks(
+                    lambda x, given=given: kernel_posterior.likelihoods(*given, x),
+                    rows,
+                    _ROWS_PER_CHUNK,
+                )  # type: ignore[misc]
+            )
+        return np.hstack(blocks)[:, : len(draws)]
+
+
+def _known(values: NDArray, probabilities: NDArray, thresholds: NDArray) -> Posterior:
+    """The posteriors of exact observations."""
+    quantiles, column = np.repeat(values[:, None], len(probabilities), axis=1), values[:, None]
+    return Posterior(
+        values, 0 * values, quantiles, 1.0 * (column < thresholds), 1.0 * (column > thresholds)
+    )

@@ -1,0 +1,111 @@
+"""The posteriors that HMC samples, with the units summed out."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from ptjax.empirical_bayes import collapsed, gibbs
+from ptjax.empirical_bayes.model import Model, State
+from ptjax.numerics.streams import subkey
+from ptjax.populations.cells import FixedTree
+from ptjax.populations.location_scale import LocationScale, Observations
+from ptjax.populations.shapes import logit_moments
+from ptjax.tree.beta import log_logit_density
+
+
+class Draw(NamedTuple):
+    """What a fit keeps from a step."""
+
+    masses: Any
+    hyper: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TreeTarget:
+    """A stated tree. The position is the splits' logits.
+
+    If the model lists its units, a Gibbs sweep follows each trajectory. It redraws the splits that
+    hold few units, whose long tails HMC crosses slowly.
+    """
+
+    model: Model
+
+    def log_density(self, logits: Float[Array, " splits"]) -> Array:
+        prior, likelihood, weights, _ = self.model
+        offsets = logits - logit_moments(prior.alphas)[0]
+        log_prior = jnp.sum(log_logit_density(offsets, *prior.alphas.T))
+        return log_prior + weights @ jnp.log(prior.layout.masses(logits) @ likelihood)
+
+    def refresh(self, key: Array, logits: Array) -> Array:
+        if self.model.unit_rows is None:
+            return logits
+        return gibbs.step(key, State(logits), self.model)[0].logits
+
+    def draw(self, logits: Array) -> Draw:
+        return Draw(self.model.prior.layout.masses(logits), logits[:0])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LocationScaleTarget:
+    """A population with a location and a scale. The position is the shape's, then the dependence's.
+
+    Attributes:
+        sweep: "gibbs" or "collapsed", to redraw the splits that way after each trajectory, given
+            the hyperparameters; or None.
+        unit_rows: For a sweep, the row of each unit, with -1 as padding.
+    """
+
+    population: LocationScale
+    rows: Observations
+    weights: Float[Array, " rows"]
+    unit_rows: Int[Array, " units"] | None = None
+    sweep: str | None = field(default=None, metadata={"static": True})
+
+    def log_density(self, position: Float[Array, " size"]) -> Array:
+        logits, hyper, log_prior = self._constrain(position)
+        masses = self.population.shape.masses(logits)
+        return log_prior + self.weights @ jnp.log(
+            self.population.likelihood(masses, hyper, self.rows)
+        )
+
+    def refresh(self, key: Array, position: Array) -> Array:
+        if self.sweep is None:
+            return position
+        shape, (logits, hyper, _) = self.population.shape, self._constrain(position)
+        model, state = self.given(hyper), State(logits)
+        if self.sweep == "gibbs":
+            state = gibbs.step(key, state, model)[0]
+        else:
+            cells = gibbs.allocate(subkey(key, 1), model, logits)
+            state = collapsed.step(key, collapsed.CollapsedState(cells, state), model)[0].population
+        own, rest = self._split(position)
+        return jnp.append(shape.with_logits(own, state.logits), rest)
+
+    def draw(self, position: Array) -> Draw:
+        logits, hyper, _ = self._constrain(position)
+        return Draw(self.population.shape.masses(logits), hyper)
+
+    def given(self, hyper: Array) -> Model:
+        """The model of the splits alone, with these hyperparameters held fixed."""
+        population, rows = self.population, self.rows
+        table = population.table(hyper, rows)
+        if population.null is not None:
+            table = jnp.concatenate([rows.atom[None], table])
+        prior = FixedTree(population.shape.layout, population.shape.alpha(hyper))
+        # The masses sum to 1, so a term that every cell shares stands for the wide component.
+        return Model(prior, table + rows.wide[None], self.weights, self.unit_rows)
+
+    def _constrain(self, position: Array) -> tuple[Array, Array, Array]:
+        own, rest = self._split(position)
+        logits, shape_hyper, shape_prior = self.population.shape.constrain(own)
+        hyper, log_prior = self.population.dependence.constrain(rest)
+        return logits, jnp.append(shape_hyper, hyper), shape_prior + log_prior
+
+    def _split(self, position: Array) -> list[Array]:
+        return jnp.split(position, [position.size - self.population.dependence.size])

@@ -1,0 +1,91 @@
+"""What a family of likelihoods provides. A family is static, and its rows are columns beside it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from ptjax.checks import InputError
+from ptjax.likelihoods.curves import Curves, Tabulated
+from ptjax.likelihoods.support import Support
+
+# One array for each column, either all NumPy or all JAX. The outcome comes first.
+Columns = tuple[Any, ...]
+
+# By the name that a saved fit gives.
+FAMILIES: dict[str, Callable[..., "Likelihood"]] = {}
+
+
+class Likelihood(ABC):
+    """A family of likelihoods p(row | θ). Decorate a subclass with `family`.
+
+    Only `log_prob` and `approximate` are required. The rest make it faster or able to do more.
+
+    Attributes:
+        smooth: Whether it is smooth in the columns, so that near rows can stand for each other.
+        precision_name: What the precision is called in messages; None if rows have none.
+        estimated_precision: Whether the precision may have been computed from the outcome.
+    """
+
+    support: Support
+    smooth: ClassVar[bool] = True
+    precision_name: ClassVar[str | None] = None
+    estimated_precision: ClassVar[bool] = False
+
+    @abstractmethod
+    def log_prob(self, theta: Array, row: Columns) -> Array:
+        """log p(row | θ) for one row of scalars, at an array of θ."""
+
+    @abstractmethod
+    def approximate(self, rows: Columns) -> tuple[Any, Any]:
+        """The rough centre and width of each likelihood on the link scale.
+
+        A width of 0 marks an exact observation; infinity or NaN, a row that says nothing.
+        """
+
+    def log_prob_at_link(self, x: Array, row: Columns) -> Array:
+        """`log_prob` at values on the link scale."""
+        return self.log_prob(self.support.from_link(x), row)
+
+    def curves(self, rows: Columns, unit: float) -> tuple[Curves, NDArray]:
+        """The rows' `Curves`, with offsets in this `unit`, and the log of the factor left out."""
+        return Tabulated.of(self, rows, unit)
+
+    def log_precision(self, rows: Columns) -> NDArray:
+        """The log of a precision that is fixed by design, in the manner of 1 / standard error."""
+        return -np.log(self.approximate(rows)[1])
+
+    def sample(self, key: Array, theta: Array, rows: Columns) -> Array:
+        """Outcomes for units with values θ, and the designs of `rows` of the same shape."""
+        raise InputError("ptjax cannot simulate from your own likelihood: use sample_new_units")
+
+    def to_columns(self, *arguments: Any) -> Columns:
+        """The columns, from the outcome and the design as users give them."""
+        return arguments
+
+    def to_arguments(self, rows: Columns) -> Columns:
+        """The inverse of `to_columns`."""
+        return rows
+
+    def outcome_range(self, rows: Columns) -> tuple[Any, Any] | None:
+        """The least and the greatest outcome if it is a count, or None."""
+        return None
+
+    def shape_coordinates(self, rows: Columns) -> Columns:
+        """Whatever else shapes the likelihood, on a scale where a change of 1 is large."""
+        return ()
+
+    def raw_estimates(self, rows: Columns) -> NDArray:
+        """Each unit's estimate from its own data alone."""
+        return rows[0]
+
+
+def family(cls: type) -> Any:
+    """Make a `Likelihood` a frozen dataclass, static under `jit`, that can be saved by name."""
+    FAMILIES[cls.__name__] = jax.tree_util.register_static(dataclass(frozen=True)(cls))
+    return cls

@@ -1,0 +1,116 @@
+"""Likelihoods as curves on the link scale, to be averaged over normal distributions.
+
+A curve is a function of the offset from its row's rough centre, so that float32 keeps its digits.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+from numpy.typing import NDArray
+
+from ptjax.numerics.padding import bucket, pad
+from ptjax.numerics.quadrature import hermite_rule
+
+
+class Curves(ABC):
+    """A pytree whose leaves have a first axis of rows."""
+
+    @abstractmethod
+    def average(
+        self, mean: Float[Array, "*batch rows"], variance: Float[Array, "*batch rows"]
+    ) -> Float[Array, "*batch rows"]:
+        """E[likelihood at offset Z] for Z ~ N(mean, variance). The variance is positive."""
+
+
+class PeakedCurves(Curves):
+    """Curves with one peak, averaged by a Gauss–Hermite rule at the peak of the integrand."""
+
+    num_nodes: ClassVar[int] = 3
+
+    @abstractmethod
+    def log_height(self, offset: Array) -> Array: ...
+
+    @abstractmethod
+    def rough_precision(self) -> Float[Array, " rows"]: ...
+
+    def average(self, mean: Array, variance: Array) -> Array:
+        def slope(offset: Array) -> Array:
+            return jax.jvp(self.log_height, (offset,), (jnp.ones_like(offset),))[1]
+
+        # One Newton step from the peak that a normal likelihood would give. Distances from the
+        # mean are kept as multiples of the variance, which may be tiny.
+        precision = across(self.rough_precision(), mean)
+        pull = -mean * precision / (1 + variance * precision)
+        first, second = jax.jvp(slope, (mean + variance * pull,), (jnp.ones_like(mean),))
+        narrowing = lax.rsqrt(1 + variance * jnp.maximum(-second, 0))
+        sd = jnp.sqrt(variance)
+        peak = sd * (pull + (first - pull) * narrowing**2)
+        total = jnp.zeros_like(mean)
+        for node, weight in zip(*hermite_rule(self.num_nodes), strict=True):
+            z = peak + narrowing * node
+            total += weight * jnp.exp(self.log_height(mean + sd * z) + (node**2 - z**2) / 2)
+        return narrowing * total
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tabulated(PeakedCurves):
+    """Any likelihood: a cubic spline of its log, on knots evenly spaced in asinh(offset / width)."""
+
+    coefficients: Float[Array, "rows knots"]
+    width: Float[Array, " rows"]
+    num_nodes = 7
+    reach: ClassVar[float] = 10.0
+    num_knots: ClassVar[int] = 161
+    least_log_height: ClassVar[float] = -1000.0
+
+    @classmethod
+    def of(cls, family: Any, rows: tuple, unit: float) -> tuple["Tabulated", NDArray]:
+        knots = np.sinh(np.linspace(-cls.reach, cls.reach, cls.num_knots))
+        padded = tuple(pad(column, bucket(len(column), 128)) for column in rows)
+        heights = np.asarray(_log_heights(family, padded, knots))[: len(rows[0])]
+        peak = np.fmax.reduce(heights, axis=1)
+        heights = np.fmax(heights - peak[:, None], cls.least_log_height)
+        # A spline blurs its coefficients, so sharpen them, but never above the peak's own gain.
+        sharpened = heights - np.diff(np.pad(heights, ((0, 0), (1, 1)), "edge"), 2) / 6
+        coefficients: Any = np.minimum(sharpened, heights + 1)
+        return cls(coefficients, family.approximate(rows)[1] / unit), peak
+
+    def rough_precision(self) -> Array:
+        return self.width**-2
+
+    def log_height(self, offset: Array) -> Array:
+        place = jnp.arcsinh(offset / across(self.width, offset)) / self.reach
+        place = jnp.clip((place + 1) * (self.num_knots - 1) / 2, 1, self.num_knots - 2.001)
+        knot, rows = place.astype(jnp.int32), across(jnp.arange(len(self.width)), offset)
+        t, s = place - knot, 1 - (place - knot)
+        splines = s**3, 4 + t**2 * (3 * t - 6), 4 + s**2 * (3 * s - 6), t**3
+        terms = (self.coefficients[rows, knot + step - 1] * x for step, x in enumerate(splines))
+        return sum(terms, jnp.zeros_like(t)) / 6
+
+
+def across(column: Array, like: Array) -> Array:
+    """A value for each row, broadcast to an array whose last axis is the rows."""
+    return jnp.broadcast_to(column, like.shape)
+
+
+def normal_average(mean: Array, variance: Array) -> Array:
+    """The density of N(mean, variance) at 0."""
+    root = lax.rsqrt(variance)
+    return root * jnp.exp(-0.5 * (mean * root) ** 2) / math.sqrt(2 * math.pi)
+
+
+@jax.jit
+def _log_heights(family: Any, rows: tuple, knots: Array) -> Array:
+    def one_row(row: tuple) -> Array:
+        centre, width = family.approximate(row)
+        return family.log_prob_at_link(centre + width * knots, row)
+
+    return jax.vmap(one_row)(rows)

@@ -1,0 +1,109 @@
+"""Tables of units, checked as they are built. They hold NumPy arrays, with a row for each unit."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ptjax.checks import InputError, as_floats, require_rows
+from ptjax.likelihoods.base import Columns, Likelihood
+
+MAX_ROWS = 10**8
+LARGEST_VALUE = 1e100
+_LARGEST_COUNT = 1e12
+
+
+class UnitData:
+    """What `shrink` takes: a family of likelihoods, and its columns.
+
+    A row with a missing value (NaN) is kept. It gets the population's predictive distribution and
+    moves no other unit.
+
+    Attributes:
+        frequencies: How many units each row stands for.
+        index: The index of the pandas columns that it was made from, or None.
+    """
+
+    # The family of a kind of data in the registry.
+    likelihood: ClassVar[Likelihood]
+
+    def __init__(
+        self,
+        family: Likelihood,
+        columns: Columns,
+        frequencies: ArrayLike = 1.0,
+        index: Any = None,
+        covariates: Columns = (),
+    ) -> None:
+        missing = np.logical_or.reduce([np.isnan(column) for column in columns])
+        if missing.any():
+            columns = tuple(np.where(missing, np.nan, column) for column in columns)
+        self.family, self.columns, self.index, self.covariates = family, columns, index, covariates
+        self.frequencies = np.broadcast_to(frequencies, missing.shape)
+        self.num_missing = int(missing.sum())
+
+    @property
+    def informative(self) -> NDArray[np.bool_]:
+        """Whether each row says anything about its unit."""
+        return np.isfinite(self.family.approximate(self.columns)[1])
+
+    @property
+    def raw_estimates(self) -> NDArray[np.float64]:
+        """Each unit's estimate from its own data alone, or NaN."""
+        with np.errstate(invalid="ignore"):
+            return np.where(self.informative, self.family.raw_estimates(self.columns), np.nan)
+
+    def take(self, rows: ArrayLike) -> "UnitData":
+        """The rows at these positions, or where this mask is true."""
+        at = np.atleast_1d(rows)
+        columns, covariates = (tuple(x[at] for x in xs) for xs in (self.columns, self.covariates))
+        index = None if self.index is None else self.index[at]
+        return UnitData(self.family, columns, self.frequencies[at], index, covariates)
+
+    def __len__(self) -> int:
+        return len(self.frequencies)
+
+    def __repr__(self) -> str:
+        return f"<{type(self.family).__name__} data: {len(self):,} rows>"
+
+
+def read_columns(frequencies: Any, **arguments: Any) -> tuple[list[NDArray], NDArray, Any]:
+    """The arguments and the frequencies as columns of one length, and any pandas index.
+
+    Scalars broadcast.
+    """
+    arguments["frequencies"] = frequencies
+    columns = {name: as_floats(name, values) for name, values in arguments.items()}
+    lengths = {name: len(column) for name, column in columns.items() if column.ndim}
+    first, length = next(iter(lengths.items()), ("", 1))
+    for name, column in columns.items():
+        if column.ndim > 1:
+            raise InputError(
+                f"{name} has shape {column.shape}: it must have one value for each row"
+            )
+        if lengths.get(name, length) != length:
+            raise InputError(
+                f"{first} has {length} rows but {name} has {len(column)}: they must match"
+            )
+    if not 0 < length <= MAX_ROWS:
+        raise InputError(f"{first} has {length or 'no'} rows: give from 1 to {MAX_ROWS:,}")
+    frequencies = columns["frequencies"]
+    require_rows(~np.isnan(frequencies), "frequencies", frequencies, "it cannot be missing")
+    require_counts("frequencies", frequencies)
+    *rest, frequencies = (np.broadcast_to(column, length) for column in columns.values())
+    return (
+        rest,
+        frequencies,
+        next((x.index for x in arguments.values() if hasattr(x, "iloc")), None),
+    )
+
+
+def require_counts(name: str, values: NDArray) -> None:
+    whole = (values >= 0) & (values == np.floor(values)) & (values <= _LARGEST_COUNT)
+    require_rows(whole | np.isnan(values), name, values, "it must be a whole number from 0 to 1e12")
+
+
+def require_estimates(estimates: NDArray, errors: NDArray) -> None:
+    require_rows(~(errors < 0), "std_errors", errors, "a standard error cannot be negative")
+    too_large = (np.abs(estimates) > LARGEST_VALUE) & (errors < np.inf)
+    require_rows(~too_large, "estimates", estimates, "it must be finite, and at most 1e100 in size")

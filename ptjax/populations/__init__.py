@@ -1,0 +1,1 @@
+"""What the population P is: a stated tree, or trees on learned parts with a location and scale."""

@@ -1,0 +1,152 @@
+"""Sets up the default population for a table: its frame, its parts and its dependence."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptjax.likelihoods.base import Likelihood
+from ptjax.likelihoods.compression import Rows
+from ptjax.likelihoods.support import Support
+from ptjax.numerics.quantiles import quantiles
+from ptjax.populations.dependence import Dependence
+from ptjax.populations.location_scale import Frame, LocationScale, Observations
+from ptjax.populations.pilot import Assessed, Pilot
+from ptjax.populations.predictors import Predictors
+from ptjax.populations.settings import Settings
+from ptjax.populations.shapes import Parts, Shape, Smoothed, logit_moments
+
+_NORMAL_QUANTILES = np.array([0.6745, 1.2816])  # Of |Z|, at 50% and 80%.
+_EXACT, _UNBOUNDED = 1e-3, 1e4
+
+
+class Start(NamedTuple):
+    """A population, and roughly the posterior's mean and sds in the sampler's coordinates.
+
+    Attributes:
+        dynamic_range: The largest ratio of a length to the precision with which it is known.
+    """
+
+    population: LocationScale
+    centre: NDArray
+    spreads: NDArray
+    dynamic_range: float
+
+
+def observe(
+    frame: Frame, family: Likelihood, predictors: Predictors, columns: tuple
+) -> Observations:
+    """`Frame.observe`, for rows that have the covariates' columns after the family's."""
+    features = predictors.features(family, columns)
+    return frame.observe(family, predictors.own_columns(columns), features)
+
+
+def default_population(
+    family: Likelihood,
+    rows: Rows,
+    predictors: Predictors,
+    null: NDArray | None,
+    settings: Settings,
+    stated: Smoothed | None = None,
+) -> Start:
+    """Run the pilot fit on informative rows. Call it under `jax.enable_x64`.
+
+    Args:
+        stated: A shape on the link scale, to take the place of the learned parts.
+    """
+    frame = _first_frame(family, rows, null, settings)
+    spikes, relative = _spikes(predictors, settings)
+
+    def lean(location: Any) -> Any:
+        if family.support is Support.UNIT:
+            return -np.tanh((frame.origin + location) / 2)
+        return 0 * location + (family.support is Support.POSITIVE)
+
+    room = _UNBOUNDED if family.support is Support.REAL else settings.tail_room
+    null_counts = np.zeros(2) if null is None else np.array(settings.null_alpha)
+    observations = observe(frame, family, predictors, rows.columns)
+    pilot = Pilot(
+        observations,
+        rows.weights,
+        spikes,
+        relative,
+        predictors.membership,
+        lean,
+        room,
+        null_counts,
+        settings,
+    )
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        fit = pilot.search()
+    estimate, widths, counts = fit.estimate, pilot.widths(fit), pilot.counts(fit)
+    frame = replace(frame, origin=frame.origin + frame.unit * estimate.pivot)
+    shape: Shape
+    if stated is None:
+        locations, variances, *form = estimate.parts
+        resolutions = widths * (counts[1:] + 1) ** -0.25 / 2
+        anchors, shares = (
+            locations - estimate.pivot,
+            estimate.shares[1:] / estimate.shares[1:].sum(),
+        )
+        null_alpha = None if null is None else null_counts
+        forms = lean(anchors), np.float64(room)
+        shape = Parts(
+            settings, anchors, pilot.typical_widths(fit), shares, *forms, resolutions, null_alpha
+        )
+        start = shape.start(counts[int(null is None) :], widths, np.sqrt(variances), *form)
+        part_features = estimate.part_features
+    else:
+        means, sds = (stated.means - frame.origin) / frame.unit, stated.sds / frame.unit
+        shape, start = replace(stated, means=means, sds=sds), logit_moments(stated.alphas)
+        part_features = 0 * estimate.part_features[:1]
+    dependence, *own_start = _dependence(pilot, fit, predictors, settings)
+    centre, spreads = (np.concatenate(pair) for pair in zip(start, own_start, strict=True))
+    reach = np.abs(observations.centres - estimate.pivot) + 1
+    finest = np.min(widths / np.sqrt(counts[1:] + 1))
+    dynamic_range = max(reach.max() / finest, np.max(reach / observations.widths) / 30)
+    population = LocationScale(shape, dependence, frame, part_features)
+    return Start(population, centre, spreads, dynamic_range)
+
+
+def _first_frame(family: Likelihood, rows: Rows, null: NDArray | None, settings: Settings) -> Frame:
+    """The median and the spread of the estimates, in which rows far noisier count for little."""
+    x, error = family.approximate(rows.columns)
+    # A few precise units must not set the scale for all.
+    least = quantiles(error, rows.weights, min(10 / rows.weights.sum(), 0.6))
+    fallback, weights = np.ptp(x) or error.max() or np.abs(x).max() or 1.0, rows.weights
+    for _ in range(8):
+        centre = quantiles(x, weights, [0.5, 0.5 + 1e-9]).mean()
+        spread = np.max(quantiles(np.abs(x - centre), weights, [0.5, 0.8]) / _NORMAL_QUANTILES)
+        spread = max(max(spread, least) or fallback, 1e-11 * abs(centre))
+        weights = rows.weights / (1 + (error / spread) ** 2)
+    # A link scale has a natural unit already.
+    unit = spread if family.support is Support.REAL else 1.0
+    least_error = _EXACT * np.min(error[error > 0], initial=unit)
+    return Frame.at(family.support, centre, unit, least_error, null, settings)
+
+
+def _spikes(predictors: Predictors, settings: Settings) -> tuple[NDArray, NDArray]:
+    """The terms' spikes, (2, terms), and which are shrunk: all but the covariates' locations."""
+    degrees = np.ones(predictors.num_terms)
+    degrees[: predictors.num_precision_terms] += np.arange(predictors.num_precision_terms)
+    spikes = np.outer([settings.trend_spike, settings.fan_spike], degrees**-settings.curvature)
+    shrunk = np.ones(spikes.shape, bool)
+    shrunk[0, predictors.num_precision_terms :] = False
+    return np.where(shrunk, spikes, settings.covariate_spike), shrunk
+
+
+def _dependence(
+    pilot: Pilot, fit: Assessed, predictors: Predictors, settings: Settings
+) -> tuple[Dependence, NDArray, NDArray]:
+    estimate, membership = fit.estimate, predictors.membership
+    pooled_sds = np.outer([1.0, settings.pooled_scale_sd], np.ones(len(membership)))
+    information = pilot.row_information(fit) * pilot.weights @ pilot.rows.features.terms**2
+    terms, errors = estimate.coefficients[:, : predictors.num_terms], (information + 1e-12) ** -0.5
+    spikes = pilot.spikes(fit)
+    # The pilot may see no information about the scale, though a large change would always show.
+    errors[1] = np.minimum(errors[1], min(0.3, 5 / np.sqrt(pilot.weights.sum())))
+    steepest = np.sqrt(spikes**2 + errors**2 + (terms / 4) ** 2)
+    arrays: list[Any] = [spikes, pooled_sds, membership, *pilot.level_evidence(fit)]
+    dependence = Dependence(*arrays, np.float64(settings.sinh_rate), steepest)  # type: ignore[call-arg]
+    return dependence, *dependence.start(terms, errors, np.sqrt(estimate.pooled_variances))

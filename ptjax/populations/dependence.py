@@ -1,0 +1,117 @@
+"""How the location m(x) and the log scale log s(x) follow each row's features."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+from numpy.typing import NDArray
+
+
+class Features(NamedTuple):
+    """Each row's centred terms (rows, terms), and its level of each pooled factor (rows, factors).
+
+    Coefficients hold the terms and then all the levels, so a level is a position among them.
+    """
+
+    terms: Any
+    levels: Any
+
+    def take(self, rows: Any) -> "Features":
+        return Features(self.terms[rows], self.levels[rows])
+
+    def combine(self, coefficients: Any) -> Any:
+        """Each row's linear predictor, (..., rows), from coefficients (..., all)."""
+        linear = coefficients[..., : self.terms.shape[1]] @ self.terms.T
+        return sum((coefficients[..., level] for level in self.levels.T), linear)
+
+    def totals(self, weights: NDArray, size: int) -> NDArray:
+        """The transpose of `combine`, on the host."""
+        totals = np.zeros(size)
+        totals[: self.terms.shape[1]] = weights @ self.terms
+        return sum((np.bincount(level, weights, size) for level in self.levels.T), totals)
+
+
+def score_of(coefficient: Any, spike: Any, rate: Any) -> tuple[Any, Any]:
+    """The standard normal u for which coefficient = spike · sinh(rate · u) / rate, and its slope."""
+    xp = coefficient.__array_namespace__()
+    return xp.arcsinh(rate * coefficient / spike) / rate, 1 / xp.hypot(spike, rate * coefficient)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Dependence:
+    """The prior of the coefficients. Arrays of two rows are for the location and the log scale.
+
+    A term's coefficient is near 0 as a rule, but free to be large: see `score_of`. A pooled level's is N(0, σ²), where each factor's σ is
+    half-normal.
+
+    Attributes:
+        spikes, rate: The terms' priors.
+        pooled_sds: The sd of the half-normal prior of each factor's σ.
+        membership: Which factor each level belongs to, as zeros and ones.
+        steepest, information, evidence: These only shape the sampler's coordinates. A term follows
+            its score until its slope is `steepest`, so that the likelihood makes no wall. A level's
+            Fisher information, and that times its estimate, leave no funnel at any σ.
+    """
+
+    spikes: Float[Array, "2 terms"]
+    pooled_sds: Float[Array, "2 factors"]
+    membership: Float[Array, "factors levels"]
+    information: Float[Array, "2 levels"]
+    evidence: Float[Array, "2 levels"]
+    rate: Any
+    steepest: Float[Array, "2 terms"]
+
+    @property
+    def num_coefficients(self) -> int:
+        return self.spikes.shape[1] + self.membership.shape[1]
+
+    @property
+    def size(self) -> int:
+        """The number of hyperparameters, which is also that of the sampler's coordinates."""
+        return 2 * (self.num_coefficients + self.pooled_sds.shape[1])
+
+    def read(self, hyper: Any) -> tuple[Any, Any]:
+        """The coefficients (..., 2, all), and the factors' sds (..., 2, factors)."""
+        both = hyper.reshape(*hyper.shape[:-1], 2, self.size // 2)
+        return both[..., : self.num_coefficients], both[..., self.num_coefficients :]
+
+    def constrain(self, position: Float[Array, " size"]) -> tuple[Float[Array, " size"], Array]:
+        """The hyperparameters at a sampler's position, and the log prior density there."""
+        coefficients, log_sds = self.read(position)
+        free, levels = jnp.split(coefficients, [self.spikes.shape[1]], axis=1)
+        terms, slope = jax.jvp(self._terms, (free,), (jnp.ones_like(free),))
+        scores, score_slope = score_of(terms, self.spikes, self.rate)
+        sds = self.pooled_sds * jnp.exp(log_sds)
+        variance = sds**2 @ self.membership
+        narrowing = jax.lax.rsqrt(1 + variance * self.information)
+        standard = narrowing * (levels + narrowing * jnp.sqrt(variance) * self.evidence)
+        log_density = (
+            jnp.sum(log_sds - jnp.exp(2 * log_sds) / 2)
+            + jnp.sum(jnp.log(narrowing) - standard**2 / 2)
+            + jnp.sum(jnp.log(slope * score_slope) - scores**2 / 2)
+        )
+        return jnp.hstack([terms, jnp.sqrt(variance) * standard, sds]).ravel(), log_density
+
+    def start(self, terms: NDArray, errors: NDArray, sds: NDArray) -> tuple[NDArray, NDArray]:
+        """The position of these estimates, and rough posterior sds around it."""
+        reach = np.sinh(self.rate * terms / self.steepest) * self.steepest / self.spikes
+        scores = np.arcsinh(reach) / self.rate
+        slope = np.hypot(1, reach * self.spikes / self.steepest) / np.hypot(1, reach) / self.spikes
+        levels = np.zeros(self.information.shape)
+        log_sds = np.log(np.maximum(sds / np.asarray(self.pooled_sds), 0.02))
+        spreads = [1 / np.hypot(1, 1 / (errors * slope)), levels + 1, np.full(sds.shape, 0.2)]
+        return np.hstack([scores, levels, log_sds]).ravel(), np.hstack(spreads).ravel()
+
+    def _terms(self, free: Array) -> Array:
+        ratio = self.spikes / self.steepest
+        # Beyond this the curve is a straight line, and its own formula would overflow.
+        straight = (6 - jnp.log(ratio)) / self.rate
+        held = jnp.clip(free, -straight, straight)
+        return self.steepest * (
+            jnp.arcsinh(ratio * jnp.sinh(self.rate * held)) / self.rate + free - held
+        )

@@ -1,0 +1,161 @@
+"""The population θ = m(x) + s(x)·ε on the link scale, and the likelihood of rows under it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+from numpy.typing import NDArray
+
+from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.curves import Curves, across
+from ptjax.likelihoods.support import Support
+from ptjax.numerics.padding import bucket, pad
+from ptjax.populations.dependence import Dependence, Features
+from ptjax.populations.settings import Settings
+from ptjax.populations.shapes import Kernels, Shape
+
+# The wide component is a mixture of normals whose tail falls off as a fourth power.
+_WIDE_STEPS = 4.0 ** np.arange(1, 21)
+
+
+class Observations(NamedTuple):
+    """Informative rows as the population sees them, with lengths in its frame.
+
+    Attributes:
+        centres, widths: Roughly where each likelihood is, and how wide.
+        atom, wide: The likelihood given the null value, and the wide component's term.
+        log_unit: The log of the factor that all of a row's likelihoods leave out.
+    """
+
+    curves: Curves
+    centres: Any
+    widths: Any
+    features: Features
+    atom: Any
+    wide: Any
+    log_unit: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Frame:
+    """The origin and the unit of length on the link scale, and the two things that never move.
+
+    Attributes:
+        least_error: The standard error that stands for 0 while the population is learned.
+        wide_masses, wide_sds: The wide component's normals, which are centred on the origin.
+    """
+
+    support: Support
+    origin: Any
+    unit: Any
+    least_error: Any
+    null: Any
+    wide_masses: Any
+    wide_sds: Any
+
+    @classmethod
+    def at(
+        cls,
+        support: Support,
+        origin: float,
+        unit: float,
+        least_error: float,
+        null: NDArray | None,
+        settings: Settings,
+    ) -> "Frame":
+        sds = _WIDE_STEPS
+        if support is not Support.REAL:
+            sds = np.array([settings.most_wide_sd / unit])
+        masses = settings.wide_share * sds**-3 / np.sum(sds**-3)
+        return cls(support, *np.array([origin, unit, least_error]), null, masses, sds)
+
+    def observe(self, family: Likelihood, columns: Columns, features: Features) -> Observations:
+        """Prepare informative rows, on the host and in float64."""
+        centres, widths = family.approximate(columns)
+        exact, size = widths == 0, len(widths)
+        if exact.any():
+            widths = np.where(exact, self.least_error, widths)
+            columns = (columns[0], widths, *columns[2:])
+        curves, log_unit = family.curves(columns, float(self.unit))
+        centres = (centres - self.origin) / self.unit
+        padded = jax.tree.map(lambda x: pad(x, bucket(size, 128)), (columns, curves, centres))
+        wide, log_atom = (np.asarray(x)[:size] for x in _fixed_terms(self, family, *padded))
+        atom = np.exp(log_atom - log_unit)
+        return Observations(curves, centres, widths / self.unit, features, atom, wide, log_unit)
+
+
+@jax.jit
+def _fixed_terms(
+    frame: Frame, family: Likelihood, columns: Columns, curves: Curves, centres: Array
+) -> tuple[Array, Array]:
+    means, variances = jnp.broadcast_arrays(-centres[None], frame.wide_sds[:, None] ** 2)
+    wide = jnp.fmax(frame.wide_masses @ curves.average(means, variances), 1e-290)
+    if frame.null is None:
+        return wide, jnp.full_like(wide, -jnp.inf)
+    return wide, jax.vmap(lambda row: family.log_prob(frame.null, row))(columns)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LocationScale:
+    """ε has this `shape`, and m and s this `dependence`. Hyperparameters come in that order.
+
+    Attributes:
+        part_features: The mean features of each part's units. A part's location and scale are
+            stated there, so that a lone far unit says nothing about s.
+    """
+
+    shape: Shape
+    dependence: Dependence
+    frame: Frame
+    part_features: Float[Array, "parts coefficients"]
+
+    @property
+    def null(self) -> Any:
+        return self.frame.null
+
+    @property
+    def num_cells(self) -> int:
+        return self.shape.layout.num_cells
+
+    def read(self, hyper: Any) -> tuple[Kernels, Any, Any]:
+        """The kernels of ε, the coefficients (..., 2, all), and the intercept of m."""
+        size, xp = self.shape.num_hyper, hyper.__array_namespace__()
+        (means, sds), drift = (
+            self.shape.kernels(hyper[..., :size]),
+            self.shape.drift(hyper[..., :size]),
+        )
+        coefficients = self.dependence.read(hyper[..., size:])[0]
+        undo = xp.exp(-coefficients[..., 1, :] @ self.part_features.T)[..., None]
+        return Kernels((means - drift[..., None, None]) * undo, sds * undo), coefficients, drift
+
+    def table(
+        self, hyper: Float[Array, " hyper"], rows: Observations
+    ) -> Float[Array, "cells rows"]:
+        """Each row's likelihood given each kernel."""
+        kernels, coefficients, intercept = self.read(hyper)
+        location, log_scale = rows.features.combine(coefficients)
+        means, sds = (x.reshape(-1, 1) for x in kernels)
+        return kernel_likelihoods(
+            rows.curves, intercept + location - rows.centres, log_scale, means, sds
+        )
+
+    def likelihood(self, masses: Array, hyper: Array, rows: Observations) -> Float[Array, " rows"]:
+        """Each row's likelihood with its unit summed out."""
+        table = self.table(hyper, rows)
+        mixed = jnp.sum(masses[-len(table) :, None] * table, axis=0) + rows.wide
+        return mixed if self.null is None else mixed + masses[0] * rows.atom
+
+
+def kernel_likelihoods(
+    curves: Curves, offset: Array, log_scale: Array, means: Array, sds: Array
+) -> Float[Array, "cells rows"]:
+    """The curves averaged over kernels (cells, 1 or rows), which each row shifts and stretches."""
+    scale = jnp.exp(log_scale)[None]
+    means = means * scale
+    return curves.average(across(offset, means) + means, (sds * scale) ** 2)

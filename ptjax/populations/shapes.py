@@ -1,0 +1,300 @@
+"""The distribution of ε: a Pólya tree whose cells are normal kernels, grouped in parts."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+from numpy.typing import NDArray
+from scipy.special import ndtr
+
+from ptjax.populations.settings import Settings
+from ptjax.tree.beta import log_logit_density
+from ptjax.tree.layout import Layout, Unbalanced, WithAtom, path_matrix, signed
+
+
+class Kernels(NamedTuple):
+    """The mean and the sd of each cell's kernel, (..., parts, cells in a part)."""
+
+    means: Any
+    sds: Any
+
+
+class Shape(ABC):
+    """Beta splits, and a kernel for each cell but an atom. Its arrays are the leaves of a pytree."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @property
+    @abstractmethod
+    def num_hyper(self) -> int: ...
+
+    @abstractmethod
+    def alpha(self, hyper: Array) -> Float[Array, "splits 2"]: ...
+
+    @abstractmethod
+    def kernels(self, hyper: Any) -> Kernels:
+        """For hyperparameters (..., num_hyper), NumPy's or JAX's."""
+
+    @abstractmethod
+    def constrain(self, position: Array) -> tuple[Array, Array, Array]:
+        """At a sampler's position: the splits' logits, the hyperparameters and the log prior."""
+
+    @abstractmethod
+    def with_logits(self, position: Array, logits: Array) -> Array:
+        """The position that has these logits, and the hyperparameters of `position`."""
+
+    def drift(self, hyper: Any) -> Any:
+        """How far the bulk has moved from the pilot fit's, (...). The scale stretches about it."""
+        return hyper.sum(axis=-1) * 0
+
+    def masses(self, logits: Float[Array, " splits"]) -> Float[Array, " cells"]:
+        """One product, which compiles far faster than a pass down the tree and its gradient."""
+        log_shares = jax.nn.log_sigmoid(signed(logits)).ravel()
+        return jnp.exp(log_shares @ path_matrix(self.layout).astype(logits.dtype))
+
+
+def standard_cells(depth: int, settings: Settings) -> tuple[NDArray, NDArray, float]:
+    """The normal scores of a part's cells, their masses under the base, and their kernels' sd."""
+    edges = np.linspace(-settings.reach, settings.reach, 2**depth + 1)
+    spacing = edges[1] - edges[0]
+    # Binning and blurring each add variance, which this takes back.
+    shrunk = np.sqrt(1 - (settings.overlap**2 + 1 / 12) * spacing**2)
+    masses = np.diff(ndtr(np.concatenate([[-np.inf], edges[1:-1], [np.inf]])))
+    return (edges[1:] + edges[:-1]) / 2 * shrunk, masses, float(settings.overlap * spacing)
+
+
+def g_and_h(
+    scores: Any, scale: Any, skew: Any, tail: Any, lean: Any, room: Any, settings: Settings
+) -> tuple[Any, Any]:
+    """Tukey's standardised values (1 - exp(-g·z)) / g · exp(h·z² / 2) at scores z, and their slopes.
+
+    `skew` and `tail` are standard normal under the prior. g = lean · ⅔ tanh(scale / 2) plus a
+    multiple of `skew`: with a lean of 1, that is close to the log of a gamma variable of any shape.
+    h rises with `tail`, until it has moved the last cell out by about `room`. Both are made to leave
+    the bulk about where it was.
+    """
+    xp, skew = scale.__array_namespace__(), settings.skew_sd * skew
+    half = scores * (lean * xp.tanh(scale / 2) / 3 + skew / 2)
+    # sinh(x) / x, by a series that is good to 0.1% for |x| < 3 and has no singularity at 0.
+    ratio = 1 + half**2 / 6 * (1 + half**2 / 20 * (1 + half**2 / 42 * (1 + half**2 / 72)))
+    decay = xp.exp(-half)
+    free = settings.tail_weight * xp.logaddexp(0, 2 * tail - 2)
+    most = xp.log1p(room / (settings.reach * scale + 1e-9 * room)) / (settings.reach**2 / 2 - 1)
+    h, values = free * most / (free + most), scores * decay * ratio
+    stretch = xp.exp(h * (scores**2 / 2 - 1))
+    return values * stretch + skew / 2, (decay**2 + values * h * scores) * stretch
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Parts(Shape):
+    """The default. The top splits choose a part, and each part has a tree on a g-and-h base.
+
+    The hyperparameters are log c, then each part's location, its scale, its skew and its tail.
+
+    Attributes:
+        anchors, widths, shares: Each part's location, width and share in the pilot fit.
+        leans: How far each part takes the skew of a conjugate prior: 1 for a rate, 0 for a mean.
+        room: How far a heavy tail may move a part's last cell.
+        resolutions: The scale below which the data cannot tell a part from a point. It only shapes
+            the sampler's coordinates.
+        null_alpha: The Beta prior of an atom's share, or None if there is no atom.
+    """
+
+    settings: Settings
+    anchors: Float[Array, " parts"]
+    widths: Float[Array, " parts"]
+    shares: Float[Array, " parts"]
+    leans: Float[Array, " parts"]
+    room: Any
+    resolutions: Float[Array, " parts"]
+    null_alpha: Float[Array, "2"] | None
+
+    @property
+    def layout(self) -> Layout:
+        tree = _tree(len(self.anchors), self.settings)[0]
+        return tree if self.null_alpha is None else WithAtom(tree)
+
+    @property
+    def num_hyper(self) -> int:
+        return 1 + 4 * len(self.anchors)
+
+    def read(self, hyper: Any) -> tuple[Any, ...]:
+        """log c (...), and the locations, scales, skews and tails (..., parts)."""
+        size = len(self.anchors)
+        return hyper[..., 0], *(hyper[..., 1 + k * size : 1 + (k + 1) * size] for k in range(4))
+
+    def alpha(self, hyper: Any) -> Any:
+        xp = hyper.__array_namespace__()
+        _, fixed, growing = _tree(len(self.anchors), self.settings)
+        alpha = fixed.astype(hyper.dtype) + xp.exp(hyper[0]) * growing.astype(hyper.dtype)
+        return alpha if self.null_alpha is None else xp.concat([self.null_alpha[None], alpha])
+
+    def kernels(self, hyper: Any) -> Kernels:
+        scores, _, sd = standard_cells(self.settings.depth, self.settings)
+        location, scale, *form = (x[..., None] for x in self.read(hyper)[1:])
+        scores, leans = (
+            x.astype(hyper.dtype).reshape((1,) * (hyper.ndim - 1) + x.shape)
+            for x in (scores[None], self.leans[:, None])
+        )
+        values, slopes = g_and_h(scores, scale, *form, leans, self.room, self.settings)  # type: ignore[call-arg]
+        return Kernels(location + scale * values, scale * sd * slopes)
+
+    def drift(self, hyper: Any) -> Any:
+        return (
+            self.read(hyper)[1] - self.anchors.reshape((1,) * (hyper.ndim - 1) + (-1,))
+        ) @ self.shares
+
+    def constrain(self, position: Array) -> tuple[Array, Array, Array]:
+        """The coordinates hold each part's mean and sd in place of its base's location and scale.
+
+        Many units fix those two closely, whatever the splits do.
+        """
+        settings = self.settings
+        standard, free = jnp.split(position, [self.layout.num_splits])
+        concentration_score, means, sds, skews, tails = self.read(free)
+        # The prior has nothing out there, and at absurd alphas rounding would make false peaks.
+        held = jnp.clip(concentration_score, -8, 8)
+        log_c = settings.log_concentration[0] + settings.log_concentration[1] * held
+        alpha = self.alpha(log_c[None])
+        centre, spread = logit_moments(alpha)
+        logits = centre + spread * standard
+        shift, stretch = self._moments(logits)
+        scale = self.resolutions * jax.nn.softplus(sds) / stretch
+        offset = self.widths * means - scale * shift
+        squares = (
+            (offset / (settings.location_sd * self.widths)) ** 2
+            + (scale / (settings.scale_sd * self.widths)) ** 2
+            + skews**2
+            + tails**2
+        )
+        log_density = (
+            jnp.sum(log_logit_density(spread * standard, *alpha.T) + jnp.log(spread))
+            + jnp.sum(jax.nn.log_sigmoid(sds) - jnp.log(stretch) - squares / 2)
+            + settings.scale_power * jnp.sum(jnp.log(scale))
+            - concentration_score**2 / 2
+        )
+        hyper = [log_c[None], self.anchors + offset, scale, skews, tails]
+        return logits, jnp.concatenate(hyper), log_density
+
+    def with_logits(self, position: Array, logits: Array) -> Array:
+        hyper = self.constrain(position)[1]
+        concentration_score, _, _, *form = self.read(position[logits.size :])
+        location, scale = self.read(hyper)[1:3]
+        centre, spread = logit_moments(self.alpha(hyper))
+        shift, stretch = self._moments(logits)
+        means = (location - self.anchors + scale * shift) / self.widths
+        sds = _inverse_softplus(scale * stretch / self.resolutions)
+        free = [concentration_score[None], means, sds, *form]
+        return jnp.concatenate([(logits - centre) / spread, *free])
+
+    def start(
+        self, counts: NDArray, widths: NDArray, scales: NDArray, *form: NDArray
+    ) -> tuple[NDArray, NDArray]:
+        """The pilot's position and rough posterior sds, given its units in any atom and each part."""
+        alpha = self.alpha(np.array([self.settings.log_concentration[0]]))
+        centre, spread = logit_moments(alpha)
+        atoms, size = len(counts) - len(scales), len(scales)
+        masses = standard_cells(self.settings.depth, self.settings)[1]
+        cells = np.append(counts[:atoms], np.outer(counts[atoms:], masses))
+        totals = (path_matrix(self.layout) @ cells).reshape(-1, 2)
+        # Noise hides most of what the counts would say about the splits inside a part.
+        inside = np.append(np.zeros(atoms), _tree(size, self.settings)[2][:, 0]) > 0
+        seen = logit_moments(alpha + totals * np.where(inside, 0.1, 1)[:, None])
+        errors, scales = 1 / np.sqrt(counts[atoms:] + 1), np.maximum(scales, self.resolutions)
+        sds = np.minimum(errors * widths**2 / scales / self.resolutions, 1e9)
+        free = [[0], np.zeros(size), _inverse_softplus(scales / self.resolutions), *form]
+        return (
+            np.concatenate([np.where(inside, 0, (seen[0] - centre) / spread), *free]),
+            np.concatenate(
+                [
+                    seen[1] / spread,
+                    [0.5],
+                    errors * widths / self.widths,
+                    0.7 * sds,
+                    *[np.minimum(10 * errors, 1)] * 2,
+                ]
+            ),
+        )
+
+    def _moments(self, logits: Array) -> tuple[Array, Array]:
+        """The mean and the sd of the normal score in each part."""
+        scores, _, sd = standard_cells(self.settings.depth, self.settings)
+        inside = self.masses(logits)[self.null_alpha is not None :].reshape(-1, len(scores))
+        powers = np.vander(scores, 3, increasing=True).astype(logits.dtype)
+        total, first, second = (inside @ powers).T
+        return first / total, jnp.sqrt(second / total - (first / total) ** 2 + sd**2)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Smoothed(Shape):
+    """A stated tree, each of whose cells becomes a normal kernel, so that it can move."""
+
+    tree: Layout
+    alphas: Float[Array, "splits 2"]
+    means: Float[Array, " cells"]
+    sds: Float[Array, " cells"]
+
+    @property
+    def layout(self) -> Layout:
+        return self.tree
+
+    @property
+    def num_hyper(self) -> int:
+        return 0
+
+    def alpha(self, hyper: Array) -> Array:
+        return self.alphas
+
+    def kernels(self, hyper: Any) -> Kernels:
+        shape, xp = (*hyper.shape[:-1], 1, len(self.means)), hyper.__array_namespace__()
+        return Kernels(xp.broadcast_to(self.means, shape), xp.broadcast_to(self.sds, shape))
+
+    def constrain(self, position: Array) -> tuple[Array, Array, Array]:
+        offsets = position - logit_moments(self.alphas)[0]
+        return position, position[:0], jnp.sum(log_logit_density(offsets, *self.alphas.T))
+
+    def with_logits(self, position: Array, logits: Array) -> Array:
+        return logits
+
+
+def logit_moments(alpha: Any) -> tuple[Any, Any]:
+    """Roughly the mean and the sd of the logit of each Beta(alpha) split."""
+    xp, (left, right) = alpha.__array_namespace__(), alpha.T
+    return xp.log(left / right), xp.sqrt(1 / left + 1 / right)
+
+
+def _inverse_softplus(x: Any) -> Any:
+    xp = x.__array_namespace__()
+    return x + xp.log(-xp.expm1(-x))
+
+
+@cache
+def _tree(num_parts: int, settings: Settings) -> tuple[Layout, NDArray, NDArray]:
+    """The layout, and alphas (splits, 2) in two terms: one fixed, and one to be multiplied by c.
+
+    The parts' shares are uniform on the simplex.
+    """
+    roots = ["1" * part + "0" * (part < num_parts - 1) for part in range(num_parts)]
+    fixed = {"1" * part: (1, num_parts - 1 - part) for part in range(num_parts - 1)}
+    masses, growing = standard_cells(settings.depth, settings)[1], {}
+    for level in range(settings.depth):
+        branches = masses.reshape(2**level, 2, -1).sum(axis=-1)
+        alphas = 2 * (level + 1) ** settings.exponent * branches / branches.sum(axis=1)[:, None]
+        for turns, alpha in zip(product("01", repeat=level), alphas, strict=True):
+            growing |= {root + "".join(turns): alpha for root in roots}
+    layout = Unbalanced.from_paths([*fixed, *growing])
+    tables = (
+        np.array([x.get(path, (0, 0)) for path in layout.paths], float) for x in (fixed, growing)
+    )
+    return layout, *tables  # type: ignore[return-value]

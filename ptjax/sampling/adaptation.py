@@ -1,0 +1,171 @@
+"""Runs HMC chains from the host: starts them apart, tunes them, and samples until they agree."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from ptjax.numerics.streams import subkey
+from ptjax.sampling import hmc
+from ptjax.sampling.chains import Chains, Monitor
+from ptjax.sampling.diagnostics import Diagnostics
+from ptjax.sampling.progress import Progress
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How HMC is tuned.
+
+    Attributes:
+        windows: The shares of warm-up. The metric is fitted after each but the last.
+        rates: How fast the step size adapts in each window.
+        dispersion: How far apart the chains start, in rough posterior sds.
+        length: Of a trajectory, in posterior sds.
+        slow_share: Chains whose ESS is under this share of their draws are tuned again, on all
+            those draws and with longer trajectories, up to `most_retunings` times.
+    """
+
+    windows: tuple[float, ...] = (0.08, 0.08, 0.12, 0.2, 0.36, 0.16)
+    rates: tuple[float, ...] = (1.2, 0.8, 0.6, 0.4, 0.3, 0.2)
+    num_warmup: int = 150
+    dispersion: float = 2.0
+    first_step_size: float = 0.3
+    length: float = 2.6
+    most_leapfrogs: int = 32
+    slow_share: float = 0.12
+    most_retunings: int = 3
+    most_steps: int = 20_000
+
+
+SCHEDULE = Schedule()
+
+
+class Record(NamedTuple):
+    """What is kept from a step: the target's own draw, and what tuning needs."""
+
+    draw: Any
+    position: Any
+    info: hmc.Info
+
+
+def transition(key: Array, state: hmc.State, context: tuple[Any, hmc.Tuning]) -> tuple[Any, Record]:
+    """A step for `Chains`. The target is a pytree with three methods that take a position.
+
+    They are `log_density`, `draw`, which gives what to keep, and `refresh`, which takes a key first
+    and is any other move that leaves the density invariant.
+    """
+    target, tuning = context
+    moved, info = hmc.step(key, state, target.log_density, tuning)
+    position = target.refresh(subkey(key, 0), moved.position)
+    return moved._replace(position=position), Record(target.draw(position), moved.position, info)
+
+
+class HMCRun:
+    """Chains on `target`, which may be swapped for another with the same coordinates.
+
+    Args:
+        centre, spreads: Roughly the posterior's mean and sds. Their dtype is the sampler's.
+    """
+
+    def __init__(
+        self,
+        key: Array,
+        target: Any,
+        centre: NDArray,
+        spreads: NDArray,
+        num_chains: int,
+        progress: Progress,
+    ) -> None:
+        self.target, self._dtype = target, centre.dtype
+        self._factor, self._length = np.diag(spreads.astype(float)), SCHEDULE.length
+        self._step_size, self._retunings = SCHEDULE.first_step_size, 0
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        offsets = SCHEDULE.dispersion * spreads * rng.uniform(-1, 1, (num_chains, len(centre)))
+        states = hmc.State((centre + offsets).astype(self._dtype), self._step_sizes(num_chains))
+        self._chains = Chains(key, states, progress)
+
+    def warm_up(self, num_steps: int) -> None:
+        lengths = np.diff(np.rint(np.cumsum([0, *SCHEDULE.windows]) * num_steps).astype(int))
+        for window in np.flatnonzero(lengths):
+            records = self._adapt(lengths[window], SCHEDULE.rates[window])
+            if window < len(lengths) - 1:
+                # The first steps of a window are still on their way from the last.
+                self._fit_metric(jax.tree.map(lambda x: x[:, x.shape[1] // 4 :], records))
+
+    def draw(self, num_draws: int) -> Any:
+        return self._chains.run(transition, self._context(), num_draws).draw
+
+    def sample(self, monitor: Monitor, num_samples: int | None) -> tuple[Any, Diagnostics]:
+        records, diagnostics = self._chains.sample(
+            transition,
+            self._context(),
+            lambda records: monitor(records.draw),
+            num_samples,
+            SCHEDULE.most_steps,
+            self._retune,
+        )
+        return records.draw, replace(diagnostics, divergences=int(records.info.divergent.sum()))
+
+    def _adapt(self, num_steps: int, rate: float) -> Record:
+        chains = self._chains
+        records = chains.run(transition, self._context(rate), num_steps, label="warm-up")
+        # Replay the adaptation, to average the step sizes over the second half of the window.
+        changes = np.cumsum(rate * (records.info.acceptance - hmc.TARGET_ACCEPTANCE), axis=1)
+        back = changes[:, num_steps // 2 :].mean(axis=1) - changes[:, -1]
+        self._step_size = float(np.exp(np.mean(np.log(chains.states.step_size + 1e-30) + back)))
+        chains.states = chains.states._replace(step_size=self._step_sizes(chains.num_chains))
+        return records
+
+    def _fit_metric(self, records: Record) -> None:
+        size = len(self._factor)
+        positions, gradients = (
+            np.nan_to_num(x.reshape(-1, size).astype(float))
+            for x in (records.position, records.info.gradient)
+        )
+        self._factor = fit_factor(self._factor, positions, gradients)
+
+    def _retune(self, records: Record, diagnostics: Diagnostics, num_steps: int) -> Any:
+        slow = diagnostics.min_ess < SCHEDULE.slow_share * self._chains.num_chains * num_steps
+        if not slow or self._retunings == SCHEDULE.most_retunings:
+            return None
+        self._retunings, self._length = self._retunings + 1, 1.5 * self._length
+        self._fit_metric(records)
+        self._adapt(SCHEDULE.num_warmup // 4, SCHEDULE.rates[-1])
+        # Slow chains are often sticking in a stiff region that warm-up seldom saw.
+        self._step_size *= 0.8**self._retunings
+        chains = self._chains
+        chains.states = chains.states._replace(step_size=self._step_sizes(chains.num_chains))
+        return self._context()
+
+    def _context(self, rate: float = 0.0) -> tuple[Any, hmc.Tuning]:
+        most = SCHEDULE.most_leapfrogs * (1 + self._retunings)
+        count = min(math.ceil(self._length / max(self._step_size, 1e-9)), most)
+        factor = self._factor.astype(self._dtype)
+        return self.target, hmc.Tuning(factor, np.int32(count), self._dtype.type(rate))
+
+    def _step_sizes(self, num_chains: int) -> NDArray:
+        return np.full(num_chains, self._step_size, self._dtype)
+
+
+def fit_factor(factor: NDArray, positions: NDArray, gradients: NDArray) -> NDArray:
+    """A root of the covariance Σ for which Σ Cov(gradient) Σ = Cov(position), from (draws, size).
+
+    For a normal density that is exact from any draws that span the space, mixed or not. Directions
+    that the draws say little about stay as `factor` has them.
+    """
+    count, size = positions.shape
+    moves = np.linalg.solve(factor, (positions - positions.mean(axis=0)).T)
+    forces = ((gradients - gradients.mean(axis=0)) @ factor).T
+    ridge = 0.1 * size / count * np.eye(size)
+    spread, stiffness = (x @ x.T / count + ridge for x in (moves, forces))
+
+    def power(matrix: NDArray, exponent: float) -> NDArray:
+        values, vectors = np.linalg.eigh(matrix)
+        return vectors * np.maximum(values, 1e-14 * values[-1]) ** exponent @ vectors.T
+
+    root = power(spread, 1 / 2)
+    return factor @ root @ power(root @ stiffness @ root, -1 / 4)
