@@ -22,7 +22,7 @@ BASE = np.diff(stats.norm.cdf([-np.inf, *EDGES[1:-1], np.inf]))
 def part(name, c, anchor, width, room):
     """The masses, means and sds of one part's 16 kernels."""
     location = anchor + 1.5 * width * numpyro.sample(f"{name} location", dist.Normal())
-    scale = 2 * width * numpyro.sample(f"{name} scale", dist.Chi2(1.25)) ** 0.5
+    scale = 2 * width * numpyro.sample(f"{name} scale", dist.HalfNormal())
     g = 0.2 * numpyro.sample(f"{name} skew", dist.Normal())
     free = 0.15 * jax.nn.softplus(2 * numpyro.sample(f"{name} tail", dist.Normal()) - 2)
     h = 1 / (1 / free + 7 / jnp.log1p(room / (4 * scale)))

@@ -139,7 +139,7 @@ def make_model(
             model = jax.jit(lambda x: target.given(target.draw(x).hyper))(problem.start()[0])
         else:
             likelihood: Any = tables.likelihoods(data, population.cells, rows.columns).T
-            model = Model(population.prior, likelihood, rows.weights)  # type: ignore[arg-type]
+            model = Model(population.prior, likelihood, rows.weights)
     model = jax.tree.map(lambda x: jnp.asarray(np.asarray(x), dtype), model)
     return model._replace(unit_rows=jnp.asarray(tables.unit_rows(rows.weights)))
 

@@ -48,8 +48,8 @@ def describe(cells: KernelCells, family: Likelihood, draws: MixtureDraws) -> lis
         lines += _by_precision(cells, family, draws) or ["No dependence on precision was found."]
         if precision.formula is not None:
             lines.append(
-                f"The standard errors look computed from the estimates, as for {precision.formula}, "
-                "so precision means the sample size behind them."
+                "The standard errors look computed from the estimates, as for "
+                f"{precision.formula}, so precision means the sample size behind them."
             )
     if covariates is not None:
         clear = False
@@ -91,7 +91,8 @@ def _by_precision(cells: KernelCells, family: Likelihood, draws: MixtureDraws) -
             if sign := _sign(gap := values[second] - values[first]):
                 names = list(places)
                 if role == "location":
-                    size = f"by {interval_text(sign * draws.frame.unit * gap)}{_SCALES[family.support]}"
+                    size = f"by {interval_text(sign * draws.frame.unit * gap)}"
+                    size += _SCALES[family.support]
                     claim = f"have {'higher' if sign > 0 else 'lower'} values"
                 else:
                     size = f"by a factor of {interval_text(np.exp(sign * gap))}"

@@ -68,12 +68,14 @@ class ShrinkFit(SampledFit):
     def covariates(self) -> str | None:
         """The formula that the fit was given, if any."""
         read = getattr(self.cells, "predictors", Predictors()).covariates
-        return read and read.formula
+        return None if read is None else read.formula
 
     def summary(self, level: float = 0.9, rows: ArrayLike | None = None) -> "pd.DataFrame":
         """A row for each row of the data in order, or for the `rows` at these positions.
 
-        It keeps the index of pandas input. The columns are the `raw` estimate, the posterior `mean` and `sd`, and the `lower` and
+        It keeps the index of pandas input.
+
+        The columns are the `raw` estimate, the posterior `mean` and `sd`, and the `lower` and
         `upper` ends of an equal-tailed interval. All are Rao–Blackwellised: each unit's posterior
         given P is integrated exactly, and then averaged over the draws of P.
 
@@ -355,8 +357,8 @@ class ShrinkFit(SampledFit):
         alike = data.family.precision_name == self.data.family.precision_name
         if predictors.num_precision_terms and not alike:
             raise InputError(
-                f"the new data are {data!r}, whose precision is not that of {self.data!r}: fit with "
-                "by_precision=False to score them"
+                f"the new data are {data!r}, whose precision is not that of {self.data!r}: "
+                "fit with by_precision=False to score them"
             )
         return predictors.attach(data, table)
 

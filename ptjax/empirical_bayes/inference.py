@@ -84,7 +84,7 @@ def infer(data: UnitData, population: Choice | Learned, run: Run) -> Inference:
             problem = LocationScaleProblem(data, *population, reduction.rows, dtype)
         else:
             problem = StatedProblem(data, population, reduction.rows, dtype)
-        target = problem.target(reduction.rows, sweep)
+        target: Any = problem.target(reduction.rows, sweep)
         if uses_hmc:
             centre, spreads = problem.start()
             require_run(run.num_chains, run.num_warmup, run.num_samples, 3 * len(centre))

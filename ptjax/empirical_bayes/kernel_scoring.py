@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -63,8 +63,8 @@ class KernelCells:
         share = table.weights / table.weights.sum()
         precision = self.predictors.log_precision(like.family, like.columns)
         rows = np.append(np.flatnonzero(known), np.flatnonzero(~known).repeat(len(share)))
-        precision = np.append(precision[known], np.tile(table.columns[0], np.sum(~known)))
-        weights = np.append(np.ones(known.sum()), np.tile(share, np.sum(~known)))
+        precision = np.append(precision[known], np.tile(table.columns[0], int(np.sum(~known))))
+        weights = np.append(np.ones(known.sum()), np.tile(share, int(np.sum(~known))))
         kinds = merge(Rows((precision, *(x[rows] for x in like.covariates)), weights))
         kinds = representatives(kinds, kinds.columns[0], MOST_KINDS)
         scale = self.kinds.weights.sum() / kinds.weights.sum()
@@ -179,8 +179,11 @@ class KernelScorer(Scorer):
                 by_kind = others.combine(draws.coefficients[block]).transpose(2, 0, 1)
                 changes = (by_kind - by_kind[0])[chosen[:, block], np.arange(len(block))]
                 linear = linear + silent[:, None, None] * changes
-            given = jax.random.fold_in(key, start), self._family, cells.population
-            given += draws.masses[block], draws.hyper[block]
+            own_key, sampled = (
+                jax.random.fold_in(key, start),
+                (draws.masses[block], draws.hyper[block]),
+            )
+            given = own_key, self._family, cells.population, *sampled
             found = map_chunks(
                 lambda chunk: kernel_posterior.draw_units(*given, *chunk),
                 (columns, rows, linear, labels),
@@ -228,11 +231,26 @@ class KernelScorer(Scorer):
             _ROWS_PER_CHUNK,
         )
 
-    def _without_data(self, kinds: Rows, *queries: NDArray) -> Posterior:
-        prior = self._all.predictive(self._cells.features(kinds), kinds.weights)
+    def _without_data(self, kinds: Rows, probabilities: NDArray, thresholds: NDArray) -> Posterior:
+        """A new unit of these kinds. Newton steps make it agree with the population's own CDF."""
+        draws, null, features = self._all, self._cells.null, self._cells.features(kinds)
         family, blank = kernel_posterior.Silent(self._family.support), (np.full(1, np.nan),)
-        return jax.device_get(
-            kernel_posterior.summarise(family, self._cells.null, blank, prior, *queries)
+        prior = draws.predictive(features, kinds.weights)
+        found = kernel_posterior.summarise(family, null, blank, prior, probabilities, thresholds)
+        mean, sd, (points,), _, _ = jax.device_get(found)
+
+        def curve(x: NDArray, *, density: bool = False) -> NDArray:
+            return draws.curve(features, kinds.weights, x, density=density).mean(axis=0)
+
+        slope = curve(points, density=True) + 1e-300
+        for _ in range(2):
+            step = (probabilities - curve(points)) / slope
+            # A long step means an atom or a gap, where the quantile is as good as it can be.
+            points = points + np.where((np.abs(step) < sd / 10) & (points != null), step, 0)
+        at_most = curve(thresholds)
+        below = at_most - prior.atom * (thresholds == null)
+        return Posterior(
+            mean, sd, points.clip(*family.support.value)[None], below[None], 1 - at_most[None]
         )
 
     def densities(self, columns: Columns) -> tuple[NDArray, NDArray]:
@@ -248,13 +266,8 @@ class KernelScorer(Scorer):
         for start in range(0, len(draws), _DRAWS_PER_BLOCK):
             block = (x[start : start + _DRAWS_PER_BLOCK] for x in (draws.masses, draws.hyper))
             given = jax.device_put((draws.population, *(pad(x, _DRAWS_PER_BLOCK) for x in block)))
-            blocks.append(
-                map_chunks(
-                    lambda x, given=given: kernel_posterior.likelihoods(*given, x),
-                    rows,
-                    _ROWS_PER_CHUNK,
-                )  # type: ignore[misc]
-            )
+            for_rows = partial(kernel_posterior.likelihoods, *given)
+            blocks.append(map_chunks(for_rows, rows, _ROWS_PER_CHUNK))
         return np.hstack(blocks)[:, : len(draws)]
 
 

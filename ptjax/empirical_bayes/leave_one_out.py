@@ -42,9 +42,8 @@ def with_refits(found: NDArray, data: UnitData, cells: KernelCells) -> NDArray:
             others = data.frequencies - (np.arange(len(data)) == row)
             rest = UnitData(data.family, data.columns, others, covariates=data.covariates)
             findings, draws, *_ = infer(rest, population, Run())
-            scorer = KernelScorer(
-                data.take(row), findings.cells, *map(np.concatenate, draws), fitted=False
-            )
+            masses, hyper = map(np.concatenate, draws)
+            scorer = KernelScorer(data.take(row), findings.cells, masses, hyper, fitted=False)
             found[row] = scorer.log_predictive()[0]
     return found
 
@@ -52,7 +51,7 @@ def with_refits(found: NDArray, data: UnitData, cells: KernelCells) -> NDArray:
 def given_other_cells(
     found: NDArray, data: UnitData, prior: Any, cells: Cells, masses: NDArray, hyper: NDArray
 ) -> NDArray:
-    """Mend the poor log densities and efficiencies `found`, (rows, 2), from draws of P and hyper."""
+    """Mend the poor log densities and efficiencies `found`, (rows, 2), from these draws."""
     if (rows := np.flatnonzero(found[:, 1] < LEAST_EFFICIENCY)).size:
         with full_precision():
             found[rows] = _integrated(data, rows, prior, cells, masses, hyper)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
+from ptjax.numerics.precision import AnyArray
 from ptjax.populations.cells import FixedTree
 
 
@@ -20,8 +21,8 @@ class Model(NamedTuple):
     """
 
     prior: FixedTree
-    likelihood: Float[Array, "cells rows"]
-    weights: Float[Array, " rows"]
+    likelihood: Float[AnyArray, "cells rows"]
+    weights: Float[AnyArray, " rows"]
     unit_rows: Int[Array, " units"] | None = None
 
     @property

@@ -20,7 +20,7 @@ TOLERANCE = 0.02
 
 _FEW_ROWS, _ROWS_CHECKED_EXACTLY, _MOST_CANDIDATES = 384, 2**13, 2**15
 _ROWS_WORTH_SORTING = 2**16
-_BIN_SIZE_FOR_ONE_UNIT = 2.0
+_BIN_SIZE_FOR_ONE_UNIT = 2.4
 # In theory, halving the bins divides the error by 8 (skewed bins) to 16 (even ones).
 _GAIN_FROM_HALVING = 8
 _CORESET_SIZES = (128, 256, 384)
@@ -49,7 +49,7 @@ class Reduction:
             # The error grows as √units · size⁴.
             bin_size = _BIN_SIZE_FOR_ONE_UNIT / rows.weights.sum() ** (1 / 8)
             if size > _ROWS_CHECKED_EXACTLY:
-                self._reference_size = bin_size / 2
+                self._reference_size = bin_size / 3
                 self.reference = self._compress(self._all, self._reference_size)
             self.rows = self._compress(self.reference, bin_size)
 
@@ -63,14 +63,8 @@ class Reduction:
 
     def improve(self, log_likelihoods: LogLikelihoods) -> float:
         """Change to the fewest rows that are within tolerance. Returns the error that they had."""
-        if self._reference_size is not None:
-            self._refine_reference(log_likelihoods)
-        reference, values = self.reference, None
-        if len(reference.weights) <= _MOST_CANDIDATES:
-            values = log_likelihoods(reference.columns)
-        target = (
-            _total(log_likelihoods, reference) if values is None else reference.weights @ values
-        )
+        target, values = self._evaluate_reference(log_likelihoods)
+        reference = self.reference
         before = self._reference_error + float(np.std(_total(log_likelihoods, self.rows) - target))
         kept = before <= TOLERANCE
         self.rows, self.error = (self.rows, before) if kept else (reference, self._reference_error)
@@ -88,15 +82,30 @@ class Reduction:
         """Use the reference itself."""
         self.rows, self.error = self.reference, self._reference_error
 
-    def _refine_reference(self, log_likelihoods: LogLikelihoods) -> None:
-        assert self._reference_size is not None
-        values = _total(log_likelihoods, self.reference)
-        coarser = _total(log_likelihoods, self._compress(self.reference, 2 * self._reference_size))
-        while (error := float(np.std(values - coarser)) / _GAIN_FROM_HALVING) > TOLERANCE / 2:
+    def _evaluate_reference(
+        self, log_likelihoods: LogLikelihoods
+    ) -> tuple[NDArray, NDArray | None]:
+        """Its log likelihood at the draws and, unless they are too many, that of each row.
+
+        A binned reference is first made finer until its own error is within half the tolerance.
+        """
+        coarser = None
+        while True:
+            few = len(self.reference.weights) <= _MOST_CANDIDATES
+            values = log_likelihoods(self.reference.columns) if few else None
+            total = (
+                self.reference.weights @ values if few else _total(log_likelihoods, self.reference)
+            )
+            if self._reference_size is None:
+                return total, values
+            if coarser is None:
+                rows = self._compress(self.reference, 2 * self._reference_size)
+                coarser = _total(log_likelihoods, rows)
+            self._reference_error = float(np.std(total - coarser)) / _GAIN_FROM_HALVING
+            if not self._reference_error > TOLERANCE / 2:
+                return total, values
             self._reference_size /= 2
-            self.reference = self._compress(self._all, self._reference_size)
-            coarser, values = values, _total(log_likelihoods, self.reference)
-        self._reference_error = error
+            self.reference, coarser = self._compress(self._all, self._reference_size), total
 
 
 def _total(log_likelihoods: LogLikelihoods, rows: Rows) -> NDArray:
@@ -134,7 +143,7 @@ def coreset(
 def _recombine(features: NDArray, weights: NDArray) -> NDArray:
     """Nonnegative weights with the same sums of `features` (rows, k), on at most k rows.
 
-    Carathéodory's construction, applied to 2·k groups of rows at a time, halves the rows each round.
+    Carathéodory's construction, applied to 2·k groups of rows, halves the rows each round.
     """
     weights, size = weights.copy(), features.shape[1]
     while len(alive := np.flatnonzero(weights)) > size:

@@ -26,9 +26,11 @@ from ptjax.results import records, storage
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree.layout import Balanced, Unbalanced, WithAtom
 
-_CLASSES = (Support, Rows, Diagnostics, Balanced, Unbalanced, WithAtom, Cells, FixedTree)
-_CLASSES += (KernelCells, LocationScale, Frame, Dependence, Parts, Smoothed, Settings)  # type: ignore[assignment]
-_CLASSES += (Predictors, PrecisionTerms, format_1.LearnedTree)  # type: ignore[assignment]
+_CLASSES = (
+    *(Support, Rows, Diagnostics, Balanced, Unbalanced, WithAtom, Cells, FixedTree),
+    *(KernelCells, LocationScale, Frame, Dependence, Parts, Smoothed, Settings),
+    *(Predictors, PrecisionTerms, format_1.LearnedTree),
+)
 
 
 def save_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
@@ -87,7 +89,7 @@ def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[s
 def _covariates(**fields: Any) -> Any:
     from ptjax.populations.covariates import Covariates
 
-    return Covariates(**fields | {"trusted": False})
+    return replace(Covariates(**fields), trusted=False)
 
 
 def _trusting(cells: KernelCells, formula: str) -> KernelCells:

@@ -83,8 +83,9 @@ def require_hmc(prior: FixedTree) -> None:
 def require_room(num_rows: int, num_cells: int) -> None:
     if (size := num_rows * num_cells) > MAX_LIKELIHOODS:
         raise InputError(
-            f"{num_rows:,} distinct rows and {num_cells:,} cells need {size:,} likelihoods, and the "
-            f"limit is {MAX_LIKELIHOODS:,}: use a shallower tree, round the data, or let shrink choose its sampler"
+            f"{num_rows:,} distinct rows and {num_cells:,} cells need {size:,} likelihoods, and "
+            f"the limit is {MAX_LIKELIHOODS:,}: use a shallower tree, round the data, or let "
+            "shrink choose its sampler"
         )
 
 

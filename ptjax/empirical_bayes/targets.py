@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from ptjax.empirical_bayes import collapsed, gibbs
 from ptjax.empirical_bayes.model import Model, State
+from ptjax.numerics.precision import AnyArray
 from ptjax.numerics.streams import subkey
 from ptjax.populations.cells import FixedTree
 from ptjax.populations.location_scale import LocationScale, Observations
@@ -63,7 +64,7 @@ class LocationScaleTarget:
 
     population: LocationScale
     rows: Observations
-    weights: Float[Array, " rows"]
+    weights: Float[AnyArray, " rows"]
     unit_rows: Int[Array, " units"] | None = None
     sweep: str | None = field(default=None, metadata={"static": True})
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -19,6 +19,7 @@ Columns = tuple[Any, ...]
 
 # By the name that a saved fit gives.
 FAMILIES: dict[str, Callable[..., "Likelihood"]] = {}
+Family = TypeVar("Family", bound="Likelihood")
 
 
 class Likelihood(ABC):
@@ -85,7 +86,8 @@ class Likelihood(ABC):
         return rows[0]
 
 
-def family(cls: type) -> Any:
+@dataclass_transform(frozen_default=True)
+def family(cls: type[Family]) -> type[Family]:
     """Make a `Likelihood` a frozen dataclass, static under `jit`, that can be saved by name."""
     FAMILIES[cls.__name__] = jax.tree_util.register_static(dataclass(frozen=True)(cls))
     return cls

@@ -62,7 +62,7 @@ class PeakedCurves(Curves):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Tabulated(PeakedCurves):
-    """Any likelihood: a cubic spline of its log, on knots evenly spaced in asinh(offset / width)."""
+    """Any likelihood: a cubic spline of its log, with even steps of asinh(offset / width)."""
 
     coefficients: Float[Array, "rows knots"]
     width: Float[Array, " rows"]

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import jax
+
+# A field that is a NumPy array on the host, and a JAX array inside a kernel.
+AnyArray = Any
 
 
 @contextmanager

@@ -205,7 +205,7 @@ def _orthogonalising(
             f"but only {np.count_nonzero(weights)} rows have data: use fewer terms"
         )
     root = np.sqrt(weights / weights.sum())[:, None]
-    triangle = np.linalg.qr((matrix - centres) * root, mode="r")
+    triangle: Any = np.linalg.qr((matrix - centres) * root, mode="r")
     sds, sizes = np.linalg.norm(triangle, axis=0), np.linalg.norm(matrix * root, axis=0)
     for last in np.flatnonzero(np.abs(np.diag(triangle)) <= 1e-7 * sds + 1e-13 * sizes):
         parts = np.linalg.solve(triangle[:last, :last], triangle[:last, last]) * sds[:last]

@@ -10,9 +10,10 @@ from ptjax.likelihoods.base import Likelihood
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.quantiles import quantiles
+from ptjax.populations.base_model import Assessed, BaseModel
 from ptjax.populations.dependence import Dependence
 from ptjax.populations.location_scale import Frame, LocationScale, Observations
-from ptjax.populations.pilot import Assessed, Pilot
+from ptjax.populations.pilot import search
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Parts, Shape, Smoothed, logit_moments
@@ -66,7 +67,7 @@ def default_population(
     room = _UNBOUNDED if family.support is Support.REAL else settings.tail_room
     null_counts = np.zeros(2) if null is None else np.array(settings.null_alpha)
     observations = observe(frame, family, predictors, rows.columns)
-    pilot = Pilot(
+    pilot = BaseModel(
         observations,
         rows.weights,
         spikes,
@@ -78,7 +79,7 @@ def default_population(
         settings,
     )
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        fit = pilot.search()
+        fit = search(pilot)
     estimate, widths, counts = fit.estimate, pilot.widths(fit), pilot.counts(fit)
     frame = replace(frame, origin=frame.origin + frame.unit * estimate.pivot)
     shape: Shape
@@ -137,7 +138,7 @@ def _spikes(predictors: Predictors, settings: Settings) -> tuple[NDArray, NDArra
 
 
 def _dependence(
-    pilot: Pilot, fit: Assessed, predictors: Predictors, settings: Settings
+    pilot: BaseModel, fit: Assessed, predictors: Predictors, settings: Settings
 ) -> tuple[Dependence, NDArray, NDArray]:
     estimate, membership = fit.estimate, predictors.membership
     pooled_sds = np.outer([1.0, settings.pooled_scale_sd], np.ones(len(membership)))
@@ -147,6 +148,7 @@ def _dependence(
     # The pilot may see no information about the scale, though a large change would always show.
     errors[1] = np.minimum(errors[1], min(0.3, 5 / np.sqrt(pilot.weights.sum())))
     steepest = np.sqrt(spikes**2 + errors**2 + (terms / 4) ** 2)
-    arrays: list[Any] = [spikes, pooled_sds, membership, *pilot.level_evidence(fit)]
-    dependence = Dependence(*arrays, np.float64(settings.sinh_rate), steepest)  # type: ignore[call-arg]
+    information, evidence = pilot.level_evidence(fit)
+    rate = np.float64(settings.sinh_rate)
+    dependence = Dependence(spikes, pooled_sds, membership, information, evidence, rate, steepest)
     return dependence, *dependence.start(terms, errors, np.sqrt(estimate.pooled_variances))

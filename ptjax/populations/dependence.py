@@ -10,6 +10,8 @@ from jax import Array
 from jaxtyping import Float
 from numpy.typing import NDArray
 
+from ptjax.numerics.precision import AnyArray
+
 
 class Features(NamedTuple):
     """Each row's centred terms (rows, terms), and its level of each pooled factor (rows, factors).
@@ -36,7 +38,7 @@ class Features(NamedTuple):
 
 
 def score_of(coefficient: Any, spike: Any, rate: Any) -> tuple[Any, Any]:
-    """The standard normal u for which coefficient = spike · sinh(rate · u) / rate, and its slope."""
+    """The u ~ N(0, 1) for which coefficient = spike · sinh(rate · u) / rate, and its slope."""
     xp = coefficient.__array_namespace__()
     return xp.arcsinh(rate * coefficient / spike) / rate, 1 / xp.hypot(spike, rate * coefficient)
 
@@ -46,8 +48,8 @@ def score_of(coefficient: Any, spike: Any, rate: Any) -> tuple[Any, Any]:
 class Dependence:
     """The prior of the coefficients. Arrays of two rows are for the location and the log scale.
 
-    A term's coefficient is near 0 as a rule, but free to be large: see `score_of`. A pooled level's is N(0, σ²), where each factor's σ is
-    half-normal.
+    A term's coefficient is near 0 as a rule, but free to be large: see `score_of`. A pooled level's
+    is N(0, σ²), where each factor's σ is half-normal.
 
     Attributes:
         spikes, rate: The terms' priors.
@@ -58,13 +60,13 @@ class Dependence:
             Fisher information, and that times its estimate, leave no funnel at any σ.
     """
 
-    spikes: Float[Array, "2 terms"]
-    pooled_sds: Float[Array, "2 factors"]
-    membership: Float[Array, "factors levels"]
-    information: Float[Array, "2 levels"]
-    evidence: Float[Array, "2 levels"]
+    spikes: Float[AnyArray, "2 terms"]
+    pooled_sds: Float[AnyArray, "2 factors"]
+    membership: Float[AnyArray, "factors levels"]
+    information: Float[AnyArray, "2 levels"]
+    evidence: Float[AnyArray, "2 levels"]
     rate: Any
-    steepest: Float[Array, "2 terms"]
+    steepest: Float[AnyArray, "2 terms"]
 
     @property
     def num_coefficients(self) -> int:

@@ -1,7 +1,7 @@
 """Finds out whether standard errors were computed from the estimates themselves.
 
 If se² = V(estimate) / size, as Wald's formulas have it, the error carries the estimate's own noise,
-and a population that followed it would take that noise for signal. Only the size is fixed by design.
+and a population that followed it would take that noise for signal. Only the size is by design.
 """
 
 from collections.abc import Callable

@@ -14,6 +14,7 @@ from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.curves import Curves, across
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.padding import bucket, pad
+from ptjax.numerics.precision import AnyArray
 from ptjax.populations.dependence import Dependence, Features
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Kernels, Shape
@@ -72,7 +73,8 @@ class Frame:
         if support is not Support.REAL:
             sds = np.array([settings.most_wide_sd / unit])
         masses = settings.wide_share * sds**-3 / np.sum(sds**-3)
-        return cls(support, *np.array([origin, unit, least_error]), null, masses, sds)
+        lengths = np.float64(origin), np.float64(unit), np.float64(least_error)
+        return cls(support, *lengths, null, masses, sds)
 
     def observe(self, family: Likelihood, columns: Columns, features: Features) -> Observations:
         """Prepare informative rows, on the host and in float64."""
@@ -113,7 +115,7 @@ class LocationScale:
     shape: Shape
     dependence: Dependence
     frame: Frame
-    part_features: Float[Array, "parts coefficients"]
+    part_features: Float[AnyArray, "parts coefficients"]
 
     @property
     def null(self) -> Any:

@@ -83,7 +83,7 @@ class MixtureDraws:
         ), self.frame.unit * sd
 
     def cdf_at_levels(self, levels: NDArray) -> Float[NDArray, "draws levels"]:
-        """The CDF off the atom for a row of average features, at about these quantiles of its posterior mean."""
+        """An average row's CDF off the atom, at about these quantiles of its posterior mean."""
         means = ((self._intercept[:, None] + self._centres)[..., None] + self._offsets).reshape(
             len(self), -1
         )
@@ -165,7 +165,7 @@ class MixtureDraws:
         """Draws (draws, points) of the density or the CDF of θ, over a mixture of these rows."""
         frame, (placement, shares) = self.frame, self.place_groups(features, weights)
         points, slope = frame.support.to_link(x)
-        wide = np.atleast_2d(frame.wide_masses, 0 * frame.wide_sds, frame.wide_sds * frame.unit)
+        wide = frame.wide_masses[None], 0 * frame.wide_sds[None], frame.unit * frame.wide_sds[None]
         values = _mixture_curve(*wide, points - frame.origin, density) / (1 + wide[0].sum())
         for group, share in enumerate(shares / (1 + wide[0].sum())):
             centres, blur = (each[..., group].T[..., None] for each in placement[:2])
@@ -175,8 +175,8 @@ class MixtureDraws:
                 centres + scale * self._offsets,
                 np.hypot(scale * self._sds, blur**0.5),
             )
-            flat = (each.reshape(len(self), -1) for each in normals)
-            values = values + share * _mixture_curve(*flat, points, density)
+            masses, means, sds = (each.reshape(len(self), -1) for each in normals)
+            values = values + share * _mixture_curve(masses, means, sds, points, density)
         if density:
             return values * np.where(np.isfinite(points), slope, 0)
         atom = 0 if frame.null is None else self.atom[:, None] * (x >= frame.null)

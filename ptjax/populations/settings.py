@@ -26,7 +26,9 @@ class Settings:
         log_concentration: The prior mean and sd of log c.
         location_sd, scale_sd, skew_sd: The prior sds of a part's location, scale and skew, the
             first two in its widths.
-        scale_power: The scale's half-normal density is multiplied by the scale to this power.
+        most_lean: The skew that a very wide part of rates is expected to have.
+        overdispersion: The scale's density is multiplied by 1 + (lean · scale)² to this power. A
+            leaning part must widen a great deal to add variance that rare events can show.
         tail_weight: A part's h is this times softplus(2·u - 2), for u ~ N(0, 1).
         tail_room: How far h may move a part's last cell on a log or logit scale.
         null_alpha: The Beta prior of the null's share.
@@ -52,7 +54,8 @@ class Settings:
     log_concentration: tuple[float, float] = (2.5, 0.5)
     location_sd: float = 1.5
     scale_sd: float = 2.0
-    scale_power: float = 0.25
+    most_lean: float = 2 / 3
+    overdispersion: float = 1.0
     skew_sd: float = 0.2
     tail_weight: float = 0.15
     tail_room: float = 3.0

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
+from ptjax.numerics.precision import AnyArray
 from ptjax.populations.settings import Settings
 from ptjax.tree.beta import log_logit_density
 from ptjax.tree.layout import Layout, Unbalanced, WithAtom, path_matrix, signed
@@ -27,7 +28,7 @@ class Kernels(NamedTuple):
 
 
 class Shape(ABC):
-    """Beta splits, and a kernel for each cell but an atom. Its arrays are the leaves of a pytree."""
+    """Beta splits, and a kernel for each cell but an atom. It is a pytree."""
 
     @property
     @abstractmethod
@@ -75,15 +76,15 @@ def standard_cells(depth: int, settings: Settings) -> tuple[NDArray, NDArray, fl
 def g_and_h(
     scores: Any, scale: Any, skew: Any, tail: Any, lean: Any, room: Any, settings: Settings
 ) -> tuple[Any, Any]:
-    """Tukey's standardised values (1 - exp(-g·z)) / g · exp(h·z² / 2) at scores z, and their slopes.
+    """Tukey's values (1 - exp(-g·z)) / g · exp(h·z² / 2) at normal scores z, and their slopes.
 
-    `skew` and `tail` are standard normal under the prior. g = lean · ⅔ tanh(scale / 2) plus a
-    multiple of `skew`: with a lean of 1, that is close to the log of a gamma variable of any shape.
-    h rises with `tail`, until it has moved the last cell out by about `room`. Both are made to leave
-    the bulk about where it was.
+    `skew` and `tail` are standard normal under the prior. g is lean · most_lean · tanh(scale / 2)
+    plus a multiple of `skew`. With a lean of 1, that is close to the log of a
+    gamma variable of any shape. h rises with `tail`, until it has moved the last cell out by about
+    `room`. Both are made to leave the bulk about where it was.
     """
     xp, skew = scale.__array_namespace__(), settings.skew_sd * skew
-    half = scores * (lean * xp.tanh(scale / 2) / 3 + skew / 2)
+    half = scores * (settings.most_lean * lean * xp.tanh(scale / 2) + skew) / 2
     # sinh(x) / x, by a series that is good to 0.1% for |x| < 3 and has no singularity at 0.
     ratio = 1 + half**2 / 6 * (1 + half**2 / 20 * (1 + half**2 / 42 * (1 + half**2 / 72)))
     decay = xp.exp(-half)
@@ -111,13 +112,13 @@ class Parts(Shape):
     """
 
     settings: Settings
-    anchors: Float[Array, " parts"]
-    widths: Float[Array, " parts"]
-    shares: Float[Array, " parts"]
-    leans: Float[Array, " parts"]
+    anchors: Float[AnyArray, " parts"]
+    widths: Float[AnyArray, " parts"]
+    shares: Float[AnyArray, " parts"]
+    leans: Float[AnyArray, " parts"]
     room: Any
-    resolutions: Float[Array, " parts"]
-    null_alpha: Float[Array, "2"] | None
+    resolutions: Float[AnyArray, " parts"]
+    null_alpha: Float[AnyArray, "2"] | None
 
     @property
     def layout(self) -> Layout:
@@ -141,12 +142,12 @@ class Parts(Shape):
 
     def kernels(self, hyper: Any) -> Kernels:
         scores, _, sd = standard_cells(self.settings.depth, self.settings)
-        location, scale, *form = (x[..., None] for x in self.read(hyper)[1:])
-        scores, leans = (
+        location, scale, skew, tail = (x[..., None] for x in self.read(hyper)[1:])
+        z, leans = (
             x.astype(hyper.dtype).reshape((1,) * (hyper.ndim - 1) + x.shape)
             for x in (scores[None], self.leans[:, None])
         )
-        values, slopes = g_and_h(scores, scale, *form, leans, self.room, self.settings)  # type: ignore[call-arg]
+        values, slopes = g_and_h(z, scale, skew, tail, leans, self.room, self.settings)
         return Kernels(location + scale * values, scale * sd * slopes)
 
     def drift(self, hyper: Any) -> Any:
@@ -180,7 +181,7 @@ class Parts(Shape):
         log_density = (
             jnp.sum(log_logit_density(spread * standard, *alpha.T) + jnp.log(spread))
             + jnp.sum(jax.nn.log_sigmoid(sds) - jnp.log(stretch) - squares / 2)
-            + settings.scale_power * jnp.sum(jnp.log(scale))
+            + settings.overdispersion * jnp.sum(jnp.log1p((self.leans * scale) ** 2))
             - concentration_score**2 / 2
         )
         hyper = [log_c[None], self.anchors + offset, scale, skews, tails]
@@ -200,7 +201,7 @@ class Parts(Shape):
     def start(
         self, counts: NDArray, widths: NDArray, scales: NDArray, *form: NDArray
     ) -> tuple[NDArray, NDArray]:
-        """The pilot's position and rough posterior sds, given its units in any atom and each part."""
+        """The pilot's position and rough posterior sds. `counts` are of any atom and each part."""
         alpha = self.alpha(np.array([self.settings.log_concentration[0]]))
         centre, spread = logit_moments(alpha)
         atoms, size = len(counts) - len(scales), len(scales)
@@ -241,9 +242,9 @@ class Smoothed(Shape):
     """A stated tree, each of whose cells becomes a normal kernel, so that it can move."""
 
     tree: Layout
-    alphas: Float[Array, "splits 2"]
-    means: Float[Array, " cells"]
-    sds: Float[Array, " cells"]
+    alphas: Float[AnyArray, "splits 2"]
+    means: Float[AnyArray, " cells"]
+    sds: Float[AnyArray, " cells"]
 
     @property
     def layout(self) -> Layout:
@@ -287,7 +288,7 @@ def _tree(num_parts: int, settings: Settings) -> tuple[Layout, NDArray, NDArray]
     """
     roots = ["1" * part + "0" * (part < num_parts - 1) for part in range(num_parts)]
     fixed = {"1" * part: (1, num_parts - 1 - part) for part in range(num_parts - 1)}
-    masses, growing = standard_cells(settings.depth, settings)[1], {}
+    masses, growing = standard_cells(settings.depth, settings)[1], dict[str, NDArray]()
     for level in range(settings.depth):
         branches = masses.reshape(2**level, 2, -1).sum(axis=-1)
         alphas = 2 * (level + 1) ** settings.exponent * branches / branches.sum(axis=1)[:, None]

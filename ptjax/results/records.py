@@ -1,4 +1,4 @@
-"""Nested records as JSON with arrays beside it. Reading builds only the classes that it is given."""
+"""Nested records as JSON with arrays beside it. Reading builds only the classes it is given."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass

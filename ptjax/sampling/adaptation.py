@@ -132,11 +132,11 @@ class HMCRun:
         slow = diagnostics.min_ess < SCHEDULE.slow_share * self._chains.num_chains * num_steps
         if not slow or self._retunings == SCHEDULE.most_retunings:
             return None
-        self._retunings, self._length = self._retunings + 1, 1.5 * self._length
+        self._retunings, self._length = self._retunings + 1, 1.4 * self._length
         self._fit_metric(records)
         self._adapt(SCHEDULE.num_warmup // 4, SCHEDULE.rates[-1])
         # Slow chains are often sticking in a stiff region that warm-up seldom saw.
-        self._step_size *= 0.8**self._retunings
+        self._step_size *= 0.8
         chains = self._chains
         chains.states = chains.states._replace(step_size=self._step_sizes(chains.num_chains))
         return self._context()

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from ptjax.numerics.precision import AnyArray
 from ptjax.numerics.streams import to_normal, uniform_pair
 
 TARGET_ACCEPTANCE = 0.8
@@ -19,8 +20,8 @@ _DIVERGENT_ENERGY = 1000.0
 
 
 class State(NamedTuple):
-    position: Float[Array, " size"]
-    step_size: Float[Array, ""]
+    position: Float[AnyArray, " size"]
+    step_size: Float[AnyArray, ""]
 
 
 class Tuning(NamedTuple):

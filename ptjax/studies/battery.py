@@ -1,4 +1,4 @@
-"""The calibration battery: tables of every kind, drawn at random, and coverage by class of table."""
+"""The calibration battery: tables of every kind, drawn at random, and coverage by class."""
 
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -66,7 +66,7 @@ def draw_table(rng: Generator, least: int, most: int) -> tuple[NDArray, list[NDA
     family, population, _, dependence = (x[k] for x, k in zip(TRAITS.values(), traits, strict=True))
     size = round(_log_uniform(rng, least, most))
     # From -1 to 1, evenly or with most units near one end.
-    x = np.sort(2 * rng.beta(*rng.choice([1.0, 3.0], 2), size) - 1)
+    x = np.sort(2 * rng.beta(rng.choice([1.0, 3.0]), rng.choice([1.0, 3.0]), size) - 1)
     precision = _PRECISION_RATIOS[traits[2]] ** (x / 2)
     support = KINDS[family].data_class.likelihood.support
     if support is Support.REAL:

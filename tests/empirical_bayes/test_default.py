@@ -145,12 +145,10 @@ def test_rare_rates_leave_room_below():
     )
 
 
-def test_with_no_heterogeneity_the_population_may_be_as_narrow_as_under_a_normal_model():
+def test_with_no_heterogeneity_the_population_may_be_as_narrow_as_under_a_flat_prior():
     y = 0.16 * stats.norm.ppf((np.arange(37) + 0.5) / 37)
     sds = np.linspace(1e-5, 0.5, 2000)
-    log_weights = (
-        -36 * np.log(np.hypot(sds, 0.2)) - np.sum(y**2) / (2 * (sds**2 + 0.04)) + np.log(sds) / 4
-    )
+    log_weights = -36 * np.log(np.hypot(sds, 0.2)) - np.sum(y**2) / (2 * (sds**2 + 0.04))
     exact = np.interp([0.05, 0.5, 0.95], special.softmax(log_weights).cumsum(), sds)
     found = np.quantile(
         ptjax.shrink(ptjax.NormalData(y, 0.2)).hyperparameters["scale"], [0.05, 0.5, 0.95]

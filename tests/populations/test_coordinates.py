@@ -35,7 +35,7 @@ def parts_prior(values):
         np.sum(stats.beta.logpdf(shares, *PARTS.alpha(hyper).T) + np.log(shares * (1 - shares)))
         + stats.norm.logpdf(log_c, 2.5, 0.5)
         + stats.norm.logpdf(locations, ANCHORS, 1.5 * WIDTHS).sum()
-        + stats.chi.logpdf(scales, 1.25, scale=2 * WIDTHS).sum()
+        + stats.halfnorm.logpdf(scales, scale=2 * WIDTHS).sum()
         + stats.norm.logpdf(forms).sum()
     )
 

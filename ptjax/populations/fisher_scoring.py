@@ -1,0 +1,165 @@
+"""Fits the base by damped Fisher scoring, which does not mind how far apart its parts are."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptjax.numerics.quantiles import quantiles
+from ptjax.populations.base_model import Assessed, BaseModel, Estimate
+from ptjax.populations.dependence import score_of
+
+_MOST_STEPS, _TOLERANCE = 40, 0.02
+_NARROWEST = 0.03
+
+
+class _Block(NamedTuple):
+    """For some parameters: the rows' scores, the prior's slope and precision, and a rough
+    information that damps their steps."""
+
+    scores: NDArray
+    pull: NDArray
+    precision: NDArray
+    information: NDArray
+
+
+def optimise(model: BaseModel, estimate: Estimate, free: NDArray) -> Assessed:
+    """Levenberg–Marquardt. `free` marks the terms that may move, (2, terms)."""
+    fit = model.assess(_recentred(model, model.assess(estimate)))
+    spikes, damping, locations = model.spikes(fit), 0.5, fit.estimate.parts[0]
+    # Counts of 0 would let a part run off, so each is loosely tied to where it began. The
+    # pivot is tied to the bulk of the parts.
+    middle, spread = _bulk(locations, fit.estimate.shares[1:])
+    anchors = np.append(locations, middle if spread else fit.estimate.pivot)
+    reach = np.append(5 * np.maximum(model.widths(fit), 1), spread + 1e-9)
+
+    def strain(fit: Assessed) -> NDArray:
+        return (np.append(fit.estimate.parts[0], fit.estimate.pivot) - anchors) / reach
+
+    def objective(fit: Assessed) -> float:
+        return model.penalised(fit, spikes) - np.sum(strain(fit) ** 2) / 2
+
+    for _ in range(_MOST_STEPS):
+        before = objective(fit)
+        if len(model.membership):
+            fit = model.assess(_with_levels_updated(model, fit))
+        ties = -strain(fit) / reach, reach**-2
+        trial = model.assess(_step(model, fit, free, spikes, ties, damping))
+        if objective(trial) >= objective(fit):
+            fit, damping = trial, max(damping / 4, 1e-4)
+            if abs(objective(fit) - before) < _TOLERANCE * (1 + len(model.membership) * 5):
+                break
+        elif (damping := max(6 * damping, 0.01)) > 1e4:
+            break
+    return model.assess(_recentred(model, fit))
+
+
+def _step(
+    model: BaseModel, fit: Assessed, free: NDArray, spikes: NDArray, ties: tuple, damping: float
+) -> Estimate:
+    """Curvature is the scores' outer product, damped by what known memberships would give."""
+    estimate, weights, terms = fit.estimate, model.weights, model.rows.features.terms.T
+    shares, (_, variances, *forms) = estimate.shares, estimate.parts
+    counts, widths, by_offset = (
+        model.counts(fit),
+        model.widths(fit),
+        fit.part_scores[0] / fit.stretch,
+    )
+    held, coefficients = counts[1:] + 0.5, estimate.coefficients[:, : len(terms)]
+    units, slope = score_of(coefficients, spikes, model.settings.sinh_rate)
+    term_precision = slope * np.where(coefficients == 0, slope, units / (coefficients + 1e-300))
+    term_information = model.row_information(fit) * weights @ terms.T**2
+    null, rest = model.null_counts
+    null_pull = np.append(null, rest * shares[1:] / shares[1:].sum()) - (null + rest) * shares
+    levers = fit.memberships[1:] * fit.information * (1 - fit.stretch) ** 2
+    by_location = np.vstack([fit.part_scores[0], np.sum(by_offset * (1 - fit.stretch), axis=0)])
+    by_scale = terms * fit.stretch_scores.sum(axis=0)
+    by_scale -= estimate.part_features[:, : len(terms)].T @ fit.stretch_scores
+    blocks = [
+        _Block(
+            fit.memberships - np.outer(shares, fit.memberships.sum(axis=0)),
+            null_pull,
+            0.1 + 0 * shares,
+            counts + 0.5,
+        ),
+        _Block(
+            by_location, ties[0], ties[1], np.append(held / widths**2, np.sum(levers @ weights))
+        ),
+        _Block(fit.part_scores[1], 0 * held, 0 * held, held / widths**4 / 2),
+        _Block(
+            np.concatenate([*fit.part_scores[2:]]),
+            -np.ravel(forms),
+            np.ones(2 * len(held)),
+            np.tile(held, 2) / 200,
+        ),
+        *map(
+            _Block,
+            (terms * by_offset.sum(axis=0), by_scale),
+            -units * slope,
+            term_precision,
+            term_information,
+        ),
+    ]
+    scores, pull, precision, information = map(np.concatenate, zip(*blocks, strict=True))
+    gradient, ends = scores @ weights + pull, np.cumsum([len(x.pull) for x in blocks[:4]])
+    moving, least = np.append(np.ones(ends[-1], bool), free), (_NARROWEST * widths) ** 2
+    moving[ends[1] : ends[2]] = (variances > 1.5 * least) | (gradient[ends[1] : ends[2]] > 0)
+    curvature = (scores * weights) @ scores.T + np.diag(precision + damping * information)
+    curvature, step = curvature[moving][:, moving], np.zeros(len(moving))
+    rescale = np.diag(curvature) ** -0.5
+    balanced = curvature * np.outer(rescale, rescale)
+    step[moving] = rescale * np.linalg.solve(balanced, rescale * gradient[moving])
+    to_shares, to_locations, to_variances, to_forms, to_terms = np.split(step, ends)
+    shares, changed = shares * np.exp(to_shares.clip(-3, 3)), estimate.coefficients.copy()
+    changed[:, : len(terms)] += to_terms.reshape(2, -1)
+    parts = [
+        estimate.parts[0] + to_locations[:-1],
+        np.maximum(variances + to_variances, np.maximum(least, variances / 30)),
+        *np.clip(forms + to_forms.reshape(2, -1), -5, 5),
+    ]
+    return estimate._replace(
+        shares=shares / shares.sum(),
+        parts=np.array(parts),
+        coefficients=changed,
+        pivot=estimate.pivot + to_locations[-1],
+    )
+
+
+def _with_levels_updated(model: BaseModel, fit: Assessed) -> Estimate:
+    """A step of EM for the pooled levels and their variances."""
+    estimate, membership = fit.estimate, model.membership
+    information, evidence = model.level_evidence(fit)
+    variances = 1 / (information + 1 / (estimate.pooled_variances @ membership))
+    coefficients = estimate.coefficients.copy()
+    levels = coefficients[:, model.num_terms :]
+    # Factors may overlap, so they share the step.
+    step = (variances * evidence - levels) / len(membership)
+    levels += np.array([step[0], step[1].clip(-0.3, 0.3)])
+    pooled = (levels**2 + variances) @ membership.T / membership.sum(axis=1)
+    return estimate._replace(coefficients=coefficients, pooled_variances=pooled)
+
+
+def _recentred(model: BaseModel, fit: Assessed) -> Estimate:
+    """The same model, with each part stated at its own units' mean features.
+
+    While the scale is level the pivot does not matter, and it goes to the bulk of the parts.
+    """
+    estimate, (locations, variances, *forms) = fit.estimate, fit.estimate.parts
+    weights = fit.memberships[1:] * model.weights + 1e-300
+    size = estimate.coefficients.shape[1]
+    features = np.array([model.rows.features.totals(x / x.sum(), size) for x in weights])
+    stretch = np.exp((features - estimate.part_features) @ estimate.coefficients[1])
+    locations = estimate.pivot + stretch * (locations - estimate.pivot)
+    is_level = not estimate.coefficients[1].any()
+    return estimate._replace(
+        parts=np.stack([locations, variances * stretch**2, *forms]),
+        pivot=_bulk(locations, estimate.shares[1:])[0] if is_level else estimate.pivot,
+        part_features=features,
+    )
+
+
+def _bulk(locations: NDArray, shares: NDArray) -> tuple[float, float]:
+    """The mean and the sd of the parts' locations, with small outlying ones held in."""
+    held = locations.clip(*quantiles(locations, shares, [0.03, 0.97]))
+    mean = np.average(held, weights=shares)
+    return mean, np.ptp(held) and np.average((held - mean) ** 2, weights=shares) ** 0.5
