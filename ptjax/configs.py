@@ -3,7 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -14,10 +14,7 @@ class Section(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     """A table of a config. Its annotations are its schema, and any other key is an error."""
 
 
-Schema = TypeVar("Schema", bound=Section)
-
-
-def read_config(path: Path, schema: type[Schema]) -> Schema:
+def read_config[Schema: Section](path: Path, schema: type[Schema]) -> Schema:
     """The config at `path`. A fault raises `InputError`, naming the file and the key or line."""
     return read_section(read_toml(path), schema, str(path))
 
@@ -31,7 +28,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
-def read_section(table: Any, schema: type[Schema], place: str) -> Schema:
+def read_section[Schema: Section](table: Any, schema: type[Schema], place: str) -> Schema:
     """`table` as a `schema`. A fault raises `InputError`, naming `place` and the key."""
     try:
         return msgspec.convert(table, schema)

@@ -53,7 +53,9 @@ def summarise(
         starts, widths = breaks[:-1], jnp.diff(breaks)
         points = nodes(starts, widths)
         z = (points.ravel()[None] - prior.means[:, None]) * (0.5**0.5 / prior.sds[:, None])
-        heights = (prior.weights / prior.sds) @ jnp.exp(-z * z) / np.sqrt(2 * np.pi) + 1e-300
+        # Once the difference is taken, float32 is enough and much faster.
+        bells = jnp.exp(-(z.astype(jnp.float32) ** 2))
+        heights = (prior.weights / prior.sds) @ bells / np.sqrt(2 * np.pi) + 1e-300
         log_masses = family.log_prob_at_link(points, row)
         log_masses += jnp.log(heights.reshape(points.shape)) + jnp.log(widths)[None]
         log_atom = jnp.array(-jnp.inf)

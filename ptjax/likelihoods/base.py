@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -19,7 +19,6 @@ Columns = tuple[Any, ...]
 
 # By the name that a saved fit gives.
 FAMILIES: dict[str, Callable[..., "Likelihood"]] = {}
-Family = TypeVar("Family", bound="Likelihood")
 
 
 class Likelihood(ABC):
@@ -87,7 +86,7 @@ class Likelihood(ABC):
 
 
 @dataclass_transform(frozen_default=True)
-def family(cls: type[Family]) -> type[Family]:
+def family[Family: Likelihood](cls: type[Family]) -> type[Family]:
     """Make a `Likelihood` a frozen dataclass, static under `jit`, that can be saved by name."""
     FAMILIES[cls.__name__] = jax.tree_util.register_static(dataclass(frozen=True)(cls))
     return cls

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from ptjax.checks import as_probabilities
 from ptjax.results.printing import with_error
 
-Value = TypeVar("Value", float, NDArray)
 _ROUNDING = 2e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate(Generic[Value]):
+class Estimate[Value: (float, NDArray)]:
     """A range over a class of priors. After an update it is the range given the cell counts.
 
     Attributes:

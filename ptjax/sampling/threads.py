@@ -7,13 +7,10 @@ threads scale where `vmap` alone does not. No global JAX setting is needed.
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def on_cpu() -> bool:
@@ -27,7 +24,9 @@ def num_workers() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def thread_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
     """`function` on each item, in order, with the caller's precision and device."""
     items = list(items)
     x64, device = jax.enable_x64.value, jax.default_device.value

@@ -1,6 +1,7 @@
 import io
 from pathlib import Path
 
+import arviz
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,7 +34,9 @@ def test_it_writes_what_the_function_gives_and_predicts_from_a_saved_fit(run):
     assert status == 0
     assert "C(site)[T.02]" in out
     np.testing.assert_allclose(pd.read_csv("c.csv", index_col="term"), fit.summary())
-    assert all(Path(name).stat().st_size for name in ("e.csv", "p.png", "d.nc"))
+    assert all(Path(name).stat().st_size for name in ("e.csv", "p.png"))
+    smoothed = arviz.loo(arviz.from_netcdf("d.nc"))
+    assert smoothed.elpd == pytest.approx(fit.loo()["log_predictive"].sum(), abs=1)
 
     new = pd.DataFrame({"dose": [0.5], "site": ["02"]})
     table = pd.read_csv(io.StringIO(run("--load f.npz", new)[1]), dtype={"site": str})

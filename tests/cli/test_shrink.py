@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import arviz
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,7 +52,8 @@ def test_every_output_and_scoring_with_the_saved_fit(capsys, tmp_path, monkeypat
         Path("a.png").read_bytes()[1:4] == b"PNG"
         and pd.read_csv("p.csv")["cdf"].is_monotonic_increasing
     )
-    np.testing.assert_array_equal(xr.load_dataset("a.nc")["masses"], ptjax.load("a.npz").masses)
+    for draws in (xr.load_dataset("a.nc"), arviz.from_netcdf("a.nc").posterior):
+        np.testing.assert_array_equal(draws["masses"], ptjax.load("a.npz").masses)
 
     out = shrink(capsys, LOTS, *BINOMIAL, "--load", "a.npz")[1]
     expected = ptjax.load("a.npz").predict(ptjax.BinomialData([0, 1, 0, 0, 5, 0], 5))
