@@ -13,6 +13,7 @@ from ptjax.empirical_bayes.unit_posterior import Posterior, summarise_pieces
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.curves import across
 from ptjax.likelihoods.support import Support
+from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import WEIGHTS
 from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.populations.location_scale import LocationScale, Observations
@@ -36,7 +37,7 @@ class Silent(Likelihood):
         return rows[0], rows[0] + np.inf
 
 
-@jax.jit
+@program
 def summarise(
     family: Likelihood,
     null: Array | None,
@@ -53,9 +54,7 @@ def summarise(
         starts, widths = breaks[:-1], jnp.diff(breaks)
         points = nodes(starts, widths)
         z = (points.ravel()[None] - prior.means[:, None]) * (0.5**0.5 / prior.sds[:, None])
-        # Once the difference is taken, float32 is enough and much faster.
-        bells = jnp.exp(-(z.astype(jnp.float32) ** 2))
-        heights = (prior.weights / prior.sds) @ bells / np.sqrt(2 * np.pi) + 1e-300
+        heights = (prior.weights / prior.sds) @ jnp.exp(-z * z) / np.sqrt(2 * np.pi) + 1e-300
         log_masses = family.log_prob_at_link(points, row)
         log_masses += jnp.log(heights.reshape(points.shape)) + jnp.log(widths)[None]
         log_atom = jnp.array(-jnp.inf)
@@ -72,7 +71,7 @@ def summarise(
     return jax.vmap(one_row)(rows, priors)
 
 
-@jax.jit
+@program
 def likelihoods(
     population: LocationScale, masses: Array, hyper: Array, rows: Observations
 ) -> Float[Array, "rows draws"]:
@@ -80,7 +79,7 @@ def likelihoods(
     return jax.vmap(population.likelihood, (0, 0, None), 1)(masses, hyper, rows)
 
 
-@jax.jit
+@program
 def draw_units(
     key: Array,
     family: Likelihood,

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ptjax.likelihoods.curves import Curves
 from ptjax.numerics.padding import pad
+from ptjax.numerics.programs import program
 from ptjax.numerics.quantiles import quantiles
 from ptjax.populations.dependence import score_of
 from ptjax.populations.location_scale import Observations, kernel_likelihoods
@@ -194,7 +195,7 @@ class BaseModel:
         return fit.log_likelihood + self.null_counts @ null - squares / 2
 
 
-@jax.jit
+@program
 def _base_likelihood(settings: Settings, curves: Curves, inputs: Array) -> Array:
     """Each row's likelihood, and its slopes in the first five `inputs`.
 

@@ -62,13 +62,15 @@ def find_formula(estimates: NDArray, errors: NDArray) -> str | None:
     designs = {name: design for name, design in designs.items() if name not in too_few}
     designs[UNKNOWN] = _regress(log_error, y)[0]
     plain, plain_dependence = _log_likelihood(y, log_error, log_error)
-    gains: dict[str | None, float] = {None: 0.0}
+    gains: dict[str | None, tuple[bool, float]] = {None: (False, 0.0)}
     for name, design in designs.items():
         height, dependence = _log_likelihood(y, design, log_error)
         slope, plain_slope = (abs(np.cov(y, x)[0, 1]) for x in (design, log_error))
         if dependence < plain_dependence and slope < plain_slope / 2:
             doubtful = name == UNKNOWN or dependence > 0
-            gains[name] = height - plain - doubtful * (_HANDICAP + _MISFIT * len(y))
+            gain = height - plain - doubtful * (_HANDICAP + _MISFIT * len(y))
+            # A formula that explains the whole trend comes before any that is in doubt.
+            gains[name] = gain > 0 and not doubtful, gain
     return max(gains, key=gains.__getitem__)
 
 

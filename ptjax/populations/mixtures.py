@@ -18,7 +18,7 @@ from ptjax.populations.location_scale import LocationScale
 
 # Rows are grouped until their populations differ by this many sds, and there are at most so many.
 _ALIKE, _MOST_GROUPS = 0.2, 16
-_GROUPS_OF_DRAWS = 4
+_GROUPS_OF_DRAWS = 8
 _KNOTS_BEYOND = np.array([2.0, 5.0, 12.0])
 _DRAWS_AT_ONCE, _POINTS_AT_ONCE = 256, 16
 

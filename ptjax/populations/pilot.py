@@ -46,7 +46,9 @@ def _merit(model: BaseModel, fit: Assessed) -> float:
     widths, estimate = model.widths(fit), fit.estimate
     room = np.hypot(estimate.parts[0] - estimate.pivot, widths.max())
     penalties = model.settings.part_penalty + np.log(model.weights.sum() * room / widths)
-    slight = model.settings.least_gain * np.sort(model.counts(fit)[1:])[:-1].sum()
+    # Each pair of parts pays for the smaller one's units, so halving a part never saves anything.
+    counts = model.counts(fit)[1:]
+    slight = model.settings.least_gain * np.triu(np.minimum.outer(counts, counts), 1).sum()
     return model.penalised(fit, model.spikes(fit)) - penalties.sum() - slight
 
 

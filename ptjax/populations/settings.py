@@ -17,8 +17,9 @@ class Settings:
         most_parts: The most parts that the base may have.
         part_penalty: A part must raise the log likelihood by this, plus the log of the units
             times its room over its width.
-        least_gain: And by this for each of its units. Slighter gains are left to the splits, since
-            parts that are hardly needed trade roles, and give the posterior several modes.
+        least_gain: And each pair of parts by this for each unit of the smaller. Slighter gains are
+            left to the splits, since parts that are hardly needed trade roles, and give the
+            posterior several modes.
         depth: The levels of splits inside each part.
         reach: The cells of a part cover normal scores from -reach to reach.
         overlap: The sd of a cell's kernel, in spacings of the cells.

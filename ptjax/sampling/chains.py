@@ -17,6 +17,7 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from ptjax.checks import ConvergenceWarning, InputError, require_count
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey
 from ptjax.sampling.diagnostics import TARGET_ESS, Diagnostics, diagnose
 from ptjax.sampling.progress import Progress
@@ -103,7 +104,7 @@ class Chains:
 
         def run_group(job: tuple[Any, int]) -> tuple[Any, Any]:
             counters = np.array([job[1], self.num_steps, size * thin, thin], np.int32)
-            states, records = advance(step, _DRAWS_PER_CHUNK, model, self._key, job[0], counters)
+            states, records = _advance(step, _DRAWS_PER_CHUNK, model, self._key, job[0], counters)
             return states, jax.tree.map(
                 lambda x: np.asarray(x)[:, :size].copy(), records if keep else None
             )
@@ -160,7 +161,6 @@ def warn_if_poor(diagnostics: Diagnostics) -> None:
         warnings.warn(str(diagnostics), ConvergenceWarning, stacklevel=3)
 
 
-@jax.jit(static_argnums=(0, 1))
 def advance(
     step: Step, size: int, model: Any, key: Array, states: Any, counters: Array
 ) -> tuple[Any, Any]:
@@ -191,6 +191,9 @@ def advance(
         step_all.eval_shape(first_step, states)[1],
     )
     return lax.fori_loop(0, num_steps, body, (states, empty))
+
+
+_advance = program(advance, static_argnums=(0, 1))
 
 
 def _group_size(num_chains: int) -> int:

@@ -115,9 +115,11 @@ def split_r_hat_and_ess(values: Any) -> tuple[Any, Any]:
     correlations = xp.concat(
         [xp.ones_like(within)[None], 1 - (within[None] - covariances) / overall[None]]
     )
-    # Geyer's initial monotone sequence.
-    pairs = correlations[:-1:2] + correlations[1::2]
-    time = 2 * (pairs[0] + xp.minimum.accumulate(pairs[1:].clip(min=0), axis=0).sum(axis=0)) - 1
+    # Geyer's initial monotone sequence, with Stan's term from the first pair that is left out.
+    even = correlations[:-1:2]
+    pairs = xp.minimum.accumulate((even + correlations[1::2]).clip(min=0), axis=0)
+    ends = (pairs[:-1] > 0) & (pairs[1:] == 0)
+    time = 2 * pairs.sum(axis=0) - 1 + xp.where(ends, even[1:].clip(min=0), 0).sum(axis=0)
     # Anticorrelated draws can give a huge or negative estimate; this is the paper's cap.
     ess = chains * draws / xp.maximum(time, 1 / math.log10(chains * draws))
     constant = (split == split[:1, :1]).all(axis=(0, 1))

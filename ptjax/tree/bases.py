@@ -132,9 +132,9 @@ def _solve(base: Distribution, below: Array, above: Array, low: Array, high: Arr
         bracketed = (newton >= low) & (newton <= high)
         middle = _middle_float(low, high)
         close = jnp.abs(excess) <= target * info.eps**0.5
-        exact = (jnp.abs(excess) <= 4 * info.eps * target) | (close & ~bracketed)
+        exact = (jnp.abs(excess) <= 4 * info.eps * target) | (close & ~jnp.isfinite(newton))
         # Newton crawls in a tail, so every third step bisects.
-        step = jnp.where(bracketed & (close | (count % 3 != 2)), newton, middle)
+        step = jnp.where(close | (bracketed & (count % 3 != 2)), newton.clip(low, high), middle)
         exhausted = (middle <= low) | (middle >= high)
         return count + 1, jnp.where(done | exact, x, step), low, high, done | close | exhausted
 
