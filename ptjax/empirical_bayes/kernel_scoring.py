@@ -16,7 +16,7 @@ from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.compression import Rows, merge
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.padding import pad
-from ptjax.numerics.precision import full_precision
+from ptjax.numerics.precision import cast, full_precision
 from ptjax.populations.default import observe
 from ptjax.populations.dependence import Features
 from ptjax.populations.location_scale import LocationScale, Observations
@@ -89,18 +89,11 @@ def kinds_of(
 
 class KernelScorer(Scorer):
     def __init__(
-        self,
-        data: UnitData,
-        cells: KernelCells,
-        masses: NDArray,
-        hyper: NDArray,
-        fitted: bool,
-        every_draw: bool = False,
+        self, data: UnitData, cells: KernelCells, masses: NDArray, hyper: NDArray, fitted: bool
     ) -> None:
         super().__init__(data, fitted)
         self._cells, self._masses, self._hyper = cells, masses, hyper
         self._family, self._predictors = data.family, cells.predictors
-        self._every_draw = every_draw
 
     @cached_property
     def _all(self) -> MixtureDraws:
@@ -108,8 +101,6 @@ class KernelScorer(Scorer):
 
     @cached_property
     def _few(self) -> MixtureDraws:
-        if self._every_draw:
-            return self._all
         blocks = _DRAWS_TIMES_UNITS / self._cells.kinds.weights.sum() / _DRAWS_PER_BLOCK
         count = min(int(np.clip(blocks, 1, _MOST_BLOCKS)) * _DRAWS_PER_BLOCK, len(self._masses))
         index = np.arange(count) * len(self._masses) // count
@@ -220,9 +211,11 @@ class KernelScorer(Scorer):
         """A fitted row's prior is the population given the other rows, which reweighting gives."""
         draws = self._few
         rows = observe(draws.frame, self._family, self._predictors, columns)
-        weights = (
-            1 / self._likelihoods(rows).T if fitted else np.ones((len(draws), len(columns[0])))
-        )
+        weights = np.ones((len(draws), len(columns[0])))
+        if fitted:
+            # The precision that served to sample these rows serves to weigh them.
+            sampled = cast((draws.masses, draws.hyper), self._hyper.dtype)
+            weights /= likelihoods_by_draw(draws.population, *sampled, rows).T
         priors = draws.average(draws.place(rows.features), weights / weights.sum(axis=0))
         given = self._family, self._cells.null
         return map_chunks(
@@ -257,18 +250,21 @@ class KernelScorer(Scorer):
         with np.errstate(all="ignore"):
             rows = observe(self._few.frame, self._family, self._predictors, columns)
         silent = ~np.isfinite(rows.widths)
-        return np.where(silent[:, None], 1, self._likelihoods(rows)), np.where(
-            silent, 0, rows.log_unit
-        )
+        found = likelihoods_by_draw(self._few.population, self._few.masses, self._few.hyper, rows)
+        return np.where(silent[:, None], 1, found), np.where(silent, 0, rows.log_unit)
 
-    def _likelihoods(self, rows: Observations) -> NDArray:
-        draws, blocks = self._few, []
-        for start in range(0, len(draws), _DRAWS_PER_BLOCK):
-            block = (x[start : start + _DRAWS_PER_BLOCK] for x in (draws.masses, draws.hyper))
-            given = jax.device_put((draws.population, *(pad(x, _DRAWS_PER_BLOCK) for x in block)))
-            for_rows = partial(kernel_posterior.likelihoods, *given)
-            blocks.append(map_chunks(for_rows, rows, _ROWS_PER_CHUNK))
-        return np.hstack(blocks)[:, : len(draws)]
+
+def likelihoods_by_draw(
+    population: LocationScale, masses: NDArray, hyper: NDArray, rows: Observations
+) -> NDArray:
+    """(rows, draws), without each row's `log_unit`. The work is done in the draws' precision."""
+    population, rows, blocks = cast(population, hyper.dtype), rows.astype(hyper.dtype), []
+    for start in range(0, len(masses), _DRAWS_PER_BLOCK):
+        block = (x[start : start + _DRAWS_PER_BLOCK] for x in (masses, hyper))
+        given = jax.device_put((population, *(pad(x, _DRAWS_PER_BLOCK) for x in block)))
+        for_rows = partial(kernel_posterior.likelihoods, *given)
+        blocks.append(map_chunks(for_rows, rows, _ROWS_PER_CHUNK))
+    return np.hstack(blocks, dtype=float)[:, : len(masses)]
 
 
 def _known(values: NDArray, probabilities: NDArray, thresholds: NDArray) -> Posterior:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.empirical_bayes import tables
-from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer, kinds_of
+from ptjax.empirical_bayes.kernel_scoring import KernelCells, kinds_of, likelihoods_by_draw
 from ptjax.empirical_bayes.monitoring import named_cdf, named_curves, named_hyperparameters
 from ptjax.empirical_bayes.step_scoring import StepScorer
 from ptjax.empirical_bayes.tables import Choice
@@ -18,6 +18,7 @@ from ptjax.likelihoods.base import Columns
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.padding import fine_bucket, pad
+from ptjax.numerics.precision import cast
 from ptjax.populations.default import default_population, observe
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
@@ -132,23 +133,20 @@ class LocationScaleProblem(Problem):
         population, dtype = self._cells.population, self._start[0].dtype
         seen = observe(population.frame, self._data.family, self._cells.predictors, rows.columns)
         tables.require_possible(self._data, rows.columns[: len(self._data.columns)], seen.log_unit)
-        # What float32 cannot hold is either negligible or decisive.
-        least, most = np.finfo(dtype).tiny ** 0.8, np.finfo(dtype).max ** 0.8
-        seen = seen._replace(wide=seen.wide.clip(least), atom=seen.atom.clip(max=most))
         size = fine_bucket(len(rows.weights), _LEAST_ROWS) if padded else len(rows.weights)
         target = LocationScaleTarget(
             population,
-            jax.tree.map(lambda x: pad(x, size), seen),
+            jax.tree.map(lambda x: pad(x, size), seen.astype(dtype)),
             pad(rows.weights, size, 0),
             tables.unit_rows(rows.weights, _LEAST_ROWS if padded else None) if sweep else None,
             sweep,
         )
-        with np.errstate(over="ignore", under="ignore"):
-            return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, target)
+        return cast(target, dtype)
 
     def log_likelihoods(self, draws: Draw, columns: Columns) -> NDArray:
-        scorer = KernelScorer(self._data, self._cells, *draws, fitted=True, every_draw=True)
-        return np.log(scorer.densities(columns)[0])
+        population, predictors = self._cells.population, self._cells.predictors
+        rows = observe(population.frame, self._data.family, predictors, columns)
+        return np.log(likelihoods_by_draw(population, *draws, rows))
 
     def monitored(self, draws: Draw) -> dict[str, NDArray]:
         return named_curves(self._cells.population, self._cells.predictors, draws)

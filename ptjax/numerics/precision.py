@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
+import numpy as np
 
 # A field that is a NumPy array on the host, and a JAX array inside a kernel.
 AnyArray = Any
@@ -18,3 +19,9 @@ def full_precision() -> Iterator[None]:
     """
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         yield
+
+
+def cast[Tree](arrays: Tree, dtype: Any) -> Tree:
+    """A pytree of host arrays, with those of floating point in this dtype."""
+    with np.errstate(over="ignore", under="ignore"):
+        return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, arrays)

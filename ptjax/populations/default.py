@@ -144,7 +144,10 @@ def _dependence(
     pooled_sds = np.outer([1.0, settings.pooled_scale_sd], np.ones(len(membership)))
     information = pilot.row_information(fit) * pilot.weights @ pilot.rows.features.terms**2
     terms, errors = estimate.coefficients[:, : predictors.num_terms], (information + 1e-12) ** -0.5
-    spikes = pilot.spikes(fit)
+    spikes, degrees = pilot.spikes(fit), np.arange(1, predictors.num_precision_terms + 1)
+    # Where precision clearly matters, its other curves are not expected to be 0.
+    strength = settings.spike_share * np.linalg.norm(terms[:, : len(degrees)], axis=1)
+    spikes[:, : len(degrees)] += np.outer(strength, degrees**-settings.curvature)
     # The pilot may see no information about the scale, though a large change would always show.
     errors[1] = np.minimum(errors[1], min(0.3, 5 / np.sqrt(pilot.weights.sum())))
     steepest = np.sqrt(spikes**2 + errors**2 + (terms / 4) ** 2)

@@ -14,7 +14,7 @@ from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.curves import Curves, across
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.padding import bucket, pad
-from ptjax.numerics.precision import AnyArray
+from ptjax.numerics.precision import AnyArray, cast
 from ptjax.populations.dependence import Dependence, Features
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Kernels, Shape
@@ -39,6 +39,11 @@ class Observations(NamedTuple):
     atom: Any
     wide: Any
     log_unit: Any
+
+    def astype(self, dtype: Any) -> "Observations":
+        # What float32 cannot hold is either negligible or decisive.
+        least, most = np.finfo(dtype).tiny ** 0.8, np.finfo(dtype).max ** 0.8
+        return cast(self._replace(wide=self.wide.clip(least), atom=self.atom.clip(max=most)), dtype)
 
 
 @jax.tree_util.register_dataclass

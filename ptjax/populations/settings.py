@@ -38,6 +38,8 @@ class Settings:
         trend_spike, fan_spike: A coefficient of the location (in widths) or of the log scale is
             spike · sinh(sinh_rate · u) / sinh_rate, where u ~ N(0, 1).
         sinh_rate: How heavy that makes the tails.
+        spike_share: The spikes of the precision terms grow by this share of the dependence that
+            the pilot fit found.
         curvature: The spike of a precision term of degree k is divided by k^curvature.
         covariate_spike: The spike for a covariate's effect on the location, in spreads of the
             estimates. It is so wide that those effects are hardly shrunk.
@@ -67,6 +69,7 @@ class Settings:
     fan_spike: float = 0.02
     sinh_rate: float = 2.5
     curvature: float = 1.0
+    spike_share: float = 0.15
     covariate_spike: float = 10.0
     pooled_scale_sd: float = 0.3
     most_unpooled_levels: int = 8

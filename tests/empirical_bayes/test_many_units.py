@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 import ptjax
 from ptjax.empirical_bayes import interpolation
-from ptjax.empirical_bayes.kernel_scoring import KernelScorer
+from ptjax.empirical_bayes.kernel_scoring import likelihoods_by_draw
 from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
 from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.likelihoods.compression import Rows, compress
+from ptjax.populations.default import observe
 from tests.empirical_bayes.real_data import read_units
 
 RNG = np.random.default_rng(2)
@@ -62,8 +63,9 @@ def test_a_spike_and_its_slab_each_get_a_part_of_the_base():
 def test_compression_is_within_tolerance_of_every_row(fit):
     def log_likelihoods(first):
         draws = (np.concatenate(x[first::2]) for x in (fit.masses, fit.hyper))
-        scorer = KernelScorer(DATA, fit.cells, *(x[:512] for x in draws), True, every_draw=True)
-        return lambda columns: np.log(scorer.densities(columns)[0])
+        population, draws = fit.prior, [x[:512].astype(float) for x in draws]
+        seen = partial(observe, population.frame, DATA.family, fit.cells.predictors)
+        return lambda columns: np.log(likelihoods_by_draw(population, *draws, seen(columns)))
 
     reduction = Reduction(
         DATA.family,
