@@ -38,7 +38,8 @@ def threefry(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
 def subkey(key: Array, index: ArrayLike) -> Array:
     """A new key for each `index`, like `jax.random.fold_in`."""
     words = threefry(key, jnp.asarray(_SUBKEY_STREAM), jnp.asarray(index).astype(jnp.uint32))
-    return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+    # Without the barrier XLA copies a key's whole descent into each use, and compiles for seconds.
+    return jax.random.wrap_key_data(lax.optimization_barrier(jnp.stack(words)), impl="threefry2x32")
 
 
 def uniform_pair(
