@@ -30,7 +30,7 @@ from ptjax.sampling.progress import Progress
 SAMPLERS = ("auto", "gibbs", "collapsed", "hmc")
 _MOST_SWEEPS = {"gibbs": 200_000, "collapsed": 50_000}
 _UNITS_WORTH_A_SWEEP, _UNITS_FOR_PLAIN_GIBBS, _LEAST_ALPHA_FOR_HMC = 2048, 128, 0.1
-_CHECKED_DRAWS = 512
+_CHECKED_DRAWS, _MOST_WARM_UPS = 512, 4
 
 
 @dataclass(frozen=True)
@@ -84,21 +84,27 @@ def infer(data: UnitData, population: Choice | Learned, run: Run) -> Inference:
             problem = LocationScaleProblem(data, *population, reduction.rows, dtype)
         else:
             problem = StatedProblem(data, population, reduction.rows, dtype)
-        target: Any = problem.target(reduction.rows, sweep)
         if uses_hmc:
-            centre, spreads = problem.start()
-            require_run(run.num_chains, run.num_warmup, run.num_samples, 3 * len(centre))
-            chains = HMCRun(key, target, centre, spreads, run.num_chains, bar)
-            draws, diagnostics = _sample_hmc(chains, problem, reduction, run)
+            draws, diagnostics = _sample_hmc(key, problem, reduction, sweep, run, bar)
         else:
-            draws, diagnostics = _sample_gibbs(key, target.model, str(sweep), problem, run, bar)
+            model = problem.target(reduction.rows, sweep).model
+            draws, diagnostics = _sample_gibbs(key, model, str(sweep), problem, run, bar)
         findings = problem.findings(draws, reduction.reference)
     return Inference(findings, draws, diagnostics, reduction.error)
 
 
 def _sample_hmc(
-    chains: HMCRun, problem: Problem, reduction: Reduction, run: Run
+    key: Array, problem: Problem, reduction: Reduction, sweep: str | None, run: Run, bar: Progress
 ) -> tuple[Draw, Diagnostics]:
+    centre, spreads = problem.start()
+    require_run(run.num_chains, run.num_warmup, run.num_samples, 3 * len(centre))
+    if reduction.active:
+        noise = np.random.default_rng(run.seed).normal(size=(_CHECKED_DRAWS, len(centre)))
+        positions = (centre + spreads * noise).astype(centre.dtype)
+        rough = _draws_at(problem.target(reduction.rows.take([0]), None), positions)
+        reduction.shorten(partial(problem.log_likelihoods, jax.device_get(rough)))
+    target = problem.target(reduction.rows, sweep)
+    chains = HMCRun(key, target, centre, spreads, run.num_chains, bar)
     chains.warm_up(run.num_warmup)
     if not reduction.active:
         return chains.sample(problem.monitored, run.num_samples)
@@ -110,8 +116,9 @@ def _sample_hmc(
         return partial(problem.log_likelihoods, Draw(*(x[index] for x in flat)))
 
     # A large error means that the draws were in the wrong place.
-    while reduction.improve(spaced(chains.draw(-(-_CHECKED_DRAWS // run.num_chains)))) > 1:
-        reduction.give_up()
+    for _ in range(_MOST_WARM_UPS):
+        if reduction.improve(spaced(chains.draw(-(-_CHECKED_DRAWS // run.num_chains)))) <= 1:
+            break
         chains.target = problem.target(reduction.rows, None)
         chains.warm_up(run.num_warmup)
     for mend in (reduction.improve, lambda _: reduction.give_up(), None):
@@ -121,6 +128,11 @@ def _sample_hmc(
             break
         mend(spaced(draws))
     return draws, diagnostics
+
+
+@jax.jit
+def _draws_at(target: Any, positions: Array) -> Draw:
+    return jax.vmap(target.draw)(positions)
 
 
 def _sample_gibbs(

@@ -1,12 +1,13 @@
 """Chooses the rows that a sampler sees, and checks that they stand for the data well enough.
 
-Binned rows serve for the pilot fit and warm-up. Over the posterior, the rows' log likelihoods then
-vary in only a few hundred ways, so a few hundred reweighted rows can have the same sum: a coreset.
+Binned rows serve for the pilot fit. Over the posterior, the rows' log likelihoods vary in only a few
+hundred ways, so a few hundred reweighted rows can have the same sum: a coreset.
 """
 
 from collections.abc import Callable
 from functools import partial
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,13 +18,14 @@ from ptjax.numerics.padding import pad
 # For the sd, over the posterior, of the error in the log likelihood. To first order that bounds
 # the shift of any posterior mean in posterior sds, where an ESS of 400 leaves an error of 0.05.
 TOLERANCE = 0.02
+_WARM_UP_TOLERANCE = 0.2
 
 _FEW_ROWS, _ROWS_CHECKED_EXACTLY, _MOST_CANDIDATES = 384, 2**13, 2**15
 _ROWS_WORTH_SORTING = 2**16
 _BIN_SIZE_FOR_ONE_UNIT = 2.4
 # In theory, halving the bins divides the error by 8 (skewed bins) to 16 (even ones).
 _GAIN_FROM_HALVING = 8
-_CORESET_SIZES = (128, 256, 384)
+_CORESET_SIZES, _WORTH_A_CHANGE = (128, 256, 384), 1.5
 
 # From rows to their log likelihoods under some posterior draws, (rows, draws), up to constants.
 LogLikelihoods = Callable[[Columns], NDArray]
@@ -53,6 +55,12 @@ class Reduction:
                 self.reference = self._compress(self._all, self._reference_size)
             self.rows = self._compress(self.reference, bin_size)
 
+    def shorten(self, log_likelihoods: LogLikelihoods) -> None:
+        """Change to a coreset of the rows that is good enough for warm-up, given rough draws."""
+        if len(self.rows.weights) <= _MOST_CANDIDATES:
+            values = log_likelihoods(self.rows.columns)
+            self.rows = coreset(self.rows, values, _WARM_UP_TOLERANCE)[0]
+
     def check(self, log_likelihoods: LogLikelihoods) -> float:
         """Measure the `error` of the rows on these draws, and return it."""
         self.error = self._reference_error
@@ -64,18 +72,14 @@ class Reduction:
     def improve(self, log_likelihoods: LogLikelihoods) -> float:
         """Change to the fewest rows that are within tolerance. Returns the error that they had."""
         target, values = self._evaluate_reference(log_likelihoods)
-        reference = self.reference
         before = self._reference_error + float(np.std(_total(log_likelihoods, self.rows) - target))
-        kept = before <= TOLERANCE
-        self.rows, self.error = (self.rows, before) if kept else (reference, self._reference_error)
+        rows, error = self.reference, 0.0
         if values is not None:
             # A margin, since later draws go a little further than these.
-            allowed = (TOLERANCE - self._reference_error) / 2
-            sizes = [size for size in _CORESET_SIZES if 1.5 * size < len(self.rows.weights)]
-            if found := coreset(values, reference.weights, sizes, allowed):
-                chosen = np.flatnonzero(found[0])
-                self.rows = reference.take(chosen)._replace(weights=found[0][chosen])
-                self.error = self._reference_error + found[1]
+            rows, error = coreset(rows, values, (TOLERANCE - self._reference_error) / 2)
+        self.error = before
+        if not before <= TOLERANCE or _WORTH_A_CHANGE * len(rows.weights) < len(self.rows.weights):
+            self.rows, self.error = rows, self._reference_error + error
         return before
 
     def give_up(self) -> None:
@@ -114,30 +118,33 @@ def _total(log_likelihoods: LogLikelihoods, rows: Rows) -> NDArray:
     return np.sum([batch.weights @ log_likelihoods(batch.columns) for batch in batches], axis=0)
 
 
-def coreset(
-    values: NDArray, weights: NDArray, sizes: list[int], allowed: float
-) -> tuple[NDArray, float] | None:
-    """New weights, with at most one of `sizes` not 0, and their error; or None if none will do.
+def coreset(rows: Rows, values: NDArray, allowed: float) -> tuple[Rows, float]:
+    """Few reweighted rows whose total of `values` (rows, draws) is within `allowed`, and its error.
 
-    They keep the sums of the leading principal components of `values` (rows, draws). The last
-    eighth of the draws is held out to measure the error.
+    They keep the sums of the leading principal components. The last eighth of the draws is held out
+    to measure the error. Rows that vary in too many ways, as far groups do, are taken in halves.
     """
-    count = 7 * values.shape[1] // 8
+    weights, count = rows.weights, 7 * values.shape[1] // 8
+    sizes = [x for x in _CORESET_SIZES if _WORTH_A_CHANGE * x < len(weights) and x <= count]
+    if not sizes:
+        return rows, 0.0
     root = np.sqrt(weights)[:, None]
     fitted = root * (values[:, :count] - values[:, :count].mean(axis=1, keepdims=True))
     squares, directions = np.linalg.eigh(fitted.T @ fitted)
-    for size in (size for size in sizes if size <= count):
+    for size in sizes:
+        # The components that are left out would give about this variance.
+        if squares[:-size].sum() / count * weights.sum() / size > allowed**2:
+            continue
         leading = np.flatnonzero(squares > 1e-15 * squares[-1])[1 - size :]
-        features = np.hstack(
-            [
-                root / np.linalg.norm(root),
-                fitted @ (directions * np.abs(squares + 1e-300) ** -0.5)[:, leading],
-            ]
-        )
-        found = _recombine(features / root, weights)
+        components = fitted @ (directions[:, leading] * squares[leading] ** -0.5)
+        found = _recombine(np.hstack([root / np.linalg.norm(root), components]) / root, weights)
         if (error := float(np.std((found - weights) @ values[:, count:]))) <= allowed:
-            return found, error
-    return None
+            return rows._replace(weights=found).take(np.flatnonzero(found)), error
+    halves = np.array_split(np.argsort(rows.columns[0], kind="stable"), 2)
+    parts, errors = zip(
+        *(coreset(rows.take(x), values[x], allowed / np.sqrt(2)) for x in halves), strict=True
+    )
+    return jax.tree.map(lambda *x: np.concatenate(x), *parts), float(np.hypot(*errors))
 
 
 def _recombine(features: NDArray, weights: NDArray) -> NDArray:

@@ -9,7 +9,7 @@ from ptjax.numerics.quantiles import quantiles
 from ptjax.populations.base_model import Assessed, BaseModel, Estimate
 from ptjax.populations.dependence import score_of
 
-_MOST_STEPS, _TOLERANCE = 40, 0.02
+_MOST_STEPS, _STEPS_IN_A_TRIAL, _TOLERANCE = 40, 3, 0.02
 _NARROWEST = 0.03
 
 
@@ -43,8 +43,13 @@ def optimise(model: BaseModel, estimate: Estimate, free: NDArray) -> Assessed:
         before = objective(fit)
         if len(model.membership):
             fit = model.assess(_with_levels_updated(model, fit))
-        ties = -strain(fit) / reach, reach**-2
-        trial = model.assess(_step(model, fit, free, spikes, ties, damping))
+        trial = fit
+        # A step along a curved valley leaves its floor, and the next ones come back to it.
+        for _ in range(_STEPS_IN_A_TRIAL):
+            ties = -strain(trial) / reach, reach**-2
+            trial = model.assess(_step(model, trial, free, spikes, ties, damping))
+            if not -np.inf < objective(trial) < objective(fit):
+                break
         if objective(trial) >= objective(fit):
             fit, damping = trial, max(damping / 4, 1e-4)
             if abs(objective(fit) - before) < _TOLERANCE * (1 + len(model.membership) * 5):

@@ -24,7 +24,7 @@ class Schedule:
         windows: The shares of warm-up. The metric is fitted after each but the last.
         rates: How fast the step size adapts in each window.
         dispersion: How far apart the chains start, in rough posterior sds.
-        length: Of a trajectory, in posterior sds.
+        length: Of a trajectory, in posterior sds. Longer ones mirror a point, and keep its size.
         slow_share: Chains whose ESS is under this share of their draws are tuned again, on all
             those draws and with longer trajectories, up to `most_retunings` times.
     """
@@ -34,7 +34,7 @@ class Schedule:
     num_warmup: int = 150
     dispersion: float = 2.0
     first_step_size: float = 0.3
-    length: float = 2.6
+    length: float = 1.7
     most_leapfrogs: int = 32
     slow_share: float = 0.12
     most_retunings: int = 3
@@ -132,7 +132,7 @@ class HMCRun:
         slow = diagnostics.min_ess < SCHEDULE.slow_share * self._chains.num_chains * num_steps
         if not slow or self._retunings == SCHEDULE.most_retunings:
             return None
-        self._retunings, self._length = self._retunings + 1, 1.4 * self._length
+        self._retunings, self._length = self._retunings + 1, 1.7 * self._length
         self._fit_metric(records)
         self._adapt(SCHEDULE.num_warmup // 4, SCHEDULE.rates[-1])
         # Slow chains are often sticking in a stiff region that warm-up seldom saw.
