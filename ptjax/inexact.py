@@ -76,7 +76,8 @@ def rounding_intervals(
                 f"rounding is {rounding:g}, but the values {values[first]:.15g} and "
                 f"{values[first + 1]:.15g} are closer than that: give the unit they were rounded to"
             )
-        joined, reach, outer = gaps < 1.1 * rounding, np.full_like(gaps, rounding), [rounding] * 2
+        joined, reach = gaps < 1.1 * rounding, np.full_like(gaps, rounding)
+        outer = np.full(2, rounding)
     middles = values[:-1] + gaps / 2
     starts = np.r_[values[0] - outer[0] / 2, np.where(joined, middles, values[1:] - reach / 2)]
     stops = np.r_[np.where(joined, middles, values[:-1] + reach / 2), values[-1] + outer[1] / 2]

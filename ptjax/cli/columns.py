@@ -62,7 +62,7 @@ class Column:
             words = np.intersect1d(self._read(".")[1], self._read(",")[1])
             if words.size:
                 rule = "it must be a number, or empty if it is missing"
-                raise self._error(name, words[0], rule)
+                raise self._error(name, int(words[0]), rule)
             rule = f"the decimal mark is taken to be {mark or '.'!r}. Use one mark throughout"
             raise self._error(name, unread[0], f"{rule}, and give it with --decimal")
         if mark is None and self.ambiguous.size:

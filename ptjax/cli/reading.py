@@ -192,7 +192,7 @@ def _tidy(
                 f"{path}, row {first + row}: {cells[row].as_py()!r} lies past the last column "
                 "name. Name its column, or put quotes around any cell that holds the separator"
             )
-        if _TOTAL.fullmatch(cells[rows[-1]].as_py()) and _stands_alone(cells, rows[-1]):
+        if _TOTAL.fullmatch(cells[rows[-1]].as_py()) and _stands_alone(cells, int(rows[-1])):
             raise InputError(
                 f"{path}, row {first + rows[-1]}: {cells[rows[-1]].as_py()!r} looks like a row of "
                 "totals. Delete it, or change its label if it is data"
@@ -202,7 +202,7 @@ def _tidy(
         columns.append(Column(cells if kept.all() else cells.filter(kept), numbers))
 
     if gaps := rows[-1] - rows[0] + 1 - rows.size:
-        row = first + rows[0] + kept[rows[0] :].argmin()
+        row = int(first + rows[0] + kept[rows[0] :].argmin())
         warnings.warn(f"{path}: skipped {gaps} empty row(s), from row {row}", stacklevel=2)
     return Sheet(names, columns, first + rows)
 

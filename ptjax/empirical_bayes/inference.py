@@ -15,6 +15,7 @@ from ptjax.empirical_bayes.problems import Findings, LocationScaleProblem, Probl
 from ptjax.empirical_bayes.reduction import TOLERANCE, LogLikelihoods, Reduction
 from ptjax.empirical_bayes.tables import Choice
 from ptjax.empirical_bayes.targets import Draw
+from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.precision import full_precision
 from ptjax.numerics.streams import subkey
@@ -87,8 +88,7 @@ def infer(data: UnitData, population: Choice | Learned, run: Run) -> Inference:
         if uses_hmc:
             draws, diagnostics = _sample_hmc(key, problem, reduction, sweep, run, bar)
         else:
-            model = problem.target(reduction.rows, sweep).model
-            draws, diagnostics = _sample_gibbs(key, model, str(sweep), problem, run, bar)
+            draws, diagnostics = _sample_gibbs(key, problem, reduction.rows, str(sweep), run, bar)
         findings = problem.findings(draws, reduction.reference)
     return Inference(findings, draws, diagnostics, reduction.error)
 
@@ -101,7 +101,7 @@ def _sample_hmc(
     if reduction.active:
         noise = np.random.default_rng(run.seed).normal(size=(_CHECKED_DRAWS, len(centre)))
         positions = (centre + spreads * noise).astype(centre.dtype)
-        rough = _draws_at(problem.target(reduction.rows.take([0]), None), positions)
+        rough = _draws_at(problem.target(reduction.rows.take(slice(1)), None), positions)
         reduction.shorten(partial(problem.log_likelihoods, jax.device_get(rough)))
     target = problem.target(reduction.rows, sweep)
     chains = HMCRun(key, target, centre, spreads, run.num_chains, bar)
@@ -136,8 +136,9 @@ def _draws_at(target: Any, positions: Array) -> Draw:
 
 
 def _sample_gibbs(
-    key: Array, model: Model, sweep: str, problem: Problem, run: Run, bar: Progress
+    key: Array, problem: Problem, rows: Rows, sweep: str, run: Run, bar: Progress
 ) -> tuple[Draw, Diagnostics]:
+    model = problem.target(rows, sweep).model
     step: Any = blocked_sweep if sweep == "gibbs" else _collapsed_sweep
     chains = Chains(key, starting_states(sweep, run.num_chains, key, model), bar)
     chains.run(step, model, run.num_warmup, keep=False, label="warm-up")

@@ -205,7 +205,8 @@ def _grid(fit: ShrinkFit) -> tuple[NDArray, bool]:
     # In pairs, so that the program that found the intervals serves again.
     (low, high), (tenth, _) = map(fit.new_unit_quantiles, levels)
     logarithmic = fit.data.family.support is not Support.REAL and high > 100 * tenth > 0
-    return (np.geomspace if logarithmic else np.linspace)(low, high, 400), logarithmic
+    grid = np.geomspace(low, high, 400) if logarithmic else np.linspace(low, high, 400)
+    return grid, logarithmic
 
 
 def _choose(

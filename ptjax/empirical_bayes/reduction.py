@@ -1,7 +1,7 @@
 """Chooses the rows that a sampler sees, and checks that they stand for the data well enough.
 
-Binned rows serve for the pilot fit. Over the posterior, the rows' log likelihoods vary in only a few
-hundred ways, so a few hundred reweighted rows can have the same sum: a coreset.
+Binned rows serve for the pilot fit. Over the posterior, the rows' log likelihoods vary in only a
+few hundred ways, so a few hundred reweighted rows can have the same sum: a coreset.
 """
 
 from collections.abc import Callable
@@ -95,11 +95,12 @@ class Reduction:
         """
         coarser = None
         while True:
-            few = len(self.reference.weights) <= _MOST_CANDIDATES
-            values = log_likelihoods(self.reference.columns) if few else None
-            total = (
-                self.reference.weights @ values if few else _total(log_likelihoods, self.reference)
-            )
+            reference, values = self.reference, None
+            if len(reference.weights) <= _MOST_CANDIDATES:
+                values = log_likelihoods(reference.columns)
+                total = reference.weights @ values
+            else:
+                total = _total(log_likelihoods, reference)
             if self._reference_size is None:
                 return total, values
             if coarser is None:

@@ -165,8 +165,7 @@ def _beta_moments(alpha: NDArray, most: int) -> NDArray:
     """Entry [c, a, b, split] is E[(Y - E Y)ᶜ Yᵃ (1 - Y)ᵇ], for Y ~ Beta(alpha)."""
     total = alpha.sum(axis=0)
     p, q = alpha / total
-    a, b = np.ogrid[: most + 1, : most + 1]
-    a, b = a[..., None], b[..., None]
+    a, b = (x[..., None] for x in np.ogrid[: most + 1, : most + 1])
     tilted = total + (a + b)
     steps = np.ones(tilted.shape)
     steps[1:, 0] = (alpha[0] + a[:-1, 0]) / tilted[:-1, 0]

@@ -74,7 +74,7 @@ def all_logits(free: Float[Array, "*batch free"], layout: Layout, how: Centring)
     if how is Centring.MEDIAN:
         return jnp.concatenate([root, free], axis=-1)
     left = free_splits(layout, how)
-    order = np.argsort(np.concatenate([[0], left, _mirror_images(layout)[left]])).astype("i4")
+    order = np.argsort(np.r_[0, left, _mirror_images(layout)[left]]).astype("i4")
     return jnp.concatenate([root, free, -free], axis=-1)[..., order]
 
 

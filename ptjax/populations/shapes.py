@@ -213,7 +213,7 @@ class Parts(Shape):
         seen = logit_moments(alpha + totals * np.where(inside, 0.1, 1)[:, None])
         errors, scales = 1 / np.sqrt(counts[atoms:] + 1), np.maximum(scales, self.resolutions)
         sds = np.minimum(errors * widths**2 / scales / self.resolutions, 1e9)
-        free = [[0], np.zeros(size), _inverse_softplus(scales / self.resolutions), *form]
+        free = [np.zeros(1 + size), _inverse_softplus(scales / self.resolutions), *form]
         return (
             np.concatenate([np.where(inside, 0, (seen[0] - centre) / spread), *free]),
             np.concatenate(

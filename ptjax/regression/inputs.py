@@ -75,7 +75,7 @@ def widen_rounded(ends: Ends, rounding: float | None) -> tuple[Ends, NDArray[np.
     lower, upper = (end.copy() for end in ends)
     exact = lower == upper
     values, which = np.unique(lower[exact], return_inverse=True)
-    intervals = rounding_intervals(values, exact.sum(), rounding, (-np.inf, np.inf))
+    intervals = rounding_intervals(values, int(exact.sum()), rounding, (-np.inf, np.inf))
     if intervals is None:
         return ends, np.zeros_like(exact)
     # Values on a lattice, such as whole numbers, have one unit however sparse their tails are.

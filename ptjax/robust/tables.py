@@ -137,7 +137,7 @@ class Problem:
     def relaxed(self) -> kernels.Relaxed:
         way = 1 if self.cells.shape == "nonincreasing" else -1
         order = np.arange(len(self.cells), dtype=np.int32)[::way]
-        edges = [self.frontier(cell, way) for cell in order]
+        edges = [self.frontier(cell, way) for cell in order.tolist()]
         count = _NUM_SHARES if any(len(edge.inner) > 1 for edge in edges) else 1
         shares = (np.arange(count) + 0.5) / count
         corners = [np.searchsorted(1 / (1 + edge.steepness), shares) for edge in edges]

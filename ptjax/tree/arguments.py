@@ -96,7 +96,7 @@ def require_alpha(alpha: Array, layout: Layout, partition: Partition) -> None:
     values = np.asarray(alpha)
     with jax.ensure_compile_time_eval():
         masses = np.asarray(_branch_totals(layout, partition.base_masses))
-    if np.isnan(masses).any() or np.isnan(partition.edges).any():
+    if np.isnan(masses).any() or np.isnan(np.asarray(partition.edges)).any():
         raise InputError("the base's CDF is NaN: check its parameters")
     only_this_side_empty = (masses == 0) & (masses[:, ::-1] > 0)
     for bad, rule in (

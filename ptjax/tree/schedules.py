@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -101,7 +102,7 @@ class Geometric(Schedule):
     rate: ArrayLike
 
     def total(self, level: Array, parent_mass: Array) -> Array:
-        return 2 * self.rate**level
+        return 2 * jnp.power(self.rate, level)
 
     def reciprocal_tail(self, depth: float) -> float:
         rate = np.asarray(self.rate).item()

@@ -126,7 +126,7 @@ def run(arguments: argparse.Namespace) -> None:
                     arguments,
                 )
             except RowError as error:
-                raise RowError(error.name, rows[error.row], error.value, error.rule) from None
+                raise RowError(error.name, int(rows[error.row]), error.value, error.rule) from None
             except InputError as error:
                 raise (
                     error if group is None else InputError(f"in group {group!r}, {error}")
