@@ -8,14 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 from numpy.typing import NDArray
 
+from ptjax.numerics.programs import program
 from ptjax.regression.errors import Errors
 from ptjax.regression.model import Model, Packing, count_rows, linear_function, take_rows
 from ptjax.sampling.threads import map_chunks
 
 _DRAWS_PER_CALL, _POINTS_PER_CALL = 256, 64
 _VALUES_PER_BLOCK = 2**21
+# Relative to the tail's probability. One more Newton step follows.
+_QUANTILE_TOLERANCE, _MOST_STEPS = 1e-3, 200
 
 
 class Curves(NamedTuple):
@@ -46,7 +50,7 @@ class Predictor:
     def curves(self, residuals: NDArray) -> Curves:
         """Each draw of P at its own row of `residuals`, or at their only row."""
         residuals = np.broadcast_to(residuals, (len(self.masses), residuals.shape[-1]))
-        draws, packing = (self.coefficients, self.hyper, self.masses), self.model.packing
+        draws, packing = self._draws, self.model.packing
         errors = self.errors
 
         def at_points(points: NDArray) -> Curves:
@@ -75,20 +79,27 @@ class Predictor:
 
     def quantiles(self, fitted: NDArray, probabilities: NDArray, step: float) -> NDArray:
         """Of a new response in each row, (rows, probabilities). `step` is about an error's size."""
-        from scipy.optimize import elementwise
+        centres, count = fitted.mean(axis=0), len(probabilities)
+        shifts, packing = (fitted - centres).T, self.model.packing
 
-        centres = fitted.mean(axis=0)
-        shifts = fitted - centres
+        def solve(shifts: NDArray, rows: NDArray, levels: NDArray, starts: NDArray) -> NDArray:
+            return map_chunks(
+                lambda part: _quantiles(*given, shifts[part[0]], *part[1:], step),
+                (rows, levels, starts),
+                _POINTS_PER_CALL,
+            )
 
-        def excess(steps: NDArray, row: NDArray, probability: NDArray) -> NDArray:
-            residuals = step * steps.ravel() - shifts[:, row.ravel().astype(int)]
-            return self.curves(residuals).below.mean(axis=0).reshape(steps.shape) - probability
+        with jax.enable_x64(True):
+            given = jax.device_put((self.errors, packing, self._draws))
+            # The errors' own quantiles are close to every row's.
+            starts = solve(0 * shifts[:1], np.zeros(count, int), probabilities, 0 * probabilities)
+            rows, which = np.divmod(np.arange(len(centres) * count), count)
+            found = solve(shifts, rows, probabilities[which], starts[which])
+        return centres[:, None] + found.reshape(-1, count)
 
-        arguments = (np.arange(len(centres))[:, None], probabilities[None])
-        middle = 4 * (probabilities[None] - 0.5)
-        ends = elementwise.bracket_root(excess, middle - 1, middle + 1, args=arguments).bracket
-        roots = elementwise.find_root(excess, ends, args=arguments, tolerances={"fatol": 1e-7})
-        return centres[:, None] + step * roots.x
+    @property
+    def _draws(self) -> tuple[NDArray, ...]:
+        return self.coefficients, self.hyper, self.masses
 
     def _fitted(self, x: Any) -> NDArray:
         if self.model.function is linear_function:
@@ -101,6 +112,36 @@ class Predictor:
 @jax.jit
 def _fitted(model: Model, coefficients: Array) -> Array:
     return jax.vmap(model.fitted)(coefficients)
+
+
+@program
+def _quantiles(
+    errors: Errors,
+    packing: Packing,
+    draws: tuple[Array, ...],
+    shifts: Float[Array, "points draws"],
+    levels: Float[Array, " points"],
+    starts: Float[Array, " points"],
+    step: Array,
+) -> Float[Array, " points"]:
+    """Where the draws' CDFs, each moved by its shift, have these means: Newton in a bracket."""
+    tolerance = _QUANTILE_TOLERANCE * jnp.minimum(levels, 1 - levels)
+
+    def refine(carry: tuple) -> tuple:
+        count, x, low, high, _ = carry
+        curves = _curves(errors, packing, *draws, x[None] - shifts.T)
+        excess, slope = curves.below.mean(0) - levels, jnp.exp(curves.log_density).mean(0)
+        low, high = jnp.where(excess < 0, x, low), jnp.where(excess < 0, high, x)
+        newton, reach = x - excess / slope, step + 3 * jnp.abs(x)
+        ends = jnp.maximum(low, x - reach), jnp.minimum(high, x + reach)
+        inside = (ends[0] <= newton) & (newton <= ends[1])
+        done = jnp.abs(excess) <= tolerance
+        moved = jnp.where(inside, newton, jnp.where(done, x, (ends[0] + ends[1]) / 2))
+        return count + 1, moved, low, high, jnp.all(done)
+
+    unbounded = jnp.full_like(starts, jnp.inf)
+    first = (0, starts, -unbounded, unbounded, False)
+    return jax.lax.while_loop(lambda c: (c[0] < _MOST_STEPS) & ~c[-1], refine, first)[1]
 
 
 @jax.jit
