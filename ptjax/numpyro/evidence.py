@@ -32,7 +32,8 @@ def evidence_factor(name: str, tree: PolyaTree, x: Values, weights: Values | Non
     log_evidence = refuse_gradient(_JUMPS, tree.log_evidence(x, weights), (x, tree.edges))
     with numpyro.handlers.trace() as sites:
         numpyro.factor(name, log_evidence)
-    if sites[name]["cond_indep_stack"]:
+    # A handler such as `scope` may have renamed the site.
+    if any(site["cond_indep_stack"] for site in sites.values()):
         raise InputError(
             f"evidence_factor {name!r} is inside a plate, which would count all its points once "
             "for each member: move it outside"

@@ -79,7 +79,7 @@ class Covariates:
             )
         design = _design(formula, factors, table)
         matrix, names = design.matrix(table)[:, 1:], design.terms[1:]
-        _require_rows_alone(design, table, matrix)
+        design.require_rows_alone()
         centres = np.average(matrix, axis=0, weights=weights) if names else np.zeros(0)
         basis = _orthogonalising(matrix, centres, weights, names)
         return cls(formula, frame, names, centres, basis, factors, list(pooled.values()))
@@ -116,7 +116,6 @@ class Covariates:
 
 
 def _as_table(table: Any, num_rows: int) -> pd.DataFrame:
-    """With plain dtypes, since formulaic computes in a column's own and knows few kinds of text."""
     if table is None:
         raise InputError(
             "covariates need their values: give table=, with a row for each row of data"
@@ -126,19 +125,7 @@ def _as_table(table: Any, num_rows: int) -> pd.DataFrame:
         raise InputError(
             f"table has {len(frame):,} rows but the data have {num_rows:,}: they must match"
         )
-    plain = {}
-    for name, column in frame.items():
-        if not column.isna().any() and column.dtype != "category":
-            kinds = {
-                "i": np.int64,
-                "u": np.int64,
-                "f": np.float64,
-                "b": bool,
-                "O": object,
-                "U": object,
-            }
-            plain[name] = kinds.get(column.dtype.kind, column.dtype)
-    return frame.astype(plain)
+    return frame
 
 
 def _parse(formula: str) -> list[Any]:
@@ -183,17 +170,6 @@ def _is_harmless(term: Any) -> bool:
         return all(allowed(ast.parse(each, mode="eval")) for each in code)
     except SyntaxError:
         return False
-
-
-def _require_rows_alone(design: Design, table: pd.DataFrame, matrix: NDArray) -> None:
-    """A term such as I(x - x.mean()) would change with the rows that it is later given."""
-    for row in {0, len(table) - 1}:
-        alone = design.values(table.iloc[[row]])[0, 1:]
-        for name in np.array(design.terms[1:])[~np.isclose(alone, matrix[row], 1e-9, 1e-12)]:
-            raise InputError(
-                f"the term {name} depends on the other rows, so it would change for new ones: use "
-                "center() or scale(), or make it a column of the table"
-            )
 
 
 def _orthogonalising(

@@ -14,6 +14,7 @@ from formulaic.errors import DataMismatchWarning, FormulaicError
 from numpy.typing import NDArray
 
 from ptjax.checks import MAX_TERMS, InputError, RowError, as_floats, require_rows
+from ptjax.results.records import plain
 
 _MISSING = "a formula needs every value, so drop that row or fill it in"
 _LISTED_CATEGORIES = 12
@@ -51,8 +52,12 @@ class Design:
         table = as_frame(table)
         names = names_in(formula, [name for name in table.columns if name not in reserved])
         frame = table[[name for name in table.columns if name in names]]
+        # Whole numbers overflow in a product, so they stay whole only where they name categories.
+        whole = [x for x in frame.select_dtypes("int64") if not _in_a_category(formula, x)]
+        frame = frame.astype(dict.fromkeys(whole, float))
         for name in frame.select_dtypes("category"):
-            frame = frame.assign(**{name: frame[name].cat.remove_unused_categories()})
+            frame[name] = frame[name].cat.remove_unused_categories()
+        _require_no_bare_dates(frame, formula)
         _require_few_categories(frame, formula)
         with explaining(formula, table):
             matrices = formulaic.model_matrix(formula, frame, context={}, na_action="ignore")
@@ -95,6 +100,17 @@ class Design:
         """`matrix` with no checks."""
         return self._evaluate(self.right, frame)
 
+    def require_rows_alone(self) -> None:
+        """A term such as I(x - x.mean()) would change with the rows that it is later given."""
+        matrix = self.values(self.frame)
+        for row in {0, len(matrix) // 2, len(matrix) - 1}:
+            alone = self.values(self.frame.iloc[[row]])[0]
+            for name in np.array(self.terms)[~np.isclose(alone, matrix[row], 1e-9, 1e-12)]:
+                raise InputError(
+                    f"the term {name} depends on the other rows, so it would change for new ones: "
+                    "use center() or scale(), or make it a column of the table"
+                )
+
     def response(self, table: Any) -> NDArray[np.float64]:
         """The left side's values, which may be missing or infinite."""
         frame = as_frame(table)
@@ -135,7 +151,7 @@ class Design:
 
 
 def as_frame(table: Any) -> pd.DataFrame:
-    """A DataFrame with rows numbered from 0, from one or from a mapping or an Arrow-like table."""
+    """A DataFrame with plain dtypes and rows numbered from 0, from a table or a mapping."""
     table = table.to_pandas() if hasattr(table, "to_pandas") else table
     if not isinstance(table, pd.DataFrame | Mapping):
         raise InputError(f"the table is a {type(table).__name__}: give a DataFrame or a dict")
@@ -147,7 +163,18 @@ def as_frame(table: Any) -> pd.DataFrame:
         raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
     if not len(frame):
         raise InputError("the table has no rows")
-    return frame
+    return pd.DataFrame({name: _in_plain_dtype(x) for name, x in frame.items()}, frame.index)
+
+
+def _in_plain_dtype(column: pd.Series) -> pd.Series:
+    """formulaic computes in a column's own dtype, and knows few kinds of text."""
+    if column.dtype == "category":
+        # Such as the intervals of `pd.cut`, which a saved fit holds as text.
+        return column.cat.rename_categories([*map(plain, column.cat.categories.tolist())])
+    kind = column.dtype.kind
+    if kind in "iub" and not column.hasnans:
+        return column.astype(bool if kind == "b" else np.int64 if column.max() < 2**63 else float)
+    return column.astype(float if kind in "iubf" else object if kind in "OU" else column.dtype)
 
 
 def require_finite_columns(matrix: NDArray, names: Iterable[str]) -> None:
@@ -192,6 +219,19 @@ def _require_few_categories(frame: pd.DataFrame, formula: str) -> None:
                 f"{name} has {count:,} categories, and a model can have at most {MAX_TERMS} terms. "
                 "If it holds numbers, convert it to numbers"
             )
+
+
+def _require_no_bare_dates(frame: pd.DataFrame, formula: str) -> None:
+    for name in frame.select_dtypes(["datetime", "datetimetz", "timedelta"]):
+        if not _in_a_category(formula, name) and f"{name}.dt." not in formula:
+            raise InputError(
+                f"{name} holds dates or durations: make it a number, such as the days since the "
+                f"first, or write C({name}) for a term on each date"
+            )
+
+
+def _in_a_category(formula: str, name: Any) -> bool:
+    return bool(re.search(rf"\bC\([^)]*(?<!\w){re.escape(str(name))}(?!\w)", formula))
 
 
 def is_wrapped_as_category(formula: str, name: str) -> bool:

@@ -265,6 +265,7 @@ class RegressionFit(SampledFit):
                     "a saved formula is never run: to predict from a table, pass it again, as in "
                     "ptjax.load(path, formula=...)"
                 )
+            self.design.require_rows_alone()
             return self.design.matrix(new)
         x = inputs.read_covariates(new)
         if isinstance(x, dict) and isinstance(self.model.x, dict):

@@ -141,3 +141,9 @@ def test_bad_arguments_say_what_to_change(call, message):
 def test_summing_out_by_quadrature_needs_fixed_cells():
     with pytest.raises(ptjax.InputError, match="outside the model"):
         start(NUTS(lambda: SummedOut(polya_tree("P", moving_tree()), LOTS)))
+
+
+def test_a_scope_may_rename_an_evidence_factor():
+    with handlers.trace() as sites, handlers.scope(prefix="first"):
+        value = evidence_factor("y", TREE, Y)
+    assert sites["first/y"]["fn"].log_factor == value

@@ -6,6 +6,7 @@ import pytest
 import ptjax
 from ptjax.populations.formulas import Design
 from ptjax.regression.inputs import table_ends, widen_rounded
+from ptjax.results import records
 
 FRAME = pd.DataFrame({"y": [1, 3, 2, 7, 4, 9.5], "x": [1, 2, 3, 4, 5, 7.0], "g": list("ababab")})
 GAP = [1, 2, np.nan, 4, 5, 6]
@@ -97,3 +98,45 @@ def test_whole_numbers_keep_their_unit_in_a_sparse_tail():
     values = np.array([1, 1, 1, 2, 2, 3, 9, 15, 24.0])
     (lower, upper), _ = widen_rounded((values, values), None)
     np.testing.assert_allclose([lower, upper], [values - 0.5, values + 0.5])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64", "uint8", "Int8", "float32"])
+def test_products_of_whole_numbers_do_not_overflow(dtype):
+    age = np.array([20, 35, 50, 71, 90, 127])
+    frame = FRAME.assign(age=pd.array(age, dtype), zone=pd.array([1, 2] * 3, dtype))
+    design = Design.read("y ~ 0 + I(age**10) + I(-age):age + C(zone)", frame)
+    found = pd.DataFrame(design.matrix(frame), columns=design.terms)
+    np.testing.assert_allclose(found["I(age ** 10)"], age**10.0)
+    np.testing.assert_allclose(found["I(-age):age"], -(age**2.0))
+    assert found[f"C(zone)[{frame['zone'][0]}]"].tolist() == [1, 0] * 3
+
+
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow"])
+def test_codes_held_as_text_are_a_factor_in_any_dtype(backend):
+    frame = FRAME.assign(code=["10", "20", "70"] * 2)
+    converted = frame.convert_dtypes(dtype_backend=backend)
+    design = Design.read("y ~ code", converted)
+    assert design.terms == ["Intercept", "code[T.20]", "code[T.70]"]
+    np.testing.assert_array_equal(design.matrix(converted), design.matrix(frame))
+
+
+def test_intervals_as_categories_survive_saving():
+    frame = FRAME.assign(band=pd.cut(FRAME["x"], [0, 3, 9]))
+    design = Design.read("y ~ band", frame)
+    loaded = Design.read("y ~ band", records.table_from(records.table_columns(design.frame)))
+    assert loaded.matrix(frame)[:, 1].tolist() == [0, 0, 0, 1, 1, 1]
+
+
+def test_a_date_must_be_made_a_number():
+    frame = FRAME.assign(day=pd.date_range("2020-01-01", periods=6))
+    with pytest.raises(ptjax.InputError, match="day holds dates"):
+        Design.read("y ~ day", frame)
+    assert Design.read("y ~ C(day)", frame).matrix(frame).shape == (6, 6)
+
+
+def test_a_term_that_depends_on_other_rows_is_not_used_on_new_ones():
+    Design.read("y ~ center(x) + g", FRAME).require_rows_alone()
+    with pytest.warns(ptjax.ConvergenceWarning):
+        fit = ptjax.regress("y ~ I(x - np.mean(x))", FRAME, num_samples=10)
+    with pytest.raises(ptjax.InputError, match=r"use center\(\)"):
+        fit.predict(FRAME.head(3))
