@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import ptjax
 
-_LEVELS = (np.arange(2000) + 0.5) / 2000
+_EPSILONS = np.linspace(-2, 14, 2001)[1:, None]
 
 
 class Case(NamedTuple):
@@ -30,7 +30,7 @@ def dependent(rng, family, trend, fan, size=1000):
         return {"normal": link, "binomial": special.expit(link), "poisson": np.exp(link)}[family]
 
     shape = stats.gamma(4, -2, 0.5)
-    truth, grid = value(shape.rvs(size, rng)), value(shape.ppf(_LEVELS)[:, None])
+    truth, grid = value(shape.rvs(size, rng)), value(_EPSILONS)
     if family == "normal":
         data = ptjax.NormalData(y := rng.normal(truth, np.exp(x)), np.exp(x))
         heights = stats.norm.logpdf(y, grid, np.exp(x))
@@ -42,7 +42,8 @@ def dependent(rng, family, trend, fan, size=1000):
         exposure = 6 * np.exp(-2 * x)
         data = ptjax.PoissonData(y := rng.poisson(truth * exposure), exposure)
         heights = stats.poisson.logpmf(y, grid * exposure)
-    return Case(data, truth, np.sum(special.softmax(heights, axis=0) * grid, axis=0))
+    posterior = special.softmax(heights + shape.logpdf(_EPSILONS), axis=0)
+    return Case(data, truth, np.sum(posterior * grid, axis=0))
 
 
 def wald(rng, kind, size=1000):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ptjax.numerics.streams import subkey
@@ -27,6 +28,8 @@ class Schedule:
         length: Of a trajectory, in posterior sds. Longer ones mirror a point, and keep its size.
         slow_share: Chains whose ESS is under this share of their draws are tuned again, on all
             those draws and with longer trajectories, up to `most_retunings` times.
+        stretch, least_acceptance: The step size then suits the worst run of this many draws, whose
+            acceptance counts as at least this.
     """
 
     windows: tuple[float, ...] = (0.08, 0.08, 0.12, 0.2, 0.36, 0.16)
@@ -38,6 +41,8 @@ class Schedule:
     most_leapfrogs: int = 32
     slow_share: float = 0.12
     most_retunings: int = 3
+    stretch: int = 25
+    least_acceptance: float = 0.3
     most_steps: int = 20_000
 
 
@@ -132,11 +137,15 @@ class HMCRun:
         slow = diagnostics.min_ess < SCHEDULE.slow_share * self._chains.num_chains * num_steps
         if not slow or self._retunings == SCHEDULE.most_retunings:
             return None
-        self._retunings, self._length = self._retunings + 1, 1.7 * self._length
+        self._retunings, self._length = self._retunings + 1, 1.5 * self._length
+        # Slow chains often stick in a stiff region that warm-up seldom saw. There only the jitter's
+        # shortest steps are accepted, and their share is inverse to the square of the step size.
+        stretches = sliding_window_view(records.info.acceptance, SCHEDULE.stretch, axis=1)
+        worst = max(stretches.mean(axis=-1).min(), SCHEDULE.least_acceptance)
+        most = self._step_size * math.sqrt(worst / hmc.TARGET_ACCEPTANCE)
         self._fit_metric(records)
         self._adapt(SCHEDULE.num_warmup // 4, SCHEDULE.rates[-1])
-        # Slow chains are often sticking in a stiff region that warm-up seldom saw.
-        self._step_size *= 0.8
+        self._step_size = min(self._step_size, most)
         chains = self._chains
         chains.states = chains.states._replace(step_size=self._step_sizes(chains.num_chains))
         return self._context()
