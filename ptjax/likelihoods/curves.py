@@ -87,13 +87,20 @@ class Tabulated(PeakedCurves):
         return self.width**-2
 
     def log_height(self, offset: Array) -> Array:
-        place = jnp.arcsinh(offset / across(self.width, offset)) / self.reach
+        z = offset / across(self.width, offset)
+        # The inverse sinh, written out since XLA's own takes several logarithms.
+        size = jnp.where(z < 0, -z, z).clip(max=math.sinh(self.reach))
+        place = jnp.where(z < 0, -1, 1) * jnp.log(size + jnp.sqrt(1 + size**2)) / self.reach
         place = jnp.clip((place + 1) * (self.num_knots - 1) / 2, 1, self.num_knots - 2.001)
-        knot, rows = place.astype(jnp.int32), across(jnp.arange(len(self.width)), offset)
-        t, s = place - knot, 1 - (place - knot)
-        splines = s**3, 4 + t**2 * (3 * t - 6), 4 + s**2 * (3 * s - 6), t**3
-        terms = (self.coefficients[rows, knot + step - 1] * x for step, x in enumerate(splines))
-        return sum(terms, jnp.zeros_like(t)) / 6
+        knot = place.astype(jnp.int32)
+        first = across(jnp.arange(len(self.width)) * self.num_knots - 1, offset) + knot
+        flat, t = jnp.ravel(self.coefficients), place - knot
+        a, b, c, d = (
+            flat.at[first + step].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for step in range(4)
+        )
+        cubic = 3 * (a - 2 * b + c) + t * (d - a + 3 * (b - c))
+        return b + (a - 2 * b + c + t * (3 * (c - a) + t * cubic)) / 6
 
 
 def across(column: Array, like: Array) -> Array:
