@@ -163,12 +163,18 @@ def real_tables(count):
     # The coupled bootstrap: add noise, and score against a copy that is independent of the result.
     tracts, removed = pd.read_csv(data_file("atlas_income_rank")), []
     y, se = tracts["estimate"], tracts["se"]
-    for index in range(max(count // 2, 2)):
-        noise = np.random.default_rng([SEED, index]).normal(0, se) / 3
+
+    def share_removed(noise):
         data = ptjax.NormalData(y + noise, se / 0.9**0.5)
         found = summary(data, covariates="C(cz)", table=tracts)["mean"]
         raw_loss, loss = (np.mean((x - (y - 9 * noise)) ** 2) for x in (y + noise, found))
-        removed.append((raw_loss - loss) / np.mean(se**2 / 0.9))
+        return (raw_loss - loss) / np.mean(se**2 / 0.9)
+
+    for index in range(max(count // 2, 2)):
+        # Both signs of a noise of exactly the expected size, which removes most of the chance.
+        noise = np.random.default_rng([SEED, index]).normal(0, se)
+        noise *= np.linalg.norm(se) / np.linalg.norm(noise) / 3
+        removed.append((share_removed(noise) + share_removed(-noise)) / 2)
     figure = f"{np.mean(removed):.3f} ± {np.std(removed, ddof=1) / len(removed) ** 0.5:.3f}"
     report("tracts: share of the raw risk removed", figure, 0.75, np.mean(removed) >= 0.75)
 
