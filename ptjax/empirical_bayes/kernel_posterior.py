@@ -21,6 +21,7 @@ from ptjax.populations.mixtures import Normals
 
 # A value is drawn from this many steps, evenly spaced in asinh of its rough z-score.
 _STEPS, _REACH = 40, 3.6
+_BLOCK = 8
 
 
 @jax.tree_util.register_static
@@ -53,8 +54,7 @@ def summarise(
         breaks = jnp.sort(jnp.append(jnp.where(jnp.isnan(own), prior.knots[0], own), prior.knots))
         starts, widths = breaks[:-1], jnp.diff(breaks)
         points = nodes(starts, widths)
-        z = (points.ravel()[None] - prior.means[:, None]) * (0.5**0.5 / prior.sds[:, None])
-        heights = (prior.weights / prior.sds) @ jnp.exp(-z * z) / np.sqrt(2 * np.pi) + 1e-300
+        heights = _density(prior, points.ravel())
         log_masses = family.log_prob_at_link(points, row)
         log_masses += jnp.log(heights.reshape(points.shape)) + jnp.log(widths)[None]
         log_atom = jnp.array(-jnp.inf)
@@ -69,6 +69,20 @@ def summarise(
         return summarise_pieces(pieces, family.support, null, probabilities, thresholds)
 
     return jax.vmap(one_row)(rows, priors)
+
+
+def _density(prior: Normals, x: Float[Array, " points"]) -> Float[Array, " points"]:
+    """In blocks that are written out, so that XLA stores no array of normals by points."""
+
+    def add(total: Array, block: list[Array]) -> tuple[Array, None]:
+        for peak, mean, rate in zip(*block, strict=True):
+            # Once the difference is taken, float32 is enough and much faster.
+            total += peak * jnp.exp(-(((x - mean) * rate).astype(jnp.float32) ** 2))
+        return total, None
+
+    normals = prior.weights / prior.sds / np.sqrt(2 * np.pi), prior.means, 0.5**0.5 / prior.sds
+    blocks = [jnp.pad(y, (0, -y.size % _BLOCK)).reshape(-1, _BLOCK) for y in normals]
+    return jax.lax.scan(add, jnp.full_like(x, 1e-300), blocks)[0]
 
 
 @program
