@@ -57,9 +57,7 @@ class Reduction:
 
     def shorten(self, log_likelihoods: LogLikelihoods) -> None:
         """Change to a coreset of the rows that is good enough for warm-up, given rough draws."""
-        if len(self.rows.weights) <= _MOST_CANDIDATES:
-            values = log_likelihoods(self.rows.columns)
-            self.rows = coreset(self.rows, values, _WARM_UP_TOLERANCE)[0]
+        self.rows = _coreset_by_blocks(self.rows, log_likelihoods, _WARM_UP_TOLERANCE)[0]
 
     def check(self, log_likelihoods: LogLikelihoods) -> float:
         """Measure the `error` of the rows on these draws, and return it."""
@@ -73,10 +71,12 @@ class Reduction:
         """Change to the fewest rows that are within tolerance. Returns the error that they had."""
         target, values = self._evaluate_reference(log_likelihoods)
         before = self._reference_error + float(np.std(_total(log_likelihoods, self.rows) - target))
-        rows, error = self.reference, 0.0
-        if values is not None:
-            # A margin, since later draws go a little further than these.
-            rows, error = coreset(rows, values, (TOLERANCE - self._reference_error) / 2)
+        # A margin, since later draws go a little further than these.
+        allowed = (TOLERANCE - self._reference_error) / 2
+        if values is None:
+            rows, error = _coreset_by_blocks(self.reference, log_likelihoods, allowed)
+        else:
+            rows, error = coreset(self.reference, values, allowed)
         self.error = before
         if not before <= TOLERANCE or _WORTH_A_CHANGE * len(rows.weights) < len(self.rows.weights):
             self.rows, self.error = rows, self._reference_error + error
@@ -141,11 +141,26 @@ def coreset(rows: Rows, values: NDArray, allowed: float) -> tuple[Rows, float]:
         found = _recombine(np.hstack([root / np.linalg.norm(root), components]) / root, weights)
         if (error := float(np.std((found - weights) @ values[:, count:]))) <= allowed:
             return rows._replace(weights=found).take(np.flatnonzero(found)), error
-    halves = np.array_split(np.argsort(rows.columns[0], kind="stable"), 2)
-    parts, errors = zip(
-        *(coreset(rows.take(x), values[x], allowed / np.sqrt(2)) for x in halves), strict=True
-    )
-    return jax.tree.map(lambda *x: np.concatenate(x), *parts), float(np.hypot(*errors))
+    halves = _in_blocks(rows, 2)
+    return _joined([coreset(rows.take(x), values[x], allowed / np.sqrt(2)) for x in halves])
+
+
+def _coreset_by_blocks(
+    rows: Rows, log_likelihoods: LogLikelihoods, allowed: float
+) -> tuple[Rows, float]:
+    """`coreset`, with the values of only so many rows in memory at once."""
+    count = -(-len(rows.weights) // _MOST_CANDIDATES)
+    blocks = map(rows.take, _in_blocks(rows, count))
+    return _joined([coreset(x, log_likelihoods(x.columns), allowed / count**0.5) for x in blocks])
+
+
+def _in_blocks(rows: Rows, count: int) -> list[NDArray]:
+    return np.array_split(np.argsort(rows.columns[0], kind="stable"), count)
+
+
+def _joined(coresets: list[tuple[Rows, float]]) -> tuple[Rows, float]:
+    parts, errors = zip(*coresets, strict=True)
+    return jax.tree.map(lambda *x: np.concatenate(x), *parts), float(np.linalg.norm(errors))
 
 
 def _recombine(features: NDArray, weights: NDArray) -> NDArray:
