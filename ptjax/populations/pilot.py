@@ -41,24 +41,29 @@ def _first_guess(model: BaseModel) -> Estimate:
     )
 
 
-def _merit(model: BaseModel, fit: Assessed) -> float:
+def _evidence(model: BaseModel, fit: Assessed) -> float:
     """A part pays for its share, and for how little of the room it takes that it might have."""
     widths, estimate = model.widths(fit), fit.estimate
     room = np.hypot(estimate.parts[0] - estimate.pivot, widths.max())
     penalties = model.settings.part_penalty + np.log(model.weights.sum() * room / widths)
-    # Each pair of parts pays for the smaller one's units, so halving a part never saves anything.
+    return model.penalised(fit, model.spikes(fit)) - penalties.sum()
+
+
+def _merit(model: BaseModel, fit: Assessed) -> float:
+    """Each pair of parts also pays for the smaller one's units, so halving one saves nothing."""
     counts = model.counts(fit)[1:]
-    slight = model.settings.least_gain * np.triu(np.minimum.outer(counts, counts), 1).sum()
-    return model.penalised(fit, model.spikes(fit)) - penalties.sum() - slight
+    pairs = np.triu(np.minimum.outer(counts, counts), 1)
+    return _evidence(model, fit) - model.settings.least_gain * pairs.sum()
 
 
 def _grow(model: BaseModel, fit: Assessed, free: NDArray) -> Assessed:
-    """Add or drop one part at a time, for as long as that is an improvement."""
+    """Add or drop one part at a time: of the changes that have merit, the most likely."""
     for _ in range(2 * model.settings.most_parts):
-        tried = [optimise(model, each, free) for each in _neighbours(model, fit)]
-        best = max(tried, key=partial(_merit, model), default=fit)
-        if _merit(model, best) < _merit(model, fit) + 1:
+        tried = (optimise(model, each, free) for each in _neighbours(model, fit))
+        least = _merit(model, fit) + 1
+        if not (better := [each for each in tried if _merit(model, each) >= least]):
             break
+        best = max(better, key=partial(_evidence, model))
         fit = max(best, optimise(model, best.estimate, free), key=partial(_merit, model))
     return fit
 
@@ -79,6 +84,11 @@ def _neighbours(model: BaseModel, fit: Assessed) -> Iterator[Estimate]:
         )
         halved.parts[1, [widest, -1]] *= 0.25
         yield halved
+    if len(counts) == 1 < min(model.settings.most_parts, len(model.weights)):
+        # One part stands in for a spike and a slab by a heavy tail, which no small step undoes.
+        nested = _select(estimate, np.zeros(2, int), split=0)
+        nested.parts[1:] *= np.array([[0.1, 4], [0, 0], [0, 0]])
+        yield nested
 
 
 def _with_new_part(model: BaseModel, fit: Assessed) -> Estimate:

@@ -20,6 +20,7 @@ class Settings:
         least_gain: And each pair of parts by this for each unit of the smaller. Slighter gains are
             left to the splits, since parts that are hardly needed trade roles, and give the
             posterior several modes.
+        share_growth: The prior mean of a part's share is at most about this times the pilot's.
         depth: The levels of splits inside each part.
         reach: The cells of a part cover normal scores from -reach to reach.
         overlap: The sd of a cell's kernel, in spacings of the cells.
@@ -50,6 +51,7 @@ class Settings:
     most_parts: int = 8
     part_penalty: float = 3.0
     least_gain: float = 0.01
+    share_growth: float = 4.0
     depth: int = 4
     reach: float = 4.0
     overlap: float = 0.7

@@ -137,6 +137,11 @@ class Parts(Shape):
     def alpha(self, hyper: Any) -> Any:
         xp = hyper.__array_namespace__()
         _, fixed, growing = _tree(len(self.anchors), self.settings)
+        # A small part must not grow into a copy of a large one, where the posterior is stiff.
+        cells = xp.repeat(xp.asarray(self.shares), 2**self.settings.depth)
+        totals = (path_matrix(_tree(len(self.anchors), self.settings)[0]) @ cells).reshape(-1, 2)
+        held = totals.sum(axis=1, keepdims=True) / totals[:, ::-1] / self.settings.share_growth
+        fixed = xp.where(fixed > 0, xp.maximum(fixed, held), 0)
         alpha = fixed.astype(hyper.dtype) + xp.exp(hyper[0]) * growing.astype(hyper.dtype)
         return alpha if self.null_alpha is None else xp.concat([self.null_alpha[None], alpha])
 
@@ -284,7 +289,7 @@ def _inverse_softplus(x: Any) -> Any:
 def _tree(num_parts: int, settings: Settings) -> tuple[Layout, NDArray, NDArray]:
     """The layout, and alphas (splits, 2) in two terms: one fixed, and one to be multiplied by c.
 
-    The parts' shares are uniform on the simplex.
+    The fixed ones make the parts' shares uniform on the simplex.
     """
     roots = ["1" * part + "0" * (part < num_parts - 1) for part in range(num_parts)]
     fixed = {"1" * part: (1, num_parts - 1 - part) for part in range(num_parts - 1)}

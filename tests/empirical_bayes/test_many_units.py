@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import ptjax
 from ptjax.empirical_bayes import interpolation
 from ptjax.empirical_bayes.kernel_scoring import likelihoods_by_draw
-from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
+from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction, coreset
 from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.likelihoods.compression import Rows, compress
 from ptjax.populations.default import observe
@@ -107,3 +107,13 @@ def test_surgical_nodes_agree_with_efrons_fit(data_dir):
     np.testing.assert_array_less(
         np.abs(cdf - [0.400, 0.591, 0.824]), 2.5 * np.array([0.019, 0.018, 0.016])
     )
+
+
+def test_rows_that_vary_in_too_many_ways_for_one_coreset_are_taken_in_halves():
+    rng, x = np.random.default_rng(0), np.arange(2000.0)
+    # Each half varies in 250 ways of its own, which is more in all than a coreset has rows.
+    values = np.vstack([rng.normal(size=(1000, 250)) @ rng.normal(size=(250, 512)) for _ in "ab"])
+    rows, error = coreset(Rows((x,), np.ones(2000)), values, 0.01)
+    totals = rows.weights @ values[rows.columns[0].astype(int)]
+    assert len(rows.weights) <= 512 and error < 0.01
+    np.testing.assert_allclose(totals, values.sum(axis=0), atol=0.01)
