@@ -33,6 +33,7 @@ class PeakedCurves(Curves):
     """Curves with one peak, averaged by a Gauss–Hermite rule at the peak of the integrand."""
 
     num_nodes: ClassVar[int] = 3
+    num_newton_steps: ClassVar[int] = 1
 
     @abstractmethod
     def log_height(self, offset: Array) -> Array: ...
@@ -44,14 +45,16 @@ class PeakedCurves(Curves):
         def slope(offset: Array) -> Array:
             return jax.jvp(self.log_height, (offset,), (jnp.ones_like(offset),))[1]
 
-        # One Newton step from the peak that a normal likelihood would give. Distances from the
-        # mean are kept as multiples of the variance, which may be tiny.
+        # Newton steps from the peak that a normal likelihood would give. Distances from the mean
+        # are kept as multiples of the variance, which may be tiny.
         precision = across(self.rough_precision(), mean)
         pull = -mean * precision / (1 + variance * precision)
-        first, second = jax.jvp(slope, (mean + variance * pull,), (jnp.ones_like(mean),))
-        narrowing = lax.rsqrt(1 + variance * jnp.maximum(-second, 0))
+        for _ in range(self.num_newton_steps):
+            first, second = jax.jvp(slope, (mean + variance * pull,), (jnp.ones_like(mean),))
+            narrowing = lax.rsqrt(1 + variance * jnp.maximum(-second, 0))
+            pull += (first - pull) * narrowing**2
         sd = jnp.sqrt(variance)
-        peak = sd * (pull + (first - pull) * narrowing**2)
+        peak = sd * pull
         total = jnp.zeros_like(mean)
         for node, weight in zip(*hermite_rule(self.num_nodes), strict=True):
             z = peak + narrowing * node
@@ -66,7 +69,7 @@ class Tabulated(PeakedCurves):
 
     coefficients: Float[Array, "rows knots"]
     width: Float[Array, " rows"]
-    num_nodes = 7
+    num_nodes = 8
     reach: ClassVar[float] = 10.0
     num_knots: ClassVar[int] = 161
     least_log_height: ClassVar[float] = -1000.0

@@ -28,6 +28,7 @@ class PoissonCurves(PeakedCurves):
 
     count: Array
     slope: Array
+    num_newton_steps = 2  # Above its peak the log falls exponentially, far from a parabola.
 
     def rough_precision(self) -> Array:
         return (self.count + 0.5) * self.slope**2

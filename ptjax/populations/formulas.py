@@ -57,13 +57,14 @@ class Design:
         frame = frame.astype(dict.fromkeys(whole, float))
         for name in frame.select_dtypes("category"):
             frame[name] = frame[name].cat.remove_unused_categories()
-        _require_no_bare_dates(frame, formula)
         _require_few_categories(frame, formula)
         with explaining(formula, table):
             matrices = formulaic.model_matrix(formula, frame, context={}, na_action="ignore")
         sides = [getattr(matrices, side, None) for side in ("lhs", "rhs")]
         if not all(isinstance(side, formulaic.ModelMatrix) for side in sides):
             raise InputError(f"formula is {formula!r}: it must be one response, ~, and its terms")
+        for side in sides:
+            _require_no_dates(side)
         design = cls(formula, frame, *(side.model_spec for side in sides))  # type: ignore[union-attr]
         if len(design.left.column_names) != 1 or design._categories(design.left):
             raise InputError(
@@ -221,13 +222,12 @@ def _require_few_categories(frame: pd.DataFrame, formula: str) -> None:
             )
 
 
-def _require_no_bare_dates(frame: pd.DataFrame, formula: str) -> None:
-    for name in frame.select_dtypes(["datetime", "datetimetz", "timedelta"]):
-        if not _in_a_category(formula, name) and f"{name}.dt." not in formula:
-            raise InputError(
-                f"{name} holds dates or durations: make it a number, such as the days since the "
-                f"first, or write C({name}) for a term on each date"
-            )
+def _require_no_dates(columns: Any) -> None:
+    for name in pd.DataFrame(columns).select_dtypes(["datetime", "datetimetz", "timedelta"]):
+        raise InputError(
+            f"{name} holds dates or durations: make it a number, such as the days since the "
+            f"first, or write C({name}) for a term on each date"
+        )
 
 
 def _in_a_category(formula: str, name: Any) -> bool:
@@ -256,5 +256,7 @@ def explaining(formula: str, frame: pd.DataFrame) -> Iterator[None]:
                 f"the formula uses {unknown[1]!r}, which is neither a function nor a column of the "
                 f"table. {_listing(frame)}"
             ) from None
-        require_complete(frame, [name for name in names_in(formula) if name in frame])
+        used = [name for name in names_in(formula) if name in frame]
+        require_complete(frame, used)
+        _require_no_dates(frame[used])
         raise InputError(f"cannot use the formula {formula!r}: {reason}") from None
