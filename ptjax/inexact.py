@@ -8,6 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, as_column, require_rows
+from ptjax.recording.lattices import nearest
+from ptjax.recording.reading import read_values
 
 __all__ = ["CensoredData"]
 
@@ -82,6 +84,29 @@ def rounding_intervals(
     starts = np.r_[values[0] - outer[0] / 2, np.where(joined, middles, values[1:] - reach / 2)]
     stops = np.r_[np.where(joined, middles, values[:-1] + reach / 2), values[-1] + outer[1] / 2]
     return np.clip(starts, *support), np.clip(stops, *support)
+
+
+def recorded_intervals(values: NDArray, rounding: float | None) -> tuple[NDArray, NDArray, NDArray]:
+    """Each row's lower and upper end, which are equal if it is exact, and whether it is on an atom.
+
+    Rows with one value get one answer: that of the layer which holds most of them. An atom among
+    rounded values keeps its interval.
+
+    >>> recorded_intervals(np.array([2.0, 1.0, 2.0, 3.0]), None)[:2]
+    (array([1.5, 0.5, 1.5, 2.5]), array([2.5, 1.5, 2.5, 3.5]))
+    """
+    require_rounding(rounding)
+    distinct, counts = np.unique(values, return_counts=True)
+    read = read_values(distinct, counts.astype(float), rounding)
+    on_atom = 2 * read.atoms > read.counts
+    lower, upper, most = read.values.copy(), read.values.copy(), read.exact.copy()
+    for layer in read.layers:
+        wins = (layer.counts > most[layer.index]) & (layer.certain | ~on_atom[layer.index])
+        index = layer.index[wins]
+        lower[index], upper[index] = layer.starts[wins], layer.stops[wins]
+        most[index] = layer.counts[wins]
+    row = nearest(read.values, values)
+    return lower[row], upper[row], on_atom[row]
 
 
 def _same_length(**columns: Any) -> list[NDArray]:

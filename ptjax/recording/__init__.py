@@ -1,0 +1,1 @@
+"""How a column was recorded: float noise, rounding at one or several units, and atoms."""

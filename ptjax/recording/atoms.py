@@ -1,0 +1,65 @@
+"""Values that truly repeat: far more often than rounding would make them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammainc
+
+from ptjax.recording.lattices import peak_height
+
+# A value turns from no atom into a whole one as both of these run from first to last.
+_RATIOS = (2.0, 3.5)  # Its count over the most that its neighbours explain.
+_SURPRISES = (2.0, 4.0)  # -log10 of the chance that any value is tied so often.
+_FEW_VALUES = 12  # On a scale this short, neighbours say little about each other.
+_WINDOW = 8
+_FAR = 20  # A gap this many times the next one parts two values that are not neighbours.
+
+
+def atom_counts(values: NDArray, counts: NDArray, groups: Sequence[NDArray]) -> NDArray:
+    """How much of each sorted, distinct value's count belongs to an atom.
+
+    Each of `groups` holds the positions of values that were rounded alike, finest first.
+    """
+    explained, background = _from_neighbours(values, counts)
+    for group in groups:
+        most, background[group] = _from_neighbours(values[group], counts[group])
+        explained[group] = np.maximum(explained[group], most)
+    atoms, explained = np.zeros(values.size), np.maximum(explained, 1)
+    index = np.flatnonzero(counts > _RATIOS[0] * explained)
+    if index.size == 0:
+        return atoms
+
+    # Whole numbers show a coarse scale even where they are not tied.
+    coarse = (counts > 1) | (values == np.rint(values))
+    others_coarse = (coarse.sum() - 1) / max(values.size - 1, 1)
+    rate, third = _repeats_nearby(counts, index)
+    explained = np.maximum(explained[index], others_coarse * third)
+    ratio = counts[index] / explained / (1 + others_coarse * (_FEW_VALUES / values.size) ** 4)
+    rate = np.maximum(rate, explained - 1 + np.sqrt(explained - 1))
+    chance = values.size * gammainc(counts[index] - 1, rate)
+    share = np.interp(-np.log10(chance + 1e-300), _SURPRISES, (0, 1))
+    atoms[index] = share * np.interp(ratio, _RATIOS, (0, 1)) * (counts - background)[index]
+    return atoms
+
+
+def _from_neighbours(values: NDArray, counts: NDArray) -> tuple[NDArray, NDArray]:
+    """The most and the likely count that rounding gives each value, judged by those beside it."""
+    gaps = np.pad(np.diff(values), 2, constant_values=np.inf)
+    close = gaps[1:-1] <= _FAR * np.minimum(gaps[:-2], gaps[2:])
+    tied = np.pad(np.where(counts > 1, counts, 0), 2)
+    left, right = tied[1:-3] * close[:-1], tied[3:-1] * close[1:]
+    most = np.maximum(peak_height(left, tied[:-4]), peak_height(right, tied[4:]))
+    return most, (left + right) / 2
+
+
+def _repeats_nearby(counts: NDArray, index: NDArray) -> tuple[NDArray, NDArray]:
+    """Around each position, a high estimate of the mean repeats, and the third most.
+
+    The most repeated value is left out, since it may be an atom too.
+    """
+    around = index[:, None] + np.r_[-_WINDOW:0, 1 : _WINDOW + 1]
+    exists = (around >= 0) & (around < counts.size)
+    repeats = np.sort(np.maximum(counts.take(around, mode="clip") - 1, 0) * exists)
+    total = repeats[:, :-1].sum(axis=1)
+    return (total + 2 * np.sqrt(total) + 1.5) / (exists.sum(axis=1) + 2), repeats[:, -3]
