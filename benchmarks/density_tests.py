@@ -12,6 +12,7 @@ from scipy.stats import ks_2samp
 
 import ptjax
 from benchmarks.measure import report
+from ptjax.density.simple_differences import with_simple_differences
 
 
 def with_bump(rng, size, centre):
@@ -19,12 +20,12 @@ def with_bump(rng, size, centre):
 
 
 SIZE = 200
-# The second sample, and whether the Bayes factor is meant to win. The first is N(0, 1).
+# The second sample, and the power that is wanted. The first is N(0, 1).
 ALTERNATIVES = {
-    "scale 1.4": (lambda rng: rng.normal(0, 1.4, SIZE), True),
-    "a bump of 10% at 0, sd 0.05": (lambda rng: with_bump(rng, SIZE, 0), True),
-    "a bump of 10% at 1, sd 0.05": (lambda rng: with_bump(rng, SIZE, 1), True),
-    "shift 0.3": (lambda rng: rng.normal(0.3, 1, SIZE), False),
+    "scale 1.4": (lambda rng: rng.normal(0, 1.4, SIZE), 0.85),
+    "a bump of 10% at 0, sd 0.05": (lambda rng: with_bump(rng, SIZE, 0), 0.40),
+    "a bump of 10% at 1, sd 0.05": (lambda rng: with_bump(rng, SIZE, 1), 0.40),
+    "shift 0.3": (lambda rng: rng.normal(0.3, 1, SIZE), 0.71),
 }
 
 
@@ -34,7 +35,8 @@ def log_bayes_factor(x, y):
     counts = [np.bincount(each.astype(int), minlength=256) for each in np.split(cells, [x.size])]
     with jax.enable_x64(True):
         by_shift = ptjax.two_sample_factors(np.array(counts, float), np.float64(1))[0]
-    return logsumexp(np.asarray(by_shift)) - np.log(256)
+    tree = logsumexp(np.asarray(by_shift)) - np.log(256)
+    return with_simple_differences(tree, np.array(counts, float))
 
 
 def statistics(rng, draw_second, repeats):
@@ -52,10 +54,14 @@ def main():
     repeats = 20 if parser.parse_args().quick else 500
     rng = np.random.default_rng(0)
     null = statistics(rng, lambda rng: rng.normal(size=SIZE), 2 * repeats)
-    for name, (draw, should_win) in ALTERNATIVES.items():
+    for name, (draw, wanted) in ALTERNATIVES.items():
         ours, ks = (statistics(rng, draw, repeats) > np.quantile(null, 0.95, axis=0)).mean(axis=0)
-        target = "above KS" if should_win else None
-        report(f"power at n = {SIZE}, {name}", f"{ours:.2f} (KS {ks:.2f})", target, ours > ks)
+        report(
+            f"power at n = {SIZE}, {name}",
+            f"{ours:.2f} (KS {ks:.2f})",
+            f"{wanted:.2f}",
+            ours >= wanted,
+        )
 
     for name, test, count in (
         ("two equal samples", lambda n: ptjax.two_sample(*rng.normal(size=(2, n))), repeats // 10),

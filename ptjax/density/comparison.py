@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from ptjax.checks import InputError, require_count
+from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
+from ptjax.density.quantiles import RankedSample, quantile_difference
+from ptjax.results.printing import summary_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _CONCENTRATIONS = 10 ** np.linspace(-2, 2, 9)
+_LEVEL = 0.9
 # Kass and Raftery's (1995) words for Bayes factors above 3, 20 and 150.
 _STRENGTHS = ((150, "very strong"), (20, "strong"), (3, "positive"), (0, "hardly any"))
 
@@ -28,6 +31,7 @@ class Comparison:
         concentrations, log_bayes_factors: The test at each of several c.
         splits: The columns of `summary`, with a row for every split that it might show.
         quantiles: Each side's quantiles at 401 evenly spaced probabilities, for the plot.
+        samples: Two samples' values by rank; None for a sample and a family.
     """
 
     names: tuple[str, str]
@@ -36,6 +40,7 @@ class Comparison:
     log_bayes_factors: NDArray
     splits: dict[str, NDArray]
     quantiles: tuple[NDArray, NDArray]
+    samples: tuple[RankedSample, RankedSample] | None = None
 
     @property
     def log_bayes_factor(self) -> float:
@@ -55,6 +60,36 @@ class Comparison:
 
         columns = {"concentration": self.concentrations, "log_bayes_factor": self.log_bayes_factors}
         return pd.DataFrame(columns)
+
+    def quantile_differences(
+        self, probabilities: ArrayLike = (0.1, 0.25, 0.5, 0.75, 0.9), level: float = 0.9
+    ) -> "pd.DataFrame":
+        """By how much two samples differ: Q₂(p) - Q₁(p), in their own units, a row for each p.
+
+        `first` and `second` are the two quantiles. `mean`, `sd`, `lower` and `upper` describe their
+        difference. The intervals are pointwise, and do not assume that the samples are alike.
+
+        >>> import numpy as np, ptjax
+        >>> x, y = np.random.default_rng(0).normal(size=(2, 2000))
+        >>> ptjax.two_sample(x, y + 3).quantile_differences([0.25, 0.75])["mean"].round().tolist()
+        [3.0, 3.0]
+        """
+        import pandas as pd
+
+        if self.samples is None:
+            raise InputError("quantile differences need two samples: use summary() for a family")
+        ends, levels = (
+            np.array(interval_probabilities(level)),
+            as_floats("probabilities", probabilities).ravel(),
+        )
+        require_rows(
+            (levels > 0) & (levels < 1), "probabilities", levels, "it must be inside (0, 1)"
+        )
+        return pd.DataFrame(
+            [quantile_difference(*self.samples, each, ends) for each in levels],
+            pd.Index(levels, name="probability"),
+            ["first", "second", "mean", "sd", "lower", "upper"],
+        )
 
     def summary(self, num_splits: int = 5) -> "pd.DataFrame":
         """Where the difference lies: the splits with the most evidence for it, strongest first.
@@ -77,20 +112,33 @@ class Comparison:
         return table.loc[chosen].reset_index(drop=True)
 
     def plot(self, label: str = "x") -> Any:
-        """A figure of both sides with the strongest splits, and of the sensitivity to c."""
-        from ptjax.density.plots import plot_comparison
+        """A figure of both sides, the sensitivity to c, and two samples' quantile differences."""
+        from ptjax.density import plots
+        from ptjax.results.plotting import new_panels
 
-        return plot_comparison(self, label)
+        figure, panels = new_panels(2 if self.samples is None else 3)
+        # Among many splits some look strong by chance, so they need the verdict behind them.
+        splits = self.summary(4).query("log_bayes_factor > 1")[: 4 * (self.log_bayes_factor > 0)]
+        plots.draw_sides(panels[0], self.names, self.quantiles, splits, label)
+        chosen = self.concentration, self.log_bayes_factor
+        plots.draw_sensitivity(panels[1], self.sensitivity(), chosen)
+        if self.samples is not None:
+            differences = self.quantile_differences(np.arange(2, 49) / 50, _LEVEL)
+            plots.draw_differences(panels[2], differences, self.names, _LEVEL)
+        return figure
 
     def __repr__(self) -> str:
-        value, every = self.log_bayes_factor, self.log_bayes_factors
+        value, (first, second) = self.log_bayes_factor, self.names
         strength = next(word for least, word in _STRENGTHS if abs(value) >= math.log(max(least, 1)))
-        return (
-            f"{self.names[0]} against {self.names[1]}: log Bayes factor {value:.2f}, "
-            f"{strength} evidence for {'a' if value > 0 else 'no'} difference\n"
-            f"At concentrations from {self.concentrations[0]:g} to {self.concentrations[-1]:g} "
-            f"it runs from {every.min():.2f} to {every.max():.2f}"
-        )
+        verdict = f"{strength} evidence for {'a' if value > 0 else 'no'} difference"
+        if abs(value) < math.log(_STRENGTHS[-2][0]):
+            verdict = "hardly any evidence either way"
+        lines = [f"{first} against {second}: log Bayes factor {value:.2f}, {verdict}"]
+        if self.samples is not None:
+            table = self.quantile_differences(level=_LEVEL).rename("{:.0%}".format)
+            lines.append(f"Quantiles, and {second} less {first} with {_LEVEL:.0%} intervals:")
+            lines.append(summary_text(table))
+        return "\n".join(lines)
 
 
 PLOTTED_LEVELS = (np.arange(401) + 0.5) / 401

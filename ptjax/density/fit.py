@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,8 +20,10 @@ from ptjax.density.distributions import Distributions
 from ptjax.density.model import MAX_DRAWN_MASSES, Model, Prior, read_model
 from ptjax.density.observations import Observations, observe, read_support
 from ptjax.density.posterior import Posterior, draw_exactly, infer
+from ptjax.density.records import write_fit
 from ptjax.density.runs import NUM_CHAINS, NUM_TREES, require_few_samples
 from ptjax.inexact import CensoredData
+from ptjax.recording.intervals import between_intervals, coarsest_intervals
 from ptjax.results.draws import as_dataset
 from ptjax.sampling.chains import warn_if_poor
 from ptjax.sampling.diagnostics import Diagnostics
@@ -58,13 +60,14 @@ def fit_density(
     The default is the average of 2,048 adaptive Pólya trees, one for each shift of a fine grid,
     centred on a simple distribution fitted to the data. It is exact, with no sampling, unless some
     values are censored. Then it is the average of 16 shifted trees, each sampled by Gibbs.
+    A value that repeats far more than rounding explains becomes an atom.
 
     Args:
         x: The values, (n,), or `CensoredData`.
         weights: How many times each row occurred. An uncensored row's may be fractional.
         support: The lowest and highest possible value, such as ``(0, None)``.
-        rounding: The unit that the values were rounded to, or 0 if ties are exact. By default it
-            is read from the ties, unless the prior is a `PolyaTree`.
+        rounding: The finest unit that the values were rounded to, or 0 to take each as exact, with
+            no atoms. By default it is read from the ties, unless the prior is a `PolyaTree`.
         prior: `AdaptiveTree` (the default), `OptionalTree`, `PlainTree`, or a `PolyaTree`.
         base: A NumPyro distribution to centre on. Its quantiles become the cells.
         depth: The number of levels, at most 13. The default is 11, or 8 for censored data.
@@ -89,7 +92,7 @@ def fit_density(
         raise InputError("num_samples is for censored data: use fit.draws(number) instead")
     rounding = 0 if rounding is None and isinstance(prior, PolyaTree) else rounding
     batch = observe(x, weights, read_support(support), rounding)
-    fit = _fit(model, batch, _log_base_density(model, batch), num_samples, seed, progress)
+    fit = _fit(model, batch, 0.0, num_samples, seed, progress)
     warn_if_poor(fit.diagnostics)
     return fit
 
@@ -114,7 +117,7 @@ class DensityFit(Distributions):
     def log_evidence(self) -> float:
         """The log marginal likelihood, given the cells and the base; estimated if censored.
 
-        An exact value counts by its density, and a censored one by its interval's probability.
+        An exact value counts by its density, and a censored one or an atom by its probability.
         """
         held = np.flatnonzero(self.posterior.counts)
         # The default cells that hold data are flat inside.
@@ -154,7 +157,9 @@ class DensityFit(Distributions):
     def update(self, x: ArrayLike | CensoredData, weights: ArrayLike | None = None) -> "DensityFit":
         """The fit to this fit's data and one more batch. Batches may come in any order."""
         batch = observe(x, weights, self.data.support, self.data.rounding)
-        log_base = self.log_base_density + _log_base_density(self.model, batch)
+        log_base = 0.0
+        if self.data.knots.size:
+            log_base = self.log_base_density - _log_base_density(self.model, self.data)
         fit = _fit(self.model, self.data.merged(batch), log_base, self.num_samples, self.seed, None)
         warn_if_poor(fit.diagnostics)
         return fit
@@ -165,20 +170,26 @@ class DensityFit(Distributions):
         By default there are 1,000, or all that the chains kept. ``fit.draws().quantile(0.9)`` has
         shape (draws,), and ``fit.draws().pdf(grid)`` has shape (draws, len(grid)).
         """
-        chains = self.posterior.chains
+        chains, atom_chains = self.posterior.chains, self.posterior.atom_chains
         if chains is not None:
             masses = chains.reshape(-1, self.cells.size)
+            on_atoms = np.reshape(
+                [] if atom_chains is None else atom_chains, (len(masses), self.atoms.size)
+            )
             number = len(masses) if num_draws is None else num_draws
             require_count("num_draws", number, 1, len(masses))
-            return Distributions(self.cells, masses[np.arange(number) * len(masses) // number])
+            kept = np.arange(number) * len(masses) // number
+            return Distributions(
+                self.cells, masses[kept], atoms=self.atoms, atom_masses=on_atoms[kept]
+            )
         if num_draws is None:
             if not self._draws:
                 number = NUM_CHAINS * self.num_samples if self.num_samples else NUM_DRAWS
                 self._draws.append(self.draws(number))
             return self._draws[0]
         require_count("num_draws", num_draws, 1, MAX_DRAWN_MASSES >> self.model.depth)
-        masses = draw_exactly(self.model, self.posterior, num_draws, self.seed)
-        return Distributions(self.cells, masses)
+        masses, on_atoms = draw_exactly(self.model, self.posterior, num_draws, self.seed)
+        return Distributions(self.cells, masses, atoms=self.atoms, atom_masses=on_atoms)
 
     def band(self, curve: str, at: ArrayLike | None = None, level: float = 0.9) -> "pd.DataFrame":
         """A curve with its pointwise, equal-tailed band: columns at, estimate, lower and upper.
@@ -203,9 +214,9 @@ class DensityFit(Distributions):
     def grid(self, size: int = 400) -> NDArray:
         """Evenly spaced points across the data, without its far outliers."""
         require_count("size", size, 2, 10**6)
-        points = np.r_[self.data.landmarks(), self.data.lower, self.data.upper]
+        points = np.r_[self.data.landmarks(), self.data.censored_ends.ravel()]
         points = points[np.isfinite(points)]
-        low, high = self.quantile([0.025, 0.975])
+        low, high = Distributions(self.cells, self.masses).quantile([0.025, 0.975])
         reach = high - low
         if points.size and np.ptp(points) > 0:
             low, high = np.clip([low - reach, high + reach], points.min(), points.max())
@@ -239,26 +250,46 @@ class DensityFit(Distributions):
 
         `kind` is a curve of `band`. A density goes over the histogram. `label` names the data.
         """
-        from ptjax.density.plots import plot_fit
+        from ptjax.density import plots
 
         require_one_of("kind", kind, CURVES)
-        return plot_fit(self, kind, level, ax, label)
+        at = None
+        if kind in ("cdf", "survival"):  # Both sides of each jump.
+            at = np.sort(np.r_[self.grid(), self.atoms, np.nextafter(self.atoms, -np.inf)])
+        ax = plots.plot_curve(self.band(kind, at, level), kind, level, label, ax)
+        if kind == "pdf" and self.data.lower.size == 0:
+            edges = self._histogram_edges()
+            shares = np.diff(self.data.continuous_below(edges)) / self.data.total
+            plots.draw_histogram(ax, edges, shares)
+        if kind in ("pdf", "hazard"):
+            plots.draw_atoms(ax, self.atoms, self.atom_masses)
+        if kind != "quantile":
+            ax.set_ylim(0, None)
+        ax.legend(frameon=False)
+        return cast("Figure", ax.figure)
 
     def to_dataset(self) -> "xr.Dataset":
-        """The draws, for ArviZ: the cell masses, and the distribution's mean and sd.
+        """The draws, for ArviZ: the cells' and atoms' masses, and the distribution's mean and sd.
 
         An exact fit's independent draws make one chain.
         """
         draws = self.draws()
         shape = (1 if self.posterior.chains is None else NUM_CHAINS, -1)
         moments = {"mean": draws.mean().reshape(shape), "sd": draws.sd().reshape(shape)}
-        return as_dataset(draws.masses.reshape(*shape, self.cells.size), moments)
+        masses = draws.masses.reshape(*shape, self.cells.size)
+        on_atoms = "atom", draws.atom_masses.reshape(*masses.shape[:2], self.atoms.size)
+        return as_dataset(masses, moments, **({"atom_masses": on_atoms} if self.atoms.size else {}))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, for `ptjax.load` to read."""
-        from ptjax.density.saving import save_fit
+        rest = self.log_base_density, self.num_samples, self.seed
+        write_fit(path, self.model, self.data, self.posterior, *rest)
 
-        save_fit(self, path)
+    def _histogram_edges(self) -> NDArray:
+        """A bar holds whole rounding intervals, so it shows the data and not their smoothing."""
+        grid, bins = self.grid(), int(np.clip(4 * self.data.total ** (1 / 3), 8, 120))
+        edges = np.linspace(1.5 * grid[0] - grid[1] / 2, 1.5 * grid[-1] - grid[-2] / 2, bins + 1)
+        return np.unique(between_intervals(edges, coarsest_intervals([self.data.reading])))
 
     def _opened(self, lower: NDArray, upper: NDArray) -> tuple[NDArray, NDArray]:
         """Intervals for quantiles, widened where they pass the end of `observed_range`."""
@@ -271,7 +302,7 @@ class DensityFit(Distributions):
     def __repr__(self) -> str:
         data, model = self.data, self.model
         notes = [f"{data.lower.size:,} censored"] * bool(data.lower.size)
-        notes += ["rounded"] * (data.intervals is not None)
+        notes += ["rounded"] * any(layer.certain for layer in data.reading.layers)
         low, _, high = points = self.quantile([0.25, 0.5, 0.75])
         # Enough digits to tell them apart, even far from 0.
         digits = 5 + int(np.log10(1 + abs(low) / max(high - low, 1e-11 * abs(low), 1e-300)))
@@ -285,6 +316,9 @@ class DensityFit(Distributions):
             f"Log evidence: {self.log_evidence:.2f}{error}",
             str(self.diagnostics),
         ]
+        if self.atoms.size:
+            pairs = zip(self.atoms, self.atom_masses, strict=True)
+            lines.insert(3, "Atoms: " + ", ".join(f"{p:.3g} at {x:.12g}" for x, p in pairs))
         if self.observed_range != data.support:
             start, stop = (f"{end:.{digits}g}" for end in self.observed_range)
             lines.append(f"Extrapolated outside {start} to {stop}")
@@ -299,19 +333,28 @@ def _fit(
     seed: int,
     progress: bool | None,
 ) -> DensityFit:
+    """`log_base` is the log base density of the values that `data` has compressed."""
     model = model.for_censored_data() if data.lower.size else model
     if num_samples is not None:
         require_few_samples(model, num_samples)
     posterior = infer(model, data, num_samples, seed, progress)
-    cells, data = posterior.cells, data.compressed(posterior.cells.edges)
-    return DensityFit(cells, posterior.masses, model, data, posterior, log_base, num_samples, seed)
+    log_base += _log_base_density(model, data)
+    kept = data.compressed(posterior.cells.edges)
+    return assemble(model, kept, posterior, log_base, num_samples, seed)
 
 
-def _log_base_density(model: Model, batch: Observations) -> float:
-    """Taken batch by batch, since a fit does not keep every value."""
+def assemble(model: Model, data: Observations, posterior: Posterior, *rest: Any) -> DensityFit:
+    """The fit whose curves are the mean of this posterior."""
+    atoms = {"atoms": posterior.atoms, "atom_masses": posterior.atom_masses}
+    return DensityFit(posterior.cells, posterior.masses, model, data, posterior, *rest, **atoms)
+
+
+def _log_base_density(model: Model, data: Observations) -> float:
+    """That of the values that are kept one by one, but for those on atoms."""
     if not isinstance(model.cells, BaseCells):
         return 0.0
-    cell, values = model.cells.locate(batch.values)
+    weights = data.reading.counts - data.reading.atoms
+    cell, values = model.cells.locate(data.reading.values[weights > 0])
     with np.errstate(divide="ignore"):
         log_densities = model.cells.log_density(cell, values) + np.log(model.cells.masses[cell])
-    return float(np.diff(batch.cumulative) @ log_densities)
+    return float(weights[weights > 0] @ log_densities)

@@ -17,7 +17,9 @@ from ptjax.density.hypotheses import Family, read_family
 from ptjax.density.observations import Observations, observe_exact
 from ptjax.density.quadrature import NODES_PER_AXIS, integrate
 from ptjax.density.recursion import node_positions
-from ptjax.density.rounding import between_intervals
+from ptjax.recording.intervals import between_intervals, coarsest_intervals, main_intervals
+from ptjax.recording.lattices import nearest
+from ptjax.recording.reading import Reading
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree.beta import shares
 from ptjax.tree.layout import Balanced
@@ -68,11 +70,10 @@ def goodness_of_fit(
         log_likelihood = _likelihood(tested, data)
         null = integrate(log_likelihood, tested.start, np.eye(tested.start.size))
         edges = tested.quantiles(null.mean, layout.num_cells)
-        edges = np.r_[edges[0], between_intervals(edges[1:-1], data.intervals), edges[-1]].clip(
-            *edges[[0, -1]]
-        )
+        cuts = between_intervals(edges[1:-1], coarsest_intervals([data.reading]))
+        edges = np.r_[edges[0], cuts, edges[-1]].clip(*edges[[0, -1]])
         # What a rounded value's interval has outside the support belongs to the nearest cell.
-        counts = data.count(np.where(edges > edges[0], edges, -np.inf))
+        counts = data.count(np.where(edges > edges[0], edges, -np.inf), with_atoms=True)
 
         def log_joint(c: float, parameters: NDArray) -> NDArray:
             masses = tested.masses(edges, parameters)
@@ -104,33 +105,34 @@ def _likelihood(family: Family, data: Observations) -> Callable[[NDArray], NDArr
 
     So a large sample can stand in as the means of short runs, which are single values at the ends.
     """
-    size = data.values.size
+    read = data.reading
+    size = read.values.size
     if size > _MOST_TERMS:
         firsts = np.unique(
             (size * np.sin(np.linspace(0, np.pi / 2, _MOST_TERMS)[:-1]) ** 2).astype(int)
         )
-        weights = np.diff(data.cumulative[np.r_[firsts, size]])
-        means = np.add.reduceat(np.diff(data.cumulative) * data.values, firsts) / weights
+        weights = np.add.reduceat(read.counts, firsts)
+        means = np.add.reduceat(read.counts * read.values, firsts) / weights
         return lambda parameters: family.log_density(means, parameters) @ weights
-    return lambda parameters: _log_terms(family, data, parameters) @ np.diff(data.cumulative)
+    return lambda parameters: _log_terms(family, read, parameters) @ read.counts
 
 
-def _log_terms(family: Family, data: Observations, parameters: NDArray) -> NDArray:
+def _log_terms(family: Family, read: Reading, parameters: NDArray) -> NDArray:
     """The log probability of each distinct value: its density, or its interval's mass."""
-    log_density = family.log_density(data.values, parameters)
-    if data.intervals is None:
+    log_density = family.log_density(read.values, parameters)
+    if not read.layers:
         return log_density
-    masses = family.masses(np.column_stack(data.intervals).ravel(), parameters)[:, ::2]
+    masses = family.masses(np.column_stack(main_intervals(read)).ravel(), parameters)[:, ::2]
     return np.where(masses > _LEAST_MASS, np.log(masses.clip(min=_LEAST_MASS)), log_density)
 
 
 def _require_possible(family: Family, data: Observations, x: NDArray) -> None:
     low, high = family.quantiles(family.start, 2)[[0, -1]]
-    terms = _log_terms(family, data, family.start[None])[0]
-    bad = (data.values < low) | (data.values > high)
-    bad |= np.isin(data.values, (low, high)) & ~np.isfinite(terms)
+    values, terms = data.reading.values, _log_terms(family, data.reading, family.start[None])[0]
+    bad = (values < low) | (values > high) | np.isin(values, (low, high)) & ~np.isfinite(terms)
     rule = f"the {family.name} family needs values between {low:g} and {high:g}"
-    require_rows(~np.isin(x, data.values[bad]), "x", x, rule)
+    if bad.any():
+        require_rows(~(np.isin(x, data.values) & bad[nearest(values, x)]), "x", x, rule)
 
 
 @jax.jit

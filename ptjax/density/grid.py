@@ -19,24 +19,27 @@ def choose_edges(data: Observations, num_cells: int) -> NDArray:
     tight clusters lie far apart, are divided further.
     """
     low, high = data.support
-    if data.uncensored_total == 0 and ((data.lower == low).all() or (data.upper == high).all()):
+    ends = data.censored_ends
+    if data.total == data.lower.size and ((ends[0] == low).all() or (ends[1] == high).all()):
         raise InputError(
             "every value is censored on the same side, which gives a density no scale: give base="
         )
-    ends = np.r_[data.lower, data.upper]
     ends = np.sort(ends[(ends > low) & (ends < high)])
     points = np.union1d(data.landmarks(), ends)
+    if points.size < 2:  # Only the atoms can give the rest a scale.
+        points, ends = np.union1d(points, data.atoms[0]), np.union1d(ends, data.atoms[0])
     if points.size < 2:
         seen = f"only the value {points[0]:.15g}" if points.size else "no value"
         raise InputError(
             f"the data show {seen}, which gives a density no scale: give rounding= or base="
         )
-    weight_below = data.below(points) + np.searchsorted(ends, points)
+    weight_below = data.continuous_below(points) + np.searchsorted(ends, points)
     centre, scale = _centre_and_scale(points, weight_below / weight_below[-1], low, high)
 
     first, last = np.arcsinh((points[[0, -1]] - centre) / scale)
     # Past the last censoring time the data say nothing of shape, so one cell is enough there.
-    before, after = (last - first) * np.where(data.open_ended, 1e-6, _MARGIN)
+    cut_short = np.logical_or(data.open_ended, (False, data.ends_at_a_visit))
+    before, after = (last - first) * np.where(cut_short, 1e-6, _MARGIN)
     limits = np.arcsinh((np.array([low, high]) - centre) / scale)
     axis = np.linspace(max(first - before, limits[0]), min(last + after, limits[1]), num_cells - 1)
     edges = centre + scale * np.sinh(axis)

@@ -76,7 +76,13 @@ class Model:
             even = np.full(counts.size, 1 / counts.size)
             intervals = Intervals.within(GridCells.under(edges, even), *data.censored_ends)
             counts = intervals.expected_counts(counts, even)
+        if np.count_nonzero(counts) < 2:  # Beside atoms, too little may be left to fit a base to.
+            counts = counts + 1 / counts.size
         base_masses = fit_base(edges, counts)
+        if data.ends_at_a_visit and counts[-1] == 0:
+            # A smooth base would carry mass past the last visit, where no value can have been.
+            base_masses[-1] = min(base_masses[-1], 1 / (2 * data.total + 2))
+            base_masses /= base_masses.sum()
         return GridCells.under(edges, base_masses), base_masses
 
 

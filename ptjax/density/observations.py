@@ -1,5 +1,6 @@
 """The data of a density fit: checked, sorted once, and kept in bounded space."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, as_column, as_floats, require_rows
-from ptjax.density.rounding import past_ties, spread
-from ptjax.inexact import MAX_DISTINCT, CensoredData, require_rounding, rounding_intervals
+from ptjax.inexact import CensoredData, require_rounding
+from ptjax.recording.ends import align_ends
+from ptjax.recording.intervals import spread
+from ptjax.recording.reading import MAX_DISTINCT, Reading, read_values
 
 MAX_CENSORED = 10**6
 _KEPT_QUANTILES = 2**14
@@ -33,6 +36,7 @@ class Observations:
         cumulative: The weight before each of `values`, then their total.
         knots, knot_cumulative: Values too many to keep, as the weight below each knot.
         lower, upper: The ends of each censored value, in order.
+        knot_atoms, knot_atom_counts: The atoms among the values that were too many to keep.
     """
 
     support: Support
@@ -43,97 +47,138 @@ class Observations:
     knot_cumulative: NDArray = field(default_factory=_nothing)
     lower: NDArray = field(default_factory=_nothing)
     upper: NDArray = field(default_factory=_nothing)
-
-    @property
-    def uncensored_total(self) -> float:
-        return float(self.cumulative[-1] + self.knot_cumulative[-1:].sum())
+    knot_atoms: NDArray = field(default_factory=_nothing)
+    knot_atom_counts: NDArray = field(default_factory=_nothing)
 
     @property
     def total(self) -> float:
-        return self.uncensored_total + self.lower.size
+        compressed = self.knot_cumulative[-1:].sum() + self.knot_atom_counts.sum()
+        return float(self.cumulative[-1] + compressed + self.lower.size)
+
+    @property
+    def continuous_total(self) -> float:
+        """The weight of the uncensored values that are on no atom."""
+        return float(self.continuous_below(np.array([np.inf]))[0])
+
+    @property
+    def reading(self) -> Reading:
+        """How `values` were recorded."""
+        return self._aligned[0]
+
+    @cached_property
+    def atoms(self) -> tuple[NDArray, NDArray]:
+        """The atoms, in order, and the uncensored weight on each."""
+        held = np.flatnonzero(self.reading.atoms > 0)
+        points = np.r_[self.reading.values[held], self.knot_atoms].clip(*self.support)
+        points, cumulative = _tabulate(
+            points, np.r_[self.reading.atoms[held], self.knot_atom_counts]
+        )
+        return points, np.diff(cumulative)
+
+    @property
+    def censored_ends(self) -> NDArray:
+        """`lower` and `upper` within the support, and past the rounded values that they tie."""
+        return np.clip(self._aligned[1:], *self.support)
+
+    @property
+    def censored_atoms(self) -> NDArray:
+        """For each censored value, the first atom that it may be on, and the one after the last."""
+        return self.atoms[0].searchsorted(self._aligned[1:], side="right")
 
     @property
     def open_ended(self) -> tuple[bool, bool]:
         """Whether some value is censored all the way to -inf, and whether some is to inf."""
         informative = (self.lower > self.support[0]) | (self.upper < self.support[1])
-        below, above = (np.isinf(end[informative]).any() for end in (self.lower, self.upper))
+        below, above = np.isinf(self.censored_ends[:, informative]).any(axis=1)
         return bool(below), bool(above)
 
-    @cached_property
-    def censored_ends(self) -> tuple[NDArray, NDArray]:
-        """`lower` and `upper`, with one-sided censoring put beyond the rounded values it ties."""
-        if self.intervals is None:
-            return self.lower, self.upper
-        (starts, stops), (low, high) = self.intervals, self.support
-        lower = past_ties(self.lower, self.values, stops)
-        upper = -past_ties(-self.upper, -self.values[::-1], -starts[::-1])
-        right, left = self.upper == high, self.lower == low
-        return (
-            np.where(right & ~left & (lower < high), lower, self.lower),
-            np.where(left & ~right & (upper > low), upper, self.upper),
-        )
+    @property
+    def ends_at_a_visit(self) -> bool:
+        """Whether the last value ties with an interval's upper end, and nothing may lie beyond."""
+        return bool(self.upper.size and self.values.size and self.upper.max() == self.values[-1])
 
-    @cached_property
-    def intervals(self) -> tuple[NDArray, NDArray] | None:
-        """What each of `values` stands for, if they are rounded."""
-        return rounding_intervals(self.values, self.cumulative[-1], self.rounding, self.support)
-
-    @cached_property
-    def _spread(self) -> Any:
-        return self.intervals and spread(*self.intervals, self.cumulative)
+    def continuous_below(self, x: NDArray) -> NDArray:
+        """The uncensored weight to the left of each point, without the atoms."""
+        values, cumulative = self._exact
+        exact = cumulative[values.searchsorted(x)] + self._knots_below(x)
+        return sum((each(x) for each in self._spreads), exact)
 
     def below(self, x: NDArray) -> NDArray:
         """The uncensored weight to the left of each point."""
-        kept = self._spread(x) if self._spread else self.cumulative[self.values.searchsorted(x)]
-        return kept + self._knots_below(x)
+        points, counts = self.atoms
+        return self.continuous_below(x) + np.r_[0, np.cumsum(counts)][points.searchsorted(x)]
 
-    def count(self, edges: NDArray) -> NDArray:
+    def count(self, edges: NDArray, with_atoms: bool = False) -> NDArray:
         """The uncensored weight in each cell. The last cell includes both of its ends."""
-        below = np.where(edges < edges[-1], self.below(edges), self.uncensored_total)
-        return np.maximum(np.diff(below), 0)
+        below = self.below if with_atoms else self.continuous_below
+        return np.maximum(np.diff(below(np.where(edges < edges[-1], edges, np.inf))), 0)
 
     def quantiles(self, levels: NDArray) -> NDArray:
         """The sample quantiles of `values`, as they were recorded."""
         return self.values[np.searchsorted(self.cumulative[1:-1], levels * self.cumulative[-1])]
 
     def landmarks(self) -> NDArray:
-        """A few thousand sorted points that follow the uncensored data from end to end."""
-        parts = [self.knots, *(self.intervals or [self.values])]
+        """A few thousand sorted points that follow the continuous data from end to end."""
+        ends = [end for layer in self.reading.layers for end in (layer.starts, layer.stops)]
+        parts = [self.knots, self._exact[0], *ends]
         return np.unique(np.concatenate([_thinned(part) for part in parts]))
 
     def merged(self, other: "Observations") -> "Observations":
-        """These observations and the `other` ones."""
+        """These observations and the `other` ones, which have not been compressed."""
         weights = np.r_[np.diff(self.cumulative), np.diff(other.cumulative)]
-        knots = np.union1d(self.knots, other.knots)
-        lower, upper = np.r_[self.lower, other.lower], np.r_[self.upper, other.upper]
-        _require_few_censored(lower.size)
-        return Observations(
-            self.support,
-            self.rounding,
-            *_tabulate(np.r_[self.values, other.values], weights),
-            knots,
-            self._knots_below(knots) + other._knots_below(knots),
-            *_in_order(lower, upper),
+        values = np.r_[self.values, other.values]
+        on_atom = np.isin(values, self.knot_atoms)
+        which = self.knot_atoms.searchsorted(values[on_atom])
+        more = np.bincount(which, weights[on_atom], self.knot_atoms.size)
+        values, cumulative = _tabulate(values[~on_atom], weights[~on_atom])
+        _require_few_censored(self.lower.size + other.lower.size)
+        lower, upper = _in_order(np.r_[self.lower, other.lower], np.r_[self.upper, other.upper])
+        return replace(
+            self,
+            values=values,
+            cumulative=cumulative,
+            lower=lower,
+            upper=upper,
+            knot_atom_counts=self.knot_atom_counts + more,
         )
 
     def compressed(self, edges: NDArray) -> "Observations":
         """The same counts between `edges`, and nearly the same elsewhere, in bounded space."""
         if self.values.size <= MAX_DISTINCT:
             return self
-        points = self.landmarks()
+        points, total = self.landmarks(), self.continuous_total
         # Closest in the tails, where the points are furthest apart.
-        levels = self.uncensored_total * np.sin(np.linspace(0, np.pi / 2, _KEPT_QUANTILES)) ** 2
-        inner = np.r_[edges, np.interp(levels, self.below(points), points)]
+        levels = total * np.sin(np.linspace(0, np.pi / 2, _KEPT_QUANTILES)) ** 2
+        inner = np.r_[edges, np.interp(levels, self.continuous_below(points), points)]
         inner = inner[(inner > points[0]) & (inner < points[-1])]
         knots = np.unique(np.r_[points[0], inner, points[-1]])
-        cumulative = np.r_[0, self.below(knots[1:-1]), self.uncensored_total]
         return replace(
             self,
             values=np.zeros(0),
             cumulative=np.zeros(1),
             knots=knots,
-            knot_cumulative=cumulative,
+            knot_cumulative=np.r_[0, self.continuous_below(knots[1:-1]), total],
+            knot_atoms=self.atoms[0],
+            knot_atom_counts=self.atoms[1],
         )
+
+    @cached_property
+    def _aligned(self) -> tuple[Reading, NDArray, NDArray]:
+        read = read_values(self.values, np.diff(self.cumulative), self.rounding)
+        return align_ends(read, self.lower, self.upper, self.support)
+
+    @cached_property
+    def _exact(self) -> tuple[NDArray, NDArray]:
+        """`values` and `cumulative` for the weight that is neither rounded nor on an atom."""
+        read = self.reading
+        if read.values is self.values and read.exact is read.counts:
+            return self.values, self.cumulative
+        held = read.exact > 0
+        return read.values[held].clip(*self.support), np.r_[0, np.cumsum(read.exact[held])]
+
+    @cached_property
+    def _spreads(self) -> list[Callable[[NDArray], NDArray]]:
+        return [spread(layer) for layer in self.reading.layers]
 
     def _knots_below(self, x: NDArray) -> NDArray:
         return (
@@ -188,8 +233,7 @@ def observe(
     require_rows(exact | (weights == np.round(weights)), "weights", weights, rule)
     _require_few_censored(weights[~exact].sum())
     lower, upper = (
-        np.repeat(np.clip(end[~exact], *support), weights[~exact].astype(int))
-        for end in (x.lower, x.upper)
+        np.repeat(end[~exact], weights[~exact].astype(int)) for end in (x.lower, x.upper)
     )
     lower, upper = _in_order(lower, upper)
     table = _tabulate(values[exact], weights[exact])
@@ -197,7 +241,7 @@ def observe(
 
 
 def observe_exact(
-    name: str, x: Any, weights: Any, rounding: float | None = 0, weights_name: str = "weights"
+    name: str, x: Any, weights: Any, rounding: float | None, weights_name: str = "weights"
 ) -> Observations:
     """Check and sort a sample for a test."""
     if isinstance(x, CensoredData):

@@ -1,6 +1,6 @@
 """Runs the kernels for a model and its data, in float64."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import jax
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp, xlogy
 
 from ptjax.checks import InputError
-from ptjax.density import recursion
+from ptjax.density import atoms, recursion
 from ptjax.density.cells import Cells
 from ptjax.density.intervals import Intervals, log_probability_in_cells
 from ptjax.density.model import Model
@@ -43,6 +43,7 @@ class Posterior:
         log_evidence: The log probability of the uncensored values' cells, and of the intervals.
         log_evidence_se: Its Monte Carlo standard error.
         chains: Draws of the masses, (chains, draws, cells).
+        atoms, atom_counts, atom_masses, atom_chains: The atoms, and the same for each of them.
     """
 
     cells: Cells
@@ -54,6 +55,10 @@ class Posterior:
     diagnostics: Diagnostics
     root_states: NDArray | None = None
     chains: NDArray | None = None
+    atoms: NDArray = field(default_factory=lambda: np.zeros(0))
+    atom_counts: NDArray = field(default_factory=lambda: np.zeros(0))
+    atom_masses: NDArray = field(default_factory=lambda: np.zeros(0))
+    atom_chains: NDArray | None = None
 
 
 def infer(
@@ -61,42 +66,52 @@ def infer(
 ) -> Posterior:
     """Count the data in the model's cells, and update."""
     cells, base_masses = model.cells_for(data)
-    counts = data.count(cells.edges)
+    counts, (points, atom_counts) = data.count(cells.edges), data.atoms
     impossible = (counts > 0) & (base_masses == 0)
     if impossible.any():
         _refuse(*cells.edges[np.argmax(impossible) :][:2])
-    known = partial(Posterior, cells, base_masses, counts)
+    known = partial(Posterior, cells, base_masses, counts, atoms=points, atom_counts=atom_counts)
 
     if data.lower.size == 0:
         arrays = model.states, model.padded(base_masses), model.padded(counts)
         weights = model.padded(np.full(model.num_shifts, 1 / model.num_shifts))
+        parts = atoms.prior_and_counts(counts, atom_counts)
         with jax.enable_x64(True):
             result = jax.device_get(recursion.shifted_posterior(*arrays, weights))
+            log_parts = float(atoms.log_dirichlet_evidence(*parts)) if points.size else 0
         log_evidence = logsumexp(result.log_bayes_factors[: model.num_shifts])
         log_evidence += xlogy(counts, base_masses).sum() - np.log(model.num_shifts)
-        masses = result.masses[: cells.size]
-        return known(masses, float(log_evidence), 0.0, Exact({}, {}), result.root_states)
+        shares = np.add(*parts) / np.sum(parts)
+        found = shares[0] * result.masses[: cells.size], float(log_evidence + log_parts), 0.0
+        return known(*found, Exact({}, {}), result.root_states, atom_masses=shares[1:])
 
     intervals = Intervals.within(cells, *data.censored_ends)
     impossible = intervals.probabilities(base_masses) <= 0
     if impossible.any():
         _refuse(data.lower[np.argmax(impossible)], data.upper[np.argmax(impossible)])
-    chains, diagnostics, log_evidence, error = sample_censored(
-        model, cells, base_masses, counts, intervals, num_samples, seed, progress
+    chains, atom_chains, diagnostics, log_evidence, error = sample_censored(
+        model, cells, base_masses, counts, data, intervals, num_samples, seed, progress
     )
     log_evidence += log_probability_in_cells(cells, *data.censored_ends)
-    return known(chains.mean(axis=(0, 1)), log_evidence, error, diagnostics, chains=chains)
+    masses, atom_masses = chains.mean(axis=(0, 1)), atom_chains.mean(axis=(0, 1))
+    found = masses, log_evidence, error, diagnostics
+    return known(*found, chains=chains, atom_masses=atom_masses, atom_chains=atom_chains)
 
 
-def draw_exactly(model: Model, posterior: Posterior, num_draws: int, seed: int) -> NDArray:
-    """Independent draws of the cell masses given uncensored data, (draws, cells)."""
+def draw_exactly(
+    model: Model, posterior: Posterior, num_draws: int, seed: int
+) -> tuple[NDArray, NDArray]:
+    """Independent draws of the cells' and the atoms' masses given uncensored data."""
+    alpha = np.add(*atoms.prior_and_counts(posterior.counts, posterior.atom_counts))
+    shares = np.random.default_rng(seed).dirichlet(alpha, num_draws)
     with jax.enable_x64(True):
         arrays = model.padded(posterior.base_masses), model.padded(posterior.counts)
         splits = recursion.shifted_splits(model.states, *arrays)
         draw = partial(
             draw_shifted_masses, model.states.transition, splits, model.num_shifts, seed_key(seed)
         )
-        return map_chunks(draw, np.arange(num_draws), _DRAWS_PER_CALL)[:, : posterior.cells.size]
+        masses = map_chunks(draw, np.arange(num_draws), _DRAWS_PER_CALL)[:, : posterior.cells.size]
+    return shares[:, :1] * masses, shares[:, 1:]
 
 
 @jax.jit

@@ -12,10 +12,13 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
 from ptjax.checks import require_count
+from ptjax.density import atoms
 from ptjax.density.cells import Cells
 from ptjax.density.censoring import Arcs, CensoredModel, Run, gibbs_step
 from ptjax.density.intervals import Intervals
 from ptjax.density.model import MAX_DRAWN_MASSES, Model
+from ptjax.density.observations import Observations
+from ptjax.numerics.padding import bucket, pad
 from ptjax.sampling.chains import Chains, seed_key
 from ptjax.sampling.diagnostics import Diagnostics, diagnose
 from ptjax.sampling.progress import Progress
@@ -26,13 +29,15 @@ _SETTLING_SWEEPS, _GUESSING_SWEEPS = 16, 8
 _HEATS, _MOST_HEATS, _WANTED_ERROR = 32, 1024, 0.2
 _FIRST_SWEEPS, _MOST_SWEEPS, _MOST_KEPT_SWEEPS = 32, 2048, 128
 _TIED_DECIMALS = 12
+_LEAST_PARTS = 3  # So that fits with up to two atoms share a program.
 _MONITORED_LEVELS = np.linspace(0.05, 0.95, 10)
 
 
 class Sampled(NamedTuple):
-    """Draws of the cell masses, (chains, draws, cells), and the log evidence of the cells."""
+    """Draws of the cells' and the atoms' masses, (chains, draws, ...), and the log evidence."""
 
     chains: NDArray
+    atom_chains: NDArray
     diagnostics: Diagnostics
     log_evidence: float
     log_evidence_se: float
@@ -53,6 +58,7 @@ def sample_censored(
     cells: Cells,
     base_masses: NDArray,
     counts: NDArray,
+    data: Observations,
     intervals: Intervals,
     num_samples: int | None,
     seed: int,
@@ -61,15 +67,27 @@ def sample_censored(
     """Find rough answers, anneal from them to the posterior as a warm-up, and then sample."""
     rough = base_masses + intervals.expected_counts(counts, base_masses)
     rough /= rough.sum()
-    arcs = Arcs.of(intervals, cells.size, 2**model.depth)
-    target = CensoredModel(model.states, model.padded(base_masses), model.padded(counts), arcs)
-    masses, zeros = np.tile(model.padded(rough), (_NUM_RUNS, 1)), np.zeros(_NUM_RUNS)
-    shifts, placed = np.tile(tree_shifts(model), NUM_CHAINS), np.tile(0 * masses, 2)
+    size, num_atoms = 2**model.depth, data.atoms[0].size
+    arcs = Arcs.of(intervals, data.censored_atoms, cells.size, size)
+    alpha, part_counts = (
+        pad(each, bucket(1 + num_atoms, _LEAST_PARTS), 0)
+        for each in atoms.prior_and_counts(counts, data.atoms[1])
+    )
+    target = CensoredModel(
+        model.states, model.padded(base_masses), model.padded(counts), arcs, alpha, part_counts
+    )
+    start = np.r_[model.padded(rough), (alpha + part_counts) / (alpha + part_counts).sum()]
+    masses, zeros = np.tile(start, (_NUM_RUNS, 1)), np.zeros(_NUM_RUNS)
+    shifts, placed = (
+        np.tile(tree_shifts(model), NUM_CHAINS),
+        np.zeros((_NUM_RUNS, size + start.size)),
+    )
     runs = Run(shifts.astype(np.int32), masses, masses, placed, placed, zeros, zeros)
     watched = np.unique(np.cumsum(rough).searchsorted(_MONITORED_LEVELS).clip(1, cells.size - 1))
 
     def check(draws: NDArray) -> Diagnostics:
         cdfs = {f"CDF at {cells.edges[i]:.6g}": draws[..., :i].sum(axis=-1) for i in watched}
+        cdfs |= {f"atom at {x:.6g}": draws[..., size + i] for i, x in enumerate(data.atoms[0])}
         return diagnose({name: _as_chains(each) for name, each in cdfs.items()})
 
     if num_samples is None:
@@ -85,8 +103,10 @@ def sample_censored(
             more = chains.run(gibbs_step, target, min(draws.shape[1], most - draws.shape[1]))
             draws = np.concatenate([draws, more], axis=1)
     thin = -(-draws.shape[1] // max(first, _MOST_KEPT_SWEEPS))
-    kept = draws[:, ::thin, : cells.size].reshape(NUM_CHAINS, -1, cells.size)
-    return Sampled(kept, diagnostics, *evidence)
+    kept = draws[:, ::thin].reshape(NUM_CHAINS, -1, draws.shape[-1])
+    return Sampled(
+        kept[..., : cells.size], kept[..., size:][..., :num_atoms], diagnostics, *evidence
+    )
 
 
 def _anneal(chains: Chains, target: CensoredModel) -> tuple[float, float]:
@@ -118,7 +138,9 @@ def _guesses(chains: Chains, target: CensoredModel) -> list[NDArray]:
     for _ in range(_GUESSING_SWEEPS):
         chains.run(gibbs_step, target, 1, keep=False, label="warm-up")
         runs = chains.states
-        sweeps.append((runs.masses + 1e-9 * target.base_masses, runs.placed))
+        sweeps.append(
+            (runs.masses + 1e-9 * np.r_[target.base_masses, target.part_alpha], runs.placed)
+        )
     by_tree = (
         np.reshape(each, (-1, NUM_TREES, each[0].shape[1])) for each in zip(*sweeps, strict=True)
     )

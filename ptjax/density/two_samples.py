@@ -16,9 +16,16 @@ from ptjax.checks import require_count
 from ptjax.density.comparison import PLOTTED_LEVELS, Comparison, concentrations_around
 from ptjax.density.model import MAX_DEPTH
 from ptjax.density.observations import Observations, observe_exact
+from ptjax.density.quantiles import RankedSample
 from ptjax.density.recursion import children
 from ptjax.density.relabelling import log_relabelled_factor
+from ptjax.density.simple_differences import with_simple_differences
+from ptjax.recording.intervals import coarsest_intervals
+from ptjax.recording.noise import merge_noise
 from ptjax.sampling.threads import thread_map
+
+_SLACK = 0.002  # Of an interval's width.
+_COUNT_DECIMALS = 9
 
 
 def two_sample(
@@ -27,23 +34,26 @@ def two_sample(
     *,
     x_weights: ArrayLike | None = None,
     y_weights: ArrayLike | None = None,
+    rounding: float | None = None,
     concentration: float = 1.0,
     depth: int = 8,
     shift: bool = True,
 ) -> Comparison:
-    """The Bayes factor for two independent Pólya trees against one that both samples share.
+    """Whether two samples come from one distribution, and where and by how much they differ.
 
-    The trees have alpha = c · m² and split at the quantiles of the pooled values, so the test
-    depends on ranks alone, and is conditional on the pooled counts. Tied values always stay in one
-    cell, and add no evidence by being tied.
+    Half of the prior for "different" is on two independent Pólya trees, with alpha = c · m² and
+    splits at the pooled quantiles. The rest is on a plain shift, change of scale or local excess.
+    The Bayes factor depends on ranks alone, and ties add no evidence by being tied. Where values
+    were recorded to different precision, both samples are counted at the coarser.
 
     Args:
         x, y: The two samples.
         x_weights, y_weights: How many times each value occurred.
+        rounding: As for `fit_density`. With 0, a difference in precision counts as a difference.
         concentration: c. The result also holds the Bayes factor at other values.
         depth: The number of levels, at most 13.
         shift: Whether to average the Bayes factor over all shifts of the partition, so that a
-            difference is seen wherever it falls. False gives the tree that starts at the median.
+            difference is seen wherever it falls. False gives one tree alone, cut at the median.
 
     >>> import numpy as np, ptjax
     >>> x, y = np.random.default_rng(0).normal(size=(2, 300))
@@ -53,23 +63,23 @@ def two_sample(
     require_count("depth", depth, 1, MAX_DEPTH)
     concentrations = concentrations_around(concentration)
     samples = (
-        observe_exact("x", x, x_weights, weights_name="x_weights"),
-        observe_exact("y", y, y_weights, weights_name="y_weights"),
+        observe_exact("x", x, x_weights, rounding, "x_weights"),
+        observe_exact("y", y, y_weights, rounding, "y_weights"),
     )
-    edges = _pooled_edges(samples[0].merged(samples[1]), 2**depth)
-    counts = np.stack([np.diff(np.r_[each.below(edges[:-1]), each.total]) for each in samples])
+    edges, counts = _in_cells(*_common_scale(*samples), 2**depth)
     with jax.enable_x64(True):
         results = jax.device_get(thread_map(partial(two_sample_factors, counts), concentrations))
     num_shifts = 2**depth if shift else 1
-    by_shift = np.stack([totals[:num_shifts] for totals, _ in results])
+    log_factors = logsumexp([totals[:num_shifts] for totals, _ in results], 1) - np.log(num_shifts)
     factors = results[np.searchsorted(concentrations, concentration)][1]
     return Comparison(
         ("x", "y"),
         concentration,
         concentrations,
-        logsumexp(by_shift, axis=1) - np.log(num_shifts),
+        with_simple_differences(log_factors, counts) if shift else log_factors,
         _describe_splits(edges, counts, factors, shift),
         (samples[0].quantiles(PLOTTED_LEVELS), samples[1].quantiles(PLOTTED_LEVELS)),
+        (RankedSample.of(samples[0]), RankedSample.of(samples[1])),
     )
 
 
@@ -100,11 +110,46 @@ def two_sample_factors(
     return root[1], factors
 
 
-def _pooled_edges(pooled: Observations, num_cells: int) -> NDArray:
-    """The least value in each cell or after it, and then the greatest. A cell may be empty."""
-    mid_ranks = (pooled.cumulative[:-1] + pooled.cumulative[1:]) / (2 * pooled.total)
-    firsts = np.searchsorted(mid_ranks, np.arange(num_cells + 1) / num_cells)
-    return np.r_[pooled.values, np.nextafter(pooled.values[-1], np.inf)][firsts]
+def _common_scale(first: Observations, second: Observations) -> tuple[NDArray, NDArray]:
+    """The points at which both samples can be cut, then the end; and the weight below (2, cuts)."""
+    readings = first.reading, second.reading
+    values = np.union1d(*(each.values for each in readings))
+    below = np.stack(
+        [
+            np.cumulative_sum(each.counts, include_initial=True)[each.values.searchsorted(values)]
+            for each in readings
+        ]
+    )
+    if first.rounding != 0 and max(each.counts.max() for each in readings) > 1:
+        merged, which = merge_noise(values, np.full(values.size, 2), None)
+        values, below = merged, below[:, np.r_[True, np.diff(which) > 0]]
+
+    # A rounding interval that other values fall in, or on the end of, becomes one indivisible bin.
+    starts, stops = coarsest_intervals(readings, only_certain=True)
+    slack = _SLACK * (stops - starts)
+    inside = values.searchsorted([starts - slack, stops + slack])
+    shared = inside[1] - inside[0] > 1
+    if shared.any():
+        cuts, position = np.union1d(starts[shared], stops[shared]), np.arange(values.size)
+        opened, closed = (each[shared].searchsorted(position, "right") for each in inside)
+        spread = np.stack([first.below(cuts), second.below(cuts)]).round(_COUNT_DECIMALS)
+        values, below = (
+            np.r_[values[opened == closed], cuts],
+            np.c_[below[:, opened == closed], spread],
+        )
+        order = np.argsort(values)
+        values, below = values[order], np.maximum.accumulate(below[:, order], axis=1)
+        below[:, 0] = 0
+    totals = np.array([[first.total], [second.total]])
+    return np.r_[values, np.nextafter(values[-1], np.inf)], np.c_[np.minimum(below, totals), totals]
+
+
+def _in_cells(cuts: NDArray, below: NDArray, num_cells: int) -> tuple[NDArray, NDArray]:
+    """The edges of cells of nearly equal pooled count, and each sample's counts. Some are empty."""
+    pooled = below.sum(axis=0)
+    mid_ranks = (pooled[:-1] + pooled[1:]) / (2 * pooled[-1])
+    firsts = np.r_[mid_ranks.searchsorted(np.arange(num_cells) / num_cells), mid_ranks.size]
+    return cuts[firsts], np.diff(below[:, firsts])
 
 
 def _describe_splits(

@@ -9,9 +9,9 @@ from scipy.special import gammainc
 from ptjax.recording.lattices import peak_height
 
 # A value turns from no atom into a whole one as both of these run from first to last.
-_RATIOS = (2.0, 3.5)  # Its count over the most that its neighbours explain.
+_RATIOS = (1.8, 2.8)  # Its count over the most that its neighbours explain.
 _SURPRISES = (2.0, 4.0)  # -log10 of the chance that any value is tied so often.
-_FEW_VALUES = 12  # On a scale this short, neighbours say little about each other.
+_FEW_VALUES = 14  # On a scale this short, neighbours say little about each other.
 _WINDOW = 8
 _FAR = 20  # A gap this many times the next one parts two values that are not neighbours.
 
@@ -33,10 +33,10 @@ def atom_counts(values: NDArray, counts: NDArray, groups: Sequence[NDArray]) -> 
     # Whole numbers show a coarse scale even where they are not tied.
     coarse = (counts > 1) | (values == np.rint(values))
     others_coarse = (coarse.sum() - 1) / max(values.size - 1, 1)
-    rate, third = _repeats_nearby(counts, index)
-    explained = np.maximum(explained[index], others_coarse * third)
+    rate, peers = _repeats_nearby(counts, index)
+    explained = np.maximum(explained[index], others_coarse * peers)
     ratio = counts[index] / explained / (1 + others_coarse * (_FEW_VALUES / values.size) ** 4)
-    rate = np.maximum(rate, explained - 1 + np.sqrt(explained - 1))
+    rate = np.maximum(rate, _RATIOS[0] * (explained - 1) + np.sqrt(explained - 1))
     chance = values.size * gammainc(counts[index] - 1, rate)
     share = np.interp(-np.log10(chance + 1e-300), _SURPRISES, (0, 1))
     atoms[index] = share * np.interp(ratio, _RATIOS, (0, 1)) * (counts - background)[index]
@@ -54,12 +54,13 @@ def _from_neighbours(values: NDArray, counts: NDArray) -> tuple[NDArray, NDArray
 
 
 def _repeats_nearby(counts: NDArray, index: NDArray) -> tuple[NDArray, NDArray]:
-    """Around each position, a high estimate of the mean repeats, and the third most.
+    """Around each position, a high estimate of the mean repeats, and the most on both sides.
 
-    The most repeated value is left out, since it may be an atom too.
+    The mean leaves out the most repeated value, which may be an atom too.
     """
     around = index[:, None] + np.r_[-_WINDOW:0, 1 : _WINDOW + 1]
     exists = (around >= 0) & (around < counts.size)
-    repeats = np.sort(np.maximum(counts.take(around, mode="clip") - 1, 0) * exists)
-    total = repeats[:, :-1].sum(axis=1)
-    return (total + 2 * np.sqrt(total) + 1.5) / (exists.sum(axis=1) + 2), repeats[:, -3]
+    repeats = np.maximum(counts.take(around, mode="clip") - 1, 0) * exists
+    total = np.sort(repeats)[:, :-1].sum(axis=1)
+    peers = repeats.reshape(-1, 2, _WINDOW).max(axis=2).min(axis=1)
+    return (total + 2 * np.sqrt(total) + 1.5) / (exists.sum(axis=1) + 2), peers

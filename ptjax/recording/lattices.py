@@ -12,7 +12,7 @@ _MULTIPLES = (1, 2, 3, 4, 5, 6, 7, 10, 12)
 _PRIMES = (2, 3, 5, 7)
 # No point counts for more than 3 standard errors, so one or two atoms cannot make a lattice.
 _MOST_Z, _EVIDENCE = 3.0, (4.3, 5.0)
-_ROUGHNESS = 0.05  # How far from linear a true density may be between neighbouring values.
+_ROUGHNESS = 0.01  # How far from linear a true density may be between neighbouring values.
 _FULL_CELL = 50
 _NOISE_COUNT = 5  # Steadies a ratio of small counts.
 

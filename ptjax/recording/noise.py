@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 _ISOLATION = 50  # Noise is this many times narrower than the gaps on either side of it.
 _DOUBLE_NOISE, _WIDEST_NOISE = 1e-10, 1e-3  # As shares of the data's spread.
-_ULPS = 4
+_ULPS, _SHORT = 4, 5  # Errors in the last place, and significant digits.
 _LEAST_RUNS, _LONGEST_RUN = 3, 64
 
 
@@ -36,6 +36,9 @@ def _noise_gaps(values: NDArray, counts: NDArray, gaps: NDArray) -> NDArray:
     if counts.max() > 1:
         linked |= _below_a_jump(gaps, _WIDEST_NOISE * spread)
     linked &= gaps <= widest
+    # Beside far outliers any gap looks small, but noise never parts two short decimals.
+    pairs = np.flatnonzero(linked)
+    linked[pairs] = ~(_is_short(values[pairs]) & _is_short(values[pairs + 1]))
     first, last = _runs(linked)
     outer = np.r_[np.inf, gaps, np.inf]
     isolated = _ISOLATION * (values[last] - values[first]) <= np.minimum(
@@ -54,6 +57,10 @@ def _below_a_jump(gaps: NDArray, widest: float) -> NDArray:
     linked = gaps <= ordered[:-1][jumps].max(initial=0)
     first, last = _runs(linked)
     return linked & ((last > first).sum() >= _LEAST_RUNS) & ((last - first).max() < _LONGEST_RUN)
+
+
+def _is_short(values: NDArray) -> NDArray:
+    return np.array([float(f"{each:.{_SHORT}g}") == each for each in values.tolist()], bool)
 
 
 def _runs(linked: NDArray) -> tuple[NDArray, NDArray]:

@@ -4,8 +4,8 @@
     ptjax compare trial.csv before --against after   # two columns; empty cells are skipped
     ptjax compare trial.csv days --family weibull
 
-It prints the log Bayes factor (positive favours a difference), where in the range the difference
-lies, and how the answer moves with the concentration.
+It prints the log Bayes factor (positive favours a difference), how far two samples' quantiles
+differ, and where in the range the evidence for a difference is strongest.
 """
 
 import argparse
@@ -38,21 +38,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--concentration", metavar="C", type=float, default=1.0, help="default: 1")
     add("--out", metavar="FILE", type=Path, help="write the 50 strongest splits as a table")
+    add("--differences", metavar="FILE", type=Path, help="write 19 quantile differences as a table")
+    add("--sensitivity", action="store_true", help="print the test at other concentrations too")
     add("--plot", metavar="FILE", type=Path, help="draw the comparison")
 
 
 def run(arguments: argparse.Namespace) -> None:
     tables.check_output(arguments.out, inputs=[arguments.file])
+    tables.check_output(arguments.differences, inputs=[arguments.file])
+    if arguments.differences and arguments.family:
+        raise InputError("--differences needs two samples: give --by or --against")
     tables.check_output(arguments.plot, PLOT_SUFFIXES, [arguments.file])
-    if arguments.rounding is not None and arguments.family is None:
-        raise InputError("--rounding goes with --family: a two-sample test uses only ranks")
     table, column = read_sample(arguments, arguments.by, arguments.against)
     with naming_cells(table, {"x": column, "y": arguments.against}):
         result = _compare(table, column, arguments)
-    print(result, end="\n\n")
-    print("Where the evidence for a difference is strongest:")
-    print(result.summary().to_string(index=False, float_format="{:.6g}".format), end="\n\n")
-    print(result.sensitivity().to_string(index=False, float_format="{:.4g}".format))
+    print(result)
+    if result.log_bayes_factor > 0:
+        print("\nWhere the evidence for a difference is strongest:")
+        print(result.summary().to_string(index=False, float_format="{:.6g}".format))
+    if arguments.sensitivity:
+        print(
+            "", result.sensitivity().to_string(index=False, float_format="{:.4g}".format), sep="\n"
+        )
+    if arguments.differences:
+        differences = result.quantile_differences(np.arange(1, 20) / 20)
+        tables.write_table(differences.reset_index(), arguments.differences)
     if arguments.out:
         tables.write_table(result.summary(_OUTPUT_SPLITS), arguments.out)
     if arguments.plot:
@@ -86,7 +96,11 @@ def _compare(table: tables.Table, column: str, arguments: argparse.Namespace) ->
         names, samples = _two_labels(arguments.by, labels), (values, values)
         x_weights, y_weights = (weights * (labels == name) for name in names)
     result = ptjax.two_sample(
-        *samples, x_weights=x_weights, y_weights=y_weights, concentration=concentration
+        *samples,
+        x_weights=x_weights,
+        y_weights=y_weights,
+        rounding=arguments.rounding,
+        concentration=concentration,
     )
     return replace(result, names=names)
 
