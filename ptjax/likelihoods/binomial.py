@@ -1,5 +1,6 @@
 """Counts of successes in known numbers of trials."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,12 +32,15 @@ class BinomialCurves(PeakedCurves):
     def rough_precision(self) -> Array:
         return (self.trials + 1) * self.rate * (1 - self.rate) * self.slope**2
 
-    def log_height(self, offset: Array) -> Array:
+    def quick_log_height(self, offset: Array) -> Array:
+        return self.log_height(offset, lambda x: jnp.exp(x) - 1)
+
+    def log_height(self, offset: Array, expm1: Callable = jnp.expm1) -> Array:
         rarer, trials, rate, slope = (across(x, offset) for x in vars(self).values())
         step = slope * offset
         # Past the cap, where the exponential would overflow, the log is a straight line.
-        capped = jnp.minimum(step, 40)
-        return rarer * step - trials * (jnp.log1p(rate * (jnp.exp(capped) - 1)) + (step - capped))
+        capped, excess = jnp.minimum(step, 40), jnp.maximum(step - 40, 0)
+        return rarer * step - trials * (jnp.log1p(rate * expm1(capped)) + excess)
 
 
 @family

@@ -23,6 +23,10 @@ class Curves(ABC):
     """A pytree whose leaves have a first axis of rows."""
 
     @abstractmethod
+    def log_height(self, offset: Float[Array, "*batch rows"]) -> Float[Array, "*batch rows"]:
+        """The log of the likelihood at this offset."""
+
+    @abstractmethod
     def average(
         self, mean: Float[Array, "*batch rows"], variance: Float[Array, "*batch rows"]
     ) -> Float[Array, "*batch rows"]:
@@ -36,14 +40,15 @@ class PeakedCurves(Curves):
     num_newton_steps: ClassVar[int] = 1
 
     @abstractmethod
-    def log_height(self, offset: Array) -> Array: ...
-
-    @abstractmethod
     def rough_precision(self) -> Float[Array, " rows"]: ...
+
+    def quick_log_height(self, offset: Array) -> Array:
+        """`log_height` for `average`, which may trade digits at huge counts for speed."""
+        return self.log_height(offset)
 
     def average(self, mean: Array, variance: Array) -> Array:
         def slope(offset: Array) -> Array:
-            return jax.jvp(self.log_height, (offset,), (jnp.ones_like(offset),))[1]
+            return jax.jvp(self.quick_log_height, (offset,), (jnp.ones_like(offset),))[1]
 
         # Newton steps from the peak that a normal likelihood would give. Distances from the mean
         # are kept as multiples of the variance, which may be tiny.
@@ -58,7 +63,7 @@ class PeakedCurves(Curves):
         total = jnp.zeros_like(mean)
         for node, weight in zip(*hermite_rule(self.num_nodes), strict=True):
             z = peak + narrowing * node
-            total += weight * jnp.exp(self.log_height(mean + sd * z) + (node**2 - z**2) / 2)
+            total += weight * jnp.exp(self.quick_log_height(mean + sd * z) + (node**2 - z**2) / 2)
         return narrowing * total
 
 

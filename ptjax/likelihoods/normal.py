@@ -23,6 +23,10 @@ from ptjax.numerics.variates import normals
 class NormalCurves(Curves):
     noise_variance: Array
 
+    def log_height(self, offset: Array) -> Array:
+        variance = across(self.noise_variance, offset)
+        return -(offset**2 / variance + jnp.log(2 * math.pi * variance)) / 2
+
     def average(self, mean: Array, variance: Array) -> Array:
         return normal_average(mean, variance + across(self.noise_variance, mean))
 

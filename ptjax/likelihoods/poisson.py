@@ -1,6 +1,7 @@
 """Counts of events in known exposures, perhaps recorded only within a range."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,13 +34,16 @@ class PoissonCurves(PeakedCurves):
     def rough_precision(self) -> Array:
         return (self.count + 0.5) * self.slope**2
 
-    def log_height(self, offset: Array) -> Array:
+    def quick_log_height(self, offset: Array) -> Array:
+        return self.log_height(offset, lambda x: jnp.exp(x) - 1)
+
+    def log_height(self, offset: Array, expm1: Callable = jnp.expm1) -> Array:
         # The cap is far past where the likelihood underflows, and keeps its slope finite.
         count, step = (
             across(self.count, offset),
             jnp.minimum(across(self.slope, offset) * offset, 20),
         )
-        return count * step - (count + 0.5) * (jnp.exp(step) - 1)
+        return count * step - (count + 0.5) * expm1(step)
 
 
 @family

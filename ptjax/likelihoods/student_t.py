@@ -11,6 +11,7 @@ from jax import Array
 from jax.scipy import special
 from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import betaln
 
 from ptjax.checks import require_rows
 from ptjax.likelihoods.base import Columns, family
@@ -31,6 +32,13 @@ class ScaleMixtureCurves(Curves):
 
     weights: Float[Array, "rows nodes"]
     noise_variances: Float[Array, "rows nodes"]
+    error: Float[Array, " rows"]
+    df: Float[Array, " rows"]
+    log_peak: Float[Array, " rows"]
+
+    def log_height(self, offset: Array) -> Array:
+        error, df, log_peak = (across(x, offset) for x in (self.error, self.df, self.log_peak))
+        return log_peak - (df + 1) / 2 * jnp.log1p((offset / error) ** 2 / df)
 
     def average(self, mean: Array, variance: Array) -> Array:
         terms = (
@@ -56,7 +64,9 @@ class StudentT(Normal):
         log_precision = -np.expm1(log_slope) / _SPREADING
         weights: Any = np.exp(df / 2 * (log_precision - np.expm1(log_precision)) + log_slope)
         weights /= weights.sum(axis=1, keepdims=True)
-        curves = ScaleMixtureCurves(weights, error**2 * np.exp(-log_precision))
+        log_peak = -betaln(df / 2, 0.5) - np.log(error * np.sqrt(df))
+        exact = (x[:, 0] for x in (error, df, log_peak))
+        curves = ScaleMixtureCurves(weights, error**2 * np.exp(-log_precision), *exact)
         return curves, super().curves(rows, unit)[1]
 
     def shape_coordinates(self, rows: Columns) -> Columns:

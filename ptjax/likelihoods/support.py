@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from scipy.special import expit
 
+from ptjax.checks import InputError
+
 
 @jax.tree_util.register_static
 class Support(Enum):
@@ -34,3 +36,15 @@ class Support(Enum):
             if self is Support.POSITIVE:
                 return xp.log(theta), 1 / theta
             return xp.log(theta) - xp.log1p(-theta), 1 / (theta * (1 - theta))
+
+    def shifted(self, theta: Any, shift: Any) -> Any:
+        """θ moved by `shift` on the link scale."""
+        return self.from_link(self.to_link(theta)[0] + shift)
+
+    def require_base_within(self, lowest: float, highest: float) -> None:
+        low, high = self.value
+        if lowest < low or highest > high:
+            raise InputError(
+                f"the prior's base lives on ({lowest:g}, {highest:g}), but these units' values lie "
+                f"in ({low:g}, {high:g}): choose a base within that range"
+            )
