@@ -104,7 +104,7 @@ def mixed_model(version, cured):
         return dist.Binomial(PATIENTS, logits=logits).to_event(1)
 
     if version == "ptjax":
-        clinic = GridMixture(polya_tree("P", TREE, concentration=concentration()), outcomes, 1)
+        clinic = GridMixture(polya_tree("P", TREE, concentration=concentration()), outcomes)
         with numpyro.plate("clinics", len(cured)):
             numpyro.sample("cured", clinic, obs=cured)
         return
@@ -133,7 +133,8 @@ def regression(version, x, y):
         height = heights[cell] + (position - cell) * jnp.diff(heights)[cell]
         numpyro.factor("y", jnp.log(height) + dist.Normal(mean, scale).log_prob(y))
     elif version == "ptjax":
-        errors = polya_tree("P", TREE, concentration=concentration(), smooth=True, fix_median=True)
+        options = {"smooth": True, "fix_median": True, "residuals": (y - mean) / scale}
+        errors = polya_tree("P", TREE, concentration=concentration(), **options)
         numpyro.sample("y", shifted(errors, mean, scale), obs=y)
     else:
         numpyro.sample("y", dist.Normal(mean, scale), obs=y)

@@ -11,7 +11,7 @@ from benchmarks.measure import report, timed
 from benchmarks.numpyro_models import MODELS, compile_nuts, quantities
 from ptjax.sampling.diagnostics import diagnose
 
-TARGET = 2
+TARGETS = {"meta-analysis": 2, "mixed model": 2, "regression": 3}
 
 
 def measure(model, args, num_samples, num_chains):
@@ -40,7 +40,8 @@ def main():
         gap = np.nanmax(np.abs(ours[1] - theirs[1]) / np.sqrt(ours[2] + theirs[2]))
         ratio = ours[0] / theirs[0]
         figure = f"{ratio:.1f}x; largest gap {gap:.1f} s.e."
-        report("  effective draws per second", figure, f"{TARGET}x", ratio >= TARGET and gap < 4.5)
+        target = TARGETS[name]
+        report("  effective draws per second", figure, f"{target}x", ratio >= target and gap < 4.5)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from ptjax.checks import (
 from ptjax.empirical_bayes import effects, leave_one_out, ranks, saving
 from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer
 from ptjax.empirical_bayes.scoring import Scorer
+from ptjax.empirical_bayes.shifted_scoring import ShiftedScorer
 from ptjax.empirical_bayes.step_scoring import StepScorer
 from ptjax.likelihoods.data import UnitData
 from ptjax.populations.cells import Cells
@@ -266,7 +267,7 @@ class ShrinkFit(SampledFit):
         found = self._scorer().log_predictive()
         if isinstance(self.cells, KernelCells):
             found = leave_one_out.with_refits(found, self.data, self.cells)
-        else:
+        elif not self._is_shifted:
             few = self.thinned(leave_one_out.NUM_DRAWS)
             draws = np.concatenate(few.masses), np.concatenate(few.hyper)
             found = leave_one_out.given_other_cells(
@@ -326,10 +327,17 @@ class ShrinkFit(SampledFit):
             lines += effects.describe(self.cells, self.data.family, self._mixtures())
         return "\n".join(lines)
 
+    @property
+    def _is_shifted(self) -> bool:
+        """Whether `hyper` holds each row's shift, as in a fit from `to_fit`."""
+        return isinstance(self.cells, Cells) and bool(self.data.covariates)
+
     def _scorer(self) -> Scorer:
         masses, hyper = np.concatenate(self.masses), np.concatenate(self.hyper)
         if isinstance(self.cells, KernelCells):
             return KernelScorer(self.data, self.cells, masses, hyper, self.in_sample)
+        if self._is_shifted:
+            return ShiftedScorer(self.data, self.cells, masses, hyper)
         return StepScorer(self.data, self.cells, masses, self.in_sample)
 
     def _mixtures(self) -> MixtureDraws:
@@ -353,6 +361,8 @@ class ShrinkFit(SampledFit):
             raise InputError(
                 f"the new data are {data!r}, which cannot be scored by a fit to {self.data!r}"
             )
+        if self._is_shifted:
+            raise InputError("new units need shifts: give them to to_fit, with a frequency of 0")
         predictors = getattr(self.cells, "predictors", Predictors())
         alike = data.family.precision_name == self.data.family.precision_name
         if predictors.num_precision_terms and not alike:

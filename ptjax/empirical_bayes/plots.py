@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
+from typing import Any, Protocol
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, interval_probabilities
-from ptjax.empirical_bayes.fit import ShrinkFit
+from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.support import Support
 from ptjax.results.plotting import BLUE, GREY, ORANGE, axes_or_new, draw_band, literal, new_panels
 
@@ -19,7 +19,21 @@ _MOST_POINTS, _MOST_CURVES = 400, 8
 _MOST_CHECKED_UNITS, _REPLICATES = 5000, 200
 
 
-def overview(fit: ShrinkFit, level: float = 0.9, label: str = "value") -> Any:
+class Fit(Protocol):
+    """What the plots ask of a `ShrinkFit`."""
+
+    data: UnitData
+    cells: Any
+    hyperparameters: dict[str, NDArray]
+    summary: Callable[..., Any]
+    thinned: Callable[..., Any]
+    population: Callable[..., Any]
+    population_cdf: Callable[..., NDArray]
+    unit_cdf: Callable[..., NDArray]
+    new_unit_quantiles: Callable[..., NDArray]
+
+
+def overview(fit: Fit, level: float = 0.9, label: str = "value") -> Any:
     """The population beside the shrinkage."""
     figure, (left, right) = new_panels(2)
     population(fit, level, label, left)
@@ -27,9 +41,7 @@ def overview(fit: ShrinkFit, level: float = 0.9, label: str = "value") -> Any:
     return figure
 
 
-def population(
-    fit: ShrinkFit, level: float = 0.9, label: str = "value", ax: Axes | None = None
-) -> Any:
+def population(fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | None = None) -> Any:
     """The density across units with its band, on a log scale if the values span decades."""
     ax, (grid, logarithmic) = axes_or_new(ax), _grid(fit)
     bands = fit.population(grid, level)
@@ -50,7 +62,7 @@ def population(
     return ax.figure
 
 
-def cdf(fit: ShrinkFit, level: float = 0.9, label: str = "value", ax: Axes | None = None) -> Any:
+def cdf(fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | None = None) -> Any:
     """The CDF across units with its band."""
     ax, (grid, logarithmic) = axes_or_new(ax), _grid(fit)
     bands = fit.population(grid, level)
@@ -64,9 +76,7 @@ def cdf(fit: ShrinkFit, level: float = 0.9, label: str = "value", ax: Axes | Non
     return ax.figure
 
 
-def shrinkage(
-    fit: ShrinkFit, level: float = 0.9, label: str = "value", ax: Axes | None = None
-) -> Any:
+def shrinkage(fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | None = None) -> Any:
     """Raw against shrunken estimates, with intervals, for up to 400 rows across the range."""
     ax, raw = axes_or_new(ax), fit.data.raw_estimates
     order = np.argsort(raw)[: np.isfinite(raw).sum()]
@@ -92,7 +102,7 @@ def shrinkage(
 
 
 def check(
-    fit: ShrinkFit, level: float = 0.9, label: str = "value", ax: Axes | None = None, seed: int = 0
+    fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | None = None, seed: int = 0
 ) -> Any:
     """A predictive check: the data's histogram against those of tables simulated from the fit."""
     ax, rng, data = axes_or_new(ax), np.random.default_rng(seed), fit.data
@@ -147,7 +157,7 @@ def check(
 
 
 def units(
-    fit: ShrinkFit,
+    fit: Fit,
     rows: Sequence[int] | None = None,
     names: Sequence[str] | None = None,
     label: str = "value",
@@ -166,7 +176,7 @@ def units(
 
 
 def pairs(
-    fit: ShrinkFit,
+    fit: Fit,
     rows: Sequence[int] | None = None,
     names: Sequence[str] | None = None,
     seed: int = 0,
@@ -195,7 +205,7 @@ def pairs(
     return figure
 
 
-def _grid(fit: ShrinkFit) -> tuple[NDArray, bool]:
+def _grid(fit: Fit) -> tuple[NDArray, bool]:
     """Points across the population, less any atom, and whether they are evenly spaced in log."""
     levels = np.array([[0.005, 0.995], [0.1, 0.9]])
     if fit.cells.null is not None:
@@ -210,7 +220,7 @@ def _grid(fit: ShrinkFit) -> tuple[NDArray, bool]:
 
 
 def _choose(
-    fit: ShrinkFit, rows: Sequence[int] | None, names: Sequence[str] | None
+    fit: Fit, rows: Sequence[int] | None, names: Sequence[str] | None
 ) -> tuple[list[int], list[str]]:
     rows = list(range(min(len(fit.data), _MOST_CURVES)) if rows is None else rows)
     names = [f"row {row}" for row in rows] if names is None else names

@@ -50,10 +50,9 @@ def informative_rows(data: UnitData) -> Rows:
 def choose_tree(family: Likelihood, tree: "PolyaTree", null: float | None = None) -> Choice:
     """A user's tree as a prior for this kind of data, with an atom at `null` if that is given."""
     from ptjax.populations.stated import from_tree
-    from ptjax.tree import PolyaTree
+    from ptjax.tree.polya_tree import require_tree
 
-    if not isinstance(tree, PolyaTree):
-        raise InputError(f"prior is a {type(tree).__name__}: it must be a ptjax.PolyaTree, or None")
+    require_tree(tree, "prior")
     if tree.layout.num_cells > MAX_CELLS:
         raise InputError(
             f"the prior has {tree.layout.num_cells:,} cells, and the limit for shrink is "

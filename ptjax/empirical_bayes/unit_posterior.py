@@ -79,10 +79,10 @@ def summarise_pieces(
     mean = origin + (jnp.sum(pieces.masses * (values - origin)) + pieces.atom * (null - origin))
     variance = jnp.sum(pieces.masses * (values - mean) ** 2) + pieces.atom * (null - mean) ** 2
 
-    below, above = _tails(pieces, scale.to_link(jnp.append(thresholds, null))[0])
+    below, above = tails(pieces, scale.to_link(jnp.append(thresholds, null))[0])
     on_atom = (probabilities >= below[-1]) & (probabilities < below[-1] + pieces.atom)
     targets = probabilities - jnp.where(probabilities > below[-1], pieces.atom, 0)
-    quantiles = scale.from_link(_invert(pieces, _running(pieces), targets))
+    quantiles = scale.from_link(invert(pieces, targets))
     below = below[:-1] + pieces.atom * (null < thresholds)
     above = above[:-1] + pieces.atom * (null > thresholds)
     return Posterior(mean, jnp.sqrt(variance), jnp.where(on_atom, null, quantiles), below, above)
@@ -112,15 +112,11 @@ def draw_units(
         has_pieces = (likelihood > 0) & (jnp.arange(cells.num_cells) >= (cells.null is not None))
         cells_before = jnp.cumsum(has_pieces)[cell] - 1
         targets = cells_before + uniform_pair(row_key, 1, cell.shape, masses.dtype)[0]
-        draws = _invert(pieces, _running(pieces), targets)
+        draws = invert(pieces, targets)
         draws = draws if cells.null is None else jnp.where(cell == 0, cells.null, draws)
         return jnp.where(cell < 0, jnp.nan, draws)
 
     return jax.vmap(one_row)(rows, labels)
-
-
-def _running(pieces: Pieces) -> Array:
-    return jnp.cumsum(sum(pieces.masses))
 
 
 def _mass_up_to(coefficients: Array, t: Array) -> Array:
@@ -130,7 +126,7 @@ def _mass_up_to(coefficients: Array, t: Array) -> Array:
     return total
 
 
-def _tails(pieces: Pieces, thresholds: Array) -> tuple[Array, Array]:
+def tails(pieces: Pieces, thresholds: Array) -> tuple[Array, Array]:
     """The mass strictly below and strictly above each threshold, without the atom."""
     totals = sum(pieces.masses)
 
@@ -145,8 +141,9 @@ def _tails(pieces: Pieces, thresholds: Array) -> tuple[Array, Array]:
     return jax.vmap(at)(thresholds)
 
 
-def _invert(pieces: Pieces, running: Array, targets: Array) -> Array:
+def invert(pieces: Pieces, targets: Array) -> Array:
     """The points with the target masses below them, without the atom."""
+    running = jnp.cumsum(sum(pieces.masses))
     piece = jnp.searchsorted(running, jnp.minimum(targets, running[-1]))
     masses = pieces.masses[:, piece]
     coefficients, wanted = jnp.matmul(_TO_CDF, masses), targets - running[piece] + sum(masses)

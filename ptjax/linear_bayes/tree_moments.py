@@ -23,8 +23,8 @@ from ptjax.linear_bayes.orders import Orders, Term, merged, orders_up_to
 from ptjax.linear_bayes.polynomials import Polynomials
 from ptjax.linear_bayes.quadrature import cell_atoms
 from ptjax.linear_bayes.symmetric import second_moments
-from ptjax.tree import PolyaTree
 from ptjax.tree.arguments import visible
+from ptjax.tree.polya_tree import PolyaTree, require_tree
 
 MAX_ORDER = 24
 MAX_PRODUCTS = 2**31
@@ -180,10 +180,9 @@ def _beta_moments(alpha: NDArray, most: int) -> NDArray:
 
 
 def _require_tree(tree: PolyaTree, table: Orders) -> None:
-    if not isinstance(tree, PolyaTree):
-        raise InputError(f"tree is {tree!r}: it must be a PolyaTree")
-    if not visible(tree) or tree.alpha.ndim != 2:
-        raise InputError("the tree is traced or batched: pass one tree, outside jit and vmap")
+    require_tree(tree)
+    if not visible(tree):
+        raise InputError("the tree is traced: pass one tree, outside jit and vmap")
     if not np.isfinite(np.asarray(tree.alpha)).all():
         raise InputError("the tree's alphas are not finite: check the data that updated it")
     products = tree.layout.num_splits * len(table.pairs[0])

@@ -1,12 +1,16 @@
-"""Gauss rules."""
+"""Quadrature rules."""
 
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 # Five-point Gauss–Legendre on (0, 1).
 NODES, WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
+# Four-point Gauss–Lobatto on [0, 1], which includes both ends.
+LOBATTO_NODES = (1 + np.array([-1, -(5**-0.5), 5**-0.5, 1])) / 2
+LOBATTO_WEIGHTS = np.array([1, 5, 5, 1]) / 12
 
 
 @cache
@@ -14,3 +18,11 @@ def hermite_rule(size: int) -> tuple[list[float], list[float]]:
     """The nodes and weights for an expectation under N(0, 1)."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(size)
     return nodes.tolist(), (weights / weights.sum()).tolist()
+
+
+def tanh_sinh_rule(reach: float, size: int) -> tuple[NDArray, NDArray, NDArray]:
+    """Nodes u and 1 - u, and weights, of a rule on (0, 1) that copes with singular ends."""
+    t = np.linspace(-reach, reach, size)
+    nodes = 1 / (1 + np.exp(-np.pi * np.sinh(t)))
+    weights = np.cosh(t) * nodes * nodes[::-1]
+    return nodes, nodes[::-1], weights / weights.sum()

@@ -14,11 +14,12 @@ from ptjax.checks import InputError
 from ptjax.empirical_bayes.tables import unit_rows
 from ptjax.numerics.streams import subkey
 from ptjax.numerics.variates import beta_logits, choose_cells
-from ptjax.numpyro.centring import free_counts
+from ptjax.numpyro.frequencies import as_written
 from ptjax.numpyro.jumps import refuse_gradient
 from ptjax.numpyro.population import StepMeasure
 from ptjax.numpyro.splits import StandardSplits
 from ptjax.numpyro.summed_out import SummedOut
+from ptjax.tree.centring import free_counts
 
 Sites = Mapping[str, Array]
 
@@ -94,8 +95,8 @@ def _is_sample(site: dict) -> bool:
 
 def _conjugate_parts(site: dict, name: str) -> tuple[Any, Any, Any] | None:
     """If the site is drawn from tree `name`: the bare distribution, its values and weights."""
-    fn, value = site["fn"], site["value"]
-    weights = 1.0 if site["scale"] is None else site["scale"]
+    (fn, scale), value = as_written(site), site["value"]
+    weights = 1.0 if scale is None else scale
     with jax.numpy_rank_promotion("allow"):
         while hasattr(fn, "base_dist"):
             if isinstance(fn, dist.MaskedDistribution):
@@ -111,7 +112,7 @@ def _conjugate_parts(site: dict, name: str) -> tuple[Any, Any, Any] | None:
     if not (isinstance(population, StepMeasure) and population.origin.site == name):
         return None
     shape = np.broadcast_shapes(np.shape(value), site["fn"].shape(), np.shape(weights))
-    if isinstance(fn, SummedOut) and (site["scale"] is not None or shape != (len(fn.data),)):
+    if isinstance(fn, SummedOut) and (scale is not None or shape != (len(fn.data),)):
         raise InputError(
             f"site {site['name']!r} is scaled or has more than one outcome a row, so its units "
             "cannot be given cells: use the data's frequencies, or NUTS"

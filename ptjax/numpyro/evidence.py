@@ -5,9 +5,8 @@ from jax import Array
 
 from ptjax.checks import InputError
 from ptjax.numpyro.jumps import refuse_gradient
-from ptjax.numpyro.population import require_tree
 from ptjax.tree.arguments import read_points
-from ptjax.tree.polya_tree import PolyaTree, Values
+from ptjax.tree.polya_tree import PolyaTree, Values, require_tree
 
 _JUMPS = (
     "a tree's evidence jumps when a point crosses the edge of a cell, and a latent variable moves "

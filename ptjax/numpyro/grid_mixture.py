@@ -1,38 +1,43 @@
-"""Effects summed out of any likelihood, by putting the population on a grid."""
+"""Effects summed out of any likelihood, on a grid that refines itself."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from ptjax.checks import InputError, require_count
+from ptjax.numpyro.groups import each_at_its_own
 from ptjax.numpyro.population import StepMeasure
-from ptjax.tree.bases import tail_quantile
-from ptjax.tree.partition import Partition
-from ptjax.tree.smooth import mass_before
+from ptjax.tree import marginals
+from ptjax.tree.arguments import visible
 
-DEFAULT_POINTS, MAX_POINTS = 128, 4096
+MAX_POINTS = 4096
 
 
 class GridMixture(Distribution):
-    """A group's outcomes with its effect summed out: p(y) = Σⱼ P(θⱼ) · p(y | θⱼ).
+    """A group's outcomes with its effect summed out: p(y) = ∫ p(y | θ) dP(θ).
 
-    Each cell's mass is shared equally among `points_per_cell` of the base's quantiles inside it.
-    The sum is exact for that discrete population, and stands for the continuous one when every
-    group's likelihood is wider than the gaps between `points` and lies within their range. With no
-    latent variable for each group, NUTS mixes even when the population has separate modes.
+    The integral starts on a grid over the cells. A group whose likelihood is too narrow for that,
+    or lies far in the base's tail, gets points of its own, until `log_prob` is right to about
+    0.001. Where that fails it raises `InputError`, or gives NaN if it is traced, which NUTS reports
+    as a divergence. With no latent variable for each group, NUTS mixes even when the population
+    has separate modes.
 
     Args:
         population: What `polya_tree` returned, outside any plate and without `smooth`.
         likelihood: Maps one scalar effect to the distribution of the outcomes, with the groups as
-            its batch and each group's outcomes as its event. It may use any latent value.
-        points_per_cell: By default, enough for 128 points in all. Time grows in proportion.
+            its batch and each group's outcomes as its event. It may use any latent value. If it
+            also broadcasts over an array of effects, time is linear in the groups, not quadratic.
+        points_per_cell: At least so many to start with. By default, enough for 128 in all.
 
     Attributes:
-        points: The values that an effect can take, (points,).
+        points: The starting grid, (points,).
 
     >>> import numpyro, numpyro.distributions as dist, ptjax
     >>> from ptjax.numpyro import polya_tree
@@ -44,7 +49,7 @@ class GridMixture(Distribution):
     ((10,), (3,))
     """
 
-    pytree_data_fields = ("points", "log_weights")
+    pytree_data_fields = ("population", "_grid")
     pytree_aux_fields = ("likelihood",)
     has_rsample = False
 
@@ -60,13 +65,11 @@ class GridMixture(Distribution):
                 "outside any plate and without smooth=True, which summed-out effects do not need"
             )
         num_cells = population.log_masses.size
-        if points_per_cell is None:
-            points_per_cell = -(-DEFAULT_POINTS // num_cells)
-        require_count("points_per_cell", points_per_cell, 1, max(MAX_POINTS // num_cells, 1))
-        self.points = _grid(population.partition, points_per_cell)
-        self.log_weights = jnp.repeat(population.log_masses, points_per_cell)
-        self.log_weights -= jnp.log(points_per_cell)
-        self.likelihood, one = likelihood, likelihood(self.points[0])
+        if points_per_cell is not None:
+            require_count("points_per_cell", points_per_cell, 1, max(MAX_POINTS // num_cells, 1))
+        self.population, self.likelihood = population, likelihood
+        self._grid = marginals.make_grid(population.partition, points_per_cell)
+        one = self._typical()
         if not isinstance(one, Distribution):
             raise InputError(
                 f"likelihood returned a {type(one).__name__}: it must return the NumPyro "
@@ -74,40 +77,91 @@ class GridMixture(Distribution):
             )
         super().__init__(one.batch_shape, one.event_shape, validate_args=False)
 
+    @property
+    def points(self) -> Array:
+        return self._grid.points
+
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
-        return self.likelihood(self.points[0]).support
+        return self._typical().support
 
     def log_prob(self, value: ArrayLike) -> Array:
         """The log probability of each group's outcomes."""
-        return jax.nn.logsumexp(self._log_joint(value), axis=0)
+        groups, found = self._integrate(marginals.log_marginals, value)
+        return _require_resolved(found).reshape(groups)
 
+    def effect_posterior(self, value: ArrayLike) -> tuple[Array, Array]:
+        """Each group's own points, and their probabilities given its outcomes, (*groups, nodes)."""
+        groups, (points, _, log_terms) = self._integrate(marginals.posterior_nodes, value)
+        _require_resolved(log_terms[0])
+        probabilities = jax.nn.softmax(log_terms, axis=0)
+        return points.T.reshape(*groups, -1), probabilities.T.reshape(*groups, -1)
+
+    @jax.numpy_rank_promotion("allow")
     def effect_probabilities(self, value: ArrayLike) -> Array:
-        """The probability of each of `points` given each group's outcomes, (*groups, points)."""
-        return jnp.moveaxis(jax.nn.softmax(self._log_joint(value), axis=0), 0, -1)
+        """`effect_posterior` on the shared `points`, (*groups, points).
+
+        A point between two of those is shared between them. That keeps each group's mean, but
+        widens a posterior that is narrower than their gap.
+        """
+        (own, probabilities), points = self.effect_posterior(value), self.points
+        place = jnp.interp(own, points, jnp.arange(points.size, dtype=own.dtype))
+        left = jnp.minimum(place.astype(int), points.size - 2)
+        count = jnp.vectorize(
+            lambda index, weights: jnp.bincount(index, weights, length=points.size),
+            signature="(n),(n)->(m)",
+        )
+        moved = probabilities * (place - left)
+        return count(left, probabilities - moved) + count(left + 1, moved)
 
     @jax.numpy_rank_promotion("allow")  # NumPyro's distributions rely on it.
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Outcomes for new groups, each with an effect of its own."""
-        for_effects, for_outcomes = jax.random.split(key)
-        shape = (*sample_shape, *self.batch_shape)
-        chosen = jax.random.categorical(for_effects, self.log_weights, shape=shape)
-        outcomes = jax.vmap(
-            lambda point: self.likelihood(point).sample(for_outcomes, sample_shape)
-        )(self.points)
-        index = chosen.reshape(1, *shape, *(1,) * self.event_dim)
-        return jnp.take_along_axis(outcomes, index, axis=0)[0]
+
+        def one_table(key: Array) -> Array:
+            for_effects, for_outcomes = jax.random.split(key)
+            effects = self.population.sample(for_effects, (math.prod(self.batch_shape),))
+            return each_at_its_own(
+                self.likelihood, self._typical(), self.batch_shape, lambda d: d.sample(for_outcomes)
+            )(effects)
+
+        keys = jax.random.split(key, math.prod(sample_shape))
+        return jax.vmap(one_table)(keys).reshape(self.shape(sample_shape))
+
+    def _typical(self) -> Distribution:
+        return self.likelihood(self._grid.place(jnp.zeros_like(self._grid.centre))[0])
 
     @jax.numpy_rank_promotion("allow")
-    def _log_joint(self, value: ArrayLike) -> Array:
-        return jax.vmap(lambda point, weight: self.likelihood(point).log_prob(value) + weight)(
-            self.points, self.log_weights
+    def _integrate[Result](
+        self, integral: Callable[..., Result], value: ArrayLike
+    ) -> tuple[tuple[int, ...], Result]:
+        shape = np.broadcast_shapes(jnp.shape(value), self.shape())
+        groups = shape[: len(shape) - self.event_dim]
+
+        def shared(effect: Array) -> Array:
+            return self.likelihood(effect[0]).log_prob(value).ravel()
+
+        def alike(effects: Array) -> Array:
+            outcomes = jnp.broadcast_to(value, shape).reshape(-1, *self.event_shape)
+            return jax.vmap(lambda a, y: self.likelihood(a).log_prob(y))(effects, outcomes)
+
+        own: Callable[[Array], Array] = alike
+        if self.batch_shape:
+            own = each_at_its_own(
+                self.likelihood, self._typical(), groups, lambda d: d.log_prob(value)
+            )
+
+        def log_likelihood(effects: Array) -> Array:
+            return jax.vmap(shared if effects.shape[1] == 1 else own)(effects)
+
+        return groups, integral(self._grid, self.population.log_masses[None], log_likelihood)
+
+
+def _require_resolved(results: Any) -> Array:
+    if visible(results) and np.isnan(results).any():
+        raise InputError(
+            f"cannot integrate the likelihood of group {np.isnan(results).argmax()}: it is 0 or "
+            "NaN at every point, has many peaks, or is too narrow for this precision. Check its "
+            "outcomes, raise points_per_cell, or use float64"
         )
-
-
-@jax.jit(static_argnums=1)
-def _grid(partition: Partition, points_per_cell: int) -> Array:
-    """The base's quantiles at the middles of equal parts of each cell."""
-    widths = jnp.repeat(partition.base_masses / points_per_cell, points_per_cell)
-    below, above = (mass_before(each) + each / 2 for each in (widths, widths[::-1]))
-    return tail_quantile(partition.base, jnp.minimum(below, above[::-1]), below > above[::-1])
+    return results

@@ -1,6 +1,5 @@
 """`polya_tree`: an unknown distribution as one statement of a model."""
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -10,21 +9,22 @@ import numpyro
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
-from numpy.typing import NDArray
 
 from ptjax.checks import InputError
-from ptjax.numpyro import centring
-from ptjax.numpyro.centring import Centring
 from ptjax.numpyro.jumps import refuse_gradient
 from ptjax.numpyro.splits import StandardSplits, expected_information
-from ptjax.tree import PolyaTree, RandomMeasure
+from ptjax.tree import PolyaTree, RandomMeasure, centring, dense
 from ptjax.tree.arguments import visible
+from ptjax.tree.centring import Centring
 from ptjax.tree.layout import Layout
 from ptjax.tree.partition import Partition
-from ptjax.tree.smooth import DENSE_SIZE, InvertedMeasure, SmoothMeasure
+from ptjax.tree.polya_tree import require_tree
+from ptjax.tree.smooth import InvertedMeasure, SmoothMeasure, expected_counts
 
 # The logit of a split that has an alpha of 0. It is finite so that it can be multiplied by 0.
 _CLOSED = 1e30
+# Much more, and NumPyro's starting values of ±2 would lie so far out that chains stick.
+_STRETCH = 3.0
 _JUMPS = (
     "this Pólya tree's density jumps at the edges of its cells, and a latent variable moves the "
     "points or the edges, so NUTS and SVI would give a wrong answer. For observed errors, pass "
@@ -74,6 +74,7 @@ def polya_tree(
     fix_median: bool = False,
     symmetric: bool = False,
     num_points: ArrayLike = 30,
+    residuals: ArrayLike | None = None,
 ) -> Population:
     """Sample a distribution P from `tree`, and return it as a NumPyro distribution.
 
@@ -91,6 +92,9 @@ def polya_tree(
         symmetric: Make P symmetric about the centre of a symmetric base.
         num_points: Roughly how many exact points from P the data are worth. It sets only the
             sampler's coordinates under a latent concentration, not the model.
+        residuals: The points that a smooth P will be asked about, such as (y - mean) / scale. The
+            splits then follow them as they move, so NUTS mixes several times faster. The model is
+            the same: the latent site is `{name}_score`, and `name` becomes deterministic.
 
     >>> import numpyro, numpyro.distributions as dist, ptjax
     >>> with numpyro.handlers.seed(rng_seed=0):
@@ -99,40 +103,42 @@ def polya_tree(
     (16,)
     """
     require_tree(tree)
+    _ = tree.base  # Raises if the tree has none.
     how = centring.choose(tree, fix_median, symmetric)
     factor = 1.0 if concentration is None else concentration
     _require_number("concentration", factor, may_be_zero=False)
     _require_number("num_points", num_points, may_be_zero=True)
     _require_proper_splits(tree)
 
+    if residuals is not None and not smooth:
+        raise InputError("residuals are for a smooth density: pass smooth=True, or leave them out")
+
     splits = _free_splits(tree, factor, num_points, how)
     # A handler such as `scope` may rename the site.
     with numpyro.handlers.trace() as sites:
-        value = jnp.asarray(numpyro.sample(name, splits))
-    if value.shape[-1:] != splits.event_shape:
-        raise InputError(
-            f"site {name!r} was given shape {value.shape}: this tree has "
-            f"{splits.event_shape[0]} free splits, which must be the last axis"
-        )
-    log_masses = _log_masses(tree, splits, value, how, bool(smooth))
+        if residuals is None:
+            logits = _logits(name, splits, numpyro.sample(name, splits))
+        else:
+            followers, label = _following(tree, splits, residuals, how), f"{name}_score"
+            logits = _logits(label, followers, numpyro.sample(label, followers))
+            # Also in the usual coordinates, so that the draws serve for other residuals, or none.
+            usual = splits.standardise(logits)
+            if (given := numpyro.deterministic(name, usual)) is not usual:
+                logits = _logits(name, splits, given)
+    log_masses = _log_masses(tree, logits, how, bool(smooth))
     numpyro.deterministic(f"{name}_masses", jnp.exp(log_masses))
     if smooth:
         return SmoothMeasure(tree.partition, log_masses)
     return StepMeasure(tree.partition, log_masses, Origin(list(sites)[-1], tree.layout, how))
 
 
-def require_tree(tree: object) -> None:
-    if not isinstance(tree, PolyaTree):
+def _logits(name: str, splits: StandardSplits, value: Any) -> Array:
+    if jnp.shape(value)[-1:] != splits.event_shape:
         raise InputError(
-            f"tree is a {type(tree).__name__}: it must be a tree, like "
-            "ptjax.PolyaTree(dist.Normal(), depth=5)"
+            f"site {name!r} was given shape {jnp.shape(value)}: this tree has "
+            f"{splits.event_shape[0]} free splits, which must be the last axis"
         )
-    if jnp.ndim(tree.alpha) != 2:
-        raise InputError(
-            f"the tree's alphas have shape {jnp.shape(tree.alpha)}: give one tree, inside a plate "
-            "if you want several distributions"
-        )
-    _ = tree.base  # Raises if the tree has none.
+    return jax.jit(StandardSplits.logits)(splits, jnp.asarray(value))
 
 
 def _require_proper_splits(tree: PolyaTree) -> None:
@@ -157,7 +163,7 @@ def _require_number(name: str, value: Any, *, may_be_zero: bool) -> None:
 
 @jax.jit(static_argnums=3)
 def _free_splits(
-    tree: PolyaTree, factor: Array, num_points: Array, how: Centring
+    tree: PolyaTree, factor: Array, num_points: ArrayLike, how: Centring
 ) -> StandardSplits:
     """A split with an alpha of 0 is not random, and gets a stand-in that nothing reads."""
     alpha = jnp.where(_is_closed(tree.alpha)[:, None], 1, factor * tree.alpha)
@@ -167,37 +173,32 @@ def _free_splits(
     return StandardSplits(alpha[free], information[free])
 
 
+def _following(
+    tree: PolyaTree, splits: StandardSplits, points: ArrayLike, how: Centring
+) -> StandardSplits:
+    """The splits, measured from roughly their posterior given the points."""
+    base = SmoothMeasure(tree.partition, jnp.log(tree.partition.base_masses))
+    counts = expected_counts(base, jnp.asarray(points, float))
+    counts = centring.free_counts(dense.branch_totals(tree.layout, counts), tree.layout, how)
+    # NUTS starts with equal steps in all coordinates, and its first hundred trajectories would cost
+    # more than all the rest. So z is made narrower, like a regression's coefficients.
+    return StandardSplits(splits.alpha, counts=counts, stretch=_STRETCH)
+
+
 def _is_closed(alpha: Float[Array, "splits 2"]) -> Array:
     return (alpha[:, 0] == 0) | (alpha[:, 1] == 0)
 
 
-@jax.jit(static_argnums=(3, 4))
-def _log_masses(
-    tree: PolyaTree, splits: StandardSplits, value: Array, how: Centring, smooth: bool
-) -> Array:
-    layout, logits = tree.layout, centring.all_logits(splits.logits(value), tree.layout, how)
+@jax.jit(static_argnums=(2, 3))
+def _log_masses(tree: PolyaTree, free: Array, how: Centring, smooth: bool) -> Array:
+    layout, logits = tree.layout, centring.all_logits(free, tree.layout, how)
     closed, to_left = (
         jnp.broadcast_to(each, logits.shape)
         for each in (_is_closed(tree.alpha), tree.alpha[:, 0] > 0)
     )
     logits = jnp.where(closed, jnp.where(to_left, _CLOSED, -_CLOSED), logits)
-    if layout.num_cells <= DENSE_SIZE:
-        # log σ(±x) = min(±x, 0) - log(1 + e^-|x|), and one product then sums along every path.
-        size = jnp.where(logits > 0, logits, -logits)
-        shared = jnp.log1p(jnp.exp(-size))
-        falls = jnp.concatenate([(size - logits) / 2 + shared, (size + logits) / 2 + shared], -1)
-        log_masses = -jnp.dot(falls, _paths(layout).astype(falls.dtype), precision="highest")
-    else:
-        log_masses = layout.log_masses(logits)
+    log_masses = dense.log_masses(layout, logits)
     log_masses = jnp.where(log_masses < -_CLOSED / 2, -jnp.inf, log_masses)
     if how is Centring.MEDIAN and smooth:
         return centring.balance_smoothing(log_masses, tree)
     return log_masses
-
-
-@cache
-def _paths(layout: Layout) -> NDArray[np.bool_]:
-    """Whether each cell lies under each branch: all the left branches, then all the right."""
-    with jax.core.eval_context():
-        under = jax.jit(layout.branch_totals)(np.eye(layout.num_cells, dtype=np.int32))
-    return np.asarray(under).T.reshape(-1, layout.num_cells) > 0

@@ -21,6 +21,9 @@ class StandardSplits(Distribution):
         alpha: Positive (a, b) for each split.
         information: The precision that data are expected to add to each logit. A split that the
             data pin down then stays put as the concentration moves.
+        counts: Points that data are expected to send down each branch, in place of `information`.
+            z is then measured from Beta(alpha + counts), though Y's density is still the prior's.
+        stretch: Multiplies the scale.
 
     >>> splits = StandardSplits(jnp.array([[1.0, 1.0], [4.0, 4.0]]))
     >>> print(splits.event_shape, splits.logits(jnp.zeros(2)))
@@ -28,10 +31,17 @@ class StandardSplits(Distribution):
     """
 
     support = constraints.real_vector
-    pytree_data_fields = ("alpha", "information")
+    pytree_data_fields = ("alpha", "information", "counts", "stretch")
 
-    def __init__(self, alpha: Float[Array, "splits 2"], information: ArrayLike = 0.0) -> None:
+    def __init__(
+        self,
+        alpha: Float[Array, "splits 2"],
+        information: ArrayLike = 0.0,
+        counts: Float[Array, "splits 2"] | None = None,
+        stretch: float = 1.0,
+    ) -> None:
         self.alpha, self.information = alpha, information
+        self.counts, self.stretch = counts, stretch
         super().__init__(event_shape=jnp.shape(alpha)[:1], validate_args=False)
 
     def logits(self, value: Float[Array, "*batch splits"]) -> Float[Array, "*batch splits"]:
@@ -49,15 +59,17 @@ class StandardSplits(Distribution):
 
     @jax.jit
     def log_prob(self, value: Float[Array, "*batch splits"]) -> Float[Array, "*batch"]:
-        scale = self._centre_and_scale(value.shape)[1]
+        centre, scale = self._centre_and_scale(value.shape)
         left, right = (jnp.broadcast_to(self.alpha[:, side], value.shape) for side in (0, 1))
-        return jnp.sum(jnp.log(scale) + log_logit_density(scale * value, left, right), axis=-1)
+        offset = scale * value + (0 if self.counts is None else centre - jnp.log(left / right))
+        return jnp.sum(jnp.log(scale) + log_logit_density(offset, left, right), axis=-1)
 
     def _centre_and_scale(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        left, right = self.alpha[:, 0], self.alpha[:, 1]
+        alpha = self.alpha if self.counts is None else self.alpha + self.counts
+        left, right = alpha[:, 0], alpha[:, 1]
         # Each term is close to the trigamma function, the variance of a log gamma variate.
         variance = (1 + 0.5 / left) / left + (1 + 0.5 / right) / right
-        scale = jax.lax.rsqrt(1 / variance + self.information)
+        scale = self.stretch * jax.lax.rsqrt(1 / variance + self.information)
         return jnp.broadcast_to(jnp.log(left / right), shape), jnp.broadcast_to(scale, shape)
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, as_floats, require_one_of
-from ptjax.tree import PolyaTree
+from ptjax.tree.polya_tree import PolyaTree, require_tree
 
 SHAPES = ("none", "nonincreasing", "nondecreasing", "unimodal")
 MAX_SHAPED_CELLS = 256
@@ -102,8 +102,7 @@ class Cells:
 
 def read_cells(tree: Any, shape: str | None, mode: Any) -> Cells:
     """Check that the shape is possible for the tree."""
-    if not isinstance(tree, PolyaTree) or np.ndim(tree.alpha) != 2:
-        raise InputError(f"tree is a {type(tree).__name__}: it must be one ptjax.PolyaTree")
+    require_tree(tree)
     shape = "none" if shape is None else shape
     require_one_of("shape", shape, SHAPES)
     if mode is not None and shape != "unimodal":
@@ -115,7 +114,7 @@ def read_cells(tree: Any, shape: str | None, mode: Any) -> Cells:
         )
     precision, ends = np.dtype(tree.edges.dtype), np.asarray(tree.edges, np.float64)
     with jax.enable_x64(precision == np.float64):
-        alpha, log_means, sizes, starts = jax.device_get(_survey(tree))
+        alpha, log_means, sizes, starts = jax.device_get(_describe_splits(tree))
     alpha, log_means = alpha.astype(np.float64), log_means.astype(np.float64)
     live, wide = log_means > -np.inf, ends[1:] > ends[:-1]
     if np.isnan(log_means).any():
@@ -142,7 +141,7 @@ def read_cells(tree: Any, shape: str | None, mode: Any) -> Cells:
 
 
 @jax.jit
-def _survey(tree: PolyaTree) -> tuple[Array, Array, Array, Array]:
+def _describe_splits(tree: PolyaTree) -> tuple[Array, Array, Array, Array]:
     """Alphas, log expected masses, and under each branch the number of live cells and the first."""
     layout, log_means = tree.layout, tree.predictive.log_masses
     live = (log_means > -jnp.inf).astype(int)

@@ -57,7 +57,7 @@ class Extremes(NamedTuple):
         """Draw both, and return the matplotlib figure."""
         from ptjax.robust.plots import plot_extremes
 
-        return plot_extremes(self, ax)
+        return plot_extremes(*self, ax)
 
 
 def extreme_distributions(

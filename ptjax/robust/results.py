@@ -126,7 +126,7 @@ class Envelope(Estimate[NDArray]):
         """Draw the envelope, and return the matplotlib figure."""
         from ptjax.robust.plots import plot_envelope
 
-        return plot_envelope(self, ax)
+        return plot_envelope(self.grid, self.lower, self.upper, self.support, ax)
 
     def __repr__(self) -> str:
         return f"The predictive CDF's range at {len(self.grid)} points.\n{self.notes()}"

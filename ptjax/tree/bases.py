@@ -64,6 +64,13 @@ def tails(base: Distribution, x: Array) -> tuple[Array, Array]:
     return jnp.where(inside, below, at_end), jnp.where(inside, above, 1 - at_end)
 
 
+def rough_cdf(base: Distribution, x: Array) -> Array:
+    """G(X < x) without relative precision in the tail, which for a normal is much quicker."""
+    if type(base) is dist.Normal:
+        return (1 + special.erf((x - base.loc) / base.scale * 0.5**0.5)) / 2
+    return tails(base, x)[0]
+
+
 def probability_between(start: tuple[Array, Array], stop: tuple[Array, Array]) -> Array:
     """The mass between two points given their `tails`, taken from the nearer tail."""
     return jnp.maximum(jnp.where(start[0] < 0.5, stop[0] - start[0], start[1] - stop[1]), 0)

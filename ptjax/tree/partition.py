@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
+from ptjax.numerics.quadrature import tanh_sinh_rule
 from ptjax.tree import bases
 
 
@@ -97,7 +98,9 @@ class Partition:
 
         `function` maps points (cells, nodes) to values (..., cells, nodes).
         """
-        fraction, complement, weights = _tanh_sinh(self.edges.dtype)
+        dtype = self.edges.dtype
+        rule = tanh_sinh_rule(4.25, 69) if dtype == np.float64 else tanh_sinh_rule(3.25, 27)
+        fraction, complement, weights = (jnp.asarray(x, dtype) for x in rule)
         cell = jnp.arange(self.base_masses.size)[:, None]
         points = self.quantile(cell, fraction[None], complement[None])
         values = function(jnp.where(jnp.isfinite(points), points, 0))
@@ -119,15 +122,3 @@ def _quantile_edges(base: Distribution, below: Array) -> Array:
 def _masses_between(base: Distribution, edges: Array) -> Array:
     below, above = bases.tails(base, edges)
     return bases.probability_between((below[:-1], above[:-1]), (below[1:], above[1:]))
-
-
-def _tanh_sinh(dtype: np.dtype) -> tuple[Array, Array, Array]:
-    """Nodes u and 1 - u, and weights, of a rule on (0, 1) that copes with singular ends."""
-    t = np.linspace(-4.25, 4.25, 69) if dtype == np.float64 else np.linspace(-3.25, 3.25, 27)
-    fraction = 1 / (1 + np.exp(-np.pi * np.sinh(t)))
-    weights = np.cosh(t) * fraction * fraction[::-1]
-    return (
-        jnp.asarray(fraction, dtype),
-        jnp.asarray(fraction[::-1], dtype),
-        jnp.asarray(weights / weights.sum(), dtype),
-    )

@@ -257,6 +257,19 @@ class PolyaTree:
         return f"PolyaTree(base={name}, depth={self.depth}, cells={self.layout.num_cells})"
 
 
+def require_tree(tree: object, name: str = "tree") -> None:
+    """Require one tree, not a batch of them."""
+    if not isinstance(tree, PolyaTree):
+        raise InputError(
+            f"{name} is a {type(tree).__name__}: it must be a ptjax.PolyaTree, like "
+            "PolyaTree(dist.Normal(), depth=5)"
+        )
+    if jnp.ndim(tree.alpha) != 2:
+        raise InputError(
+            f"{name} is batched, with alphas of shape {jnp.shape(tree.alpha)}: give one tree"
+        )
+
+
 @jax.jit
 def _scheduled_alpha(
     layout: Layout, partition: Partition, schedule: Schedule, concentration: Array

@@ -5,6 +5,7 @@ and the ratio p / g is a density on (0, 1).
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +19,13 @@ from ptjax.checks import require_rows
 from ptjax.numerics.streams import uniform_pair
 from ptjax.tree import bases
 from ptjax.tree.arguments import visible
+from ptjax.tree.dense import DENSE_SIZE
 from ptjax.tree.measure import CellMeasure, require_shared_cells, take
 from ptjax.tree.partition import Partition
 
-# Up to this size one dense operation beats a chain of small ones.
-DENSE_SIZE = 256
+# Keeps EM's second step from leaping as a point enters an empty cell.
+_POINTS_PER_EMPTY_CELL = 0.3
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class InvertedMeasure(CellMeasure):
@@ -78,16 +81,23 @@ class SmoothMeasure(InvertedMeasure):
     def log_prob(self, value: ArrayLike) -> Array:
         """The log density; -inf outside the support."""
         x = jnp.asarray(value, jnp.result_type(value, self.log_masses))
-        half, fraction = self._locate(x)
-        starts, stops = self._heights()
-        height = _between(take(starts, half), take(stops, half), fraction)
+        if self._equal_cells and not self.batch_shape:
+            # The usual case in a sampler, where h is straight from one middle to the next.
+            left, fraction = self._between_middles(x)
+            heights = jnp.exp(self.log_masses) * self.log_masses.size
+            height = _between(*_neighbours(heights, left), fraction)
+        else:
+            half, fraction = self._locate(bases.tails(self.partition.base, x)[0])
+            starts, stops = self._heights()
+            height = _between(take(starts, half), take(stops, half), fraction)
         log_base = bases.log_density(self.partition.base, x)
         return jnp.log(height) + jnp.broadcast_to(log_base, height.shape)
 
     @jax.jit
     def cdf(self, value: ArrayLike) -> Array:
         """P(X ≤ value)."""
-        half, fraction = self._locate(jnp.asarray(value, jnp.result_type(value, self.log_masses)))
+        x = jnp.asarray(value, jnp.result_type(value, self.log_masses))
+        half, fraction = self._locate(bases.tails(self.partition.base, x)[0])
         masses, tilts = self._masses_and_tilts()
         running = mass_before(masses)
         total = running[..., -1:] + masses[..., -1:]
@@ -129,6 +139,17 @@ class SmoothMeasure(InvertedMeasure):
         shift = self.expectation(lambda x: x - origin)
         return self.expectation(lambda x: (x - origin) ** 2) - shift**2
 
+    def _between_middles(self, x: Array) -> tuple[Array, Array]:
+        """The last cell whose middle is below each point, and how far it is to the next middle."""
+        base, widths = self.partition.base, self.partition.base_masses
+        if self._equal_cells:
+            place = bases.rough_cdf(base, x) * widths.size - 0.5
+        else:
+            half, fraction = self._locate(bases.tails(base, x)[0])
+            place = (half + fraction - 1) / 2
+        left = jnp.clip(place.astype(jnp.int32), 0, widths.size - 2)
+        return left, jnp.where(place < 0, 0, jnp.where(place > left + 1, 1, place - left))
+
     def _pieces(self) -> tuple[Array, Array, Array]:
         return self._widths(), *self._masses_and_tilts()
 
@@ -149,15 +170,39 @@ class SmoothMeasure(InvertedMeasure):
         masses = sums * lax.broadcast_to_rank(self._widths() / 2, sums.ndim)
         return masses, (stops - starts) / jnp.where(sums > 0, sums, 1)
 
-    def _locate(self, x: Array) -> tuple[Array, Array]:
-        """The half cell that holds each point, and how far across it the point lies."""
-        u, widths = bases.tails(self.partition.base, x)[0], self._widths()
+    def _locate(self, u: Array) -> tuple[Array, Array]:
+        """The half cell that holds each point u = G(x), and how far across it the point lies."""
+        widths = self._widths()
         if self._equal_cells:
             half = jnp.clip((u * widths.size).astype(jnp.int32), 0, widths.size - 1)
             return half, u * widths.size - half
         starts = mass_before(widths)
         half = _last_at_most(starts, u, 0, widths.size)
         return half, jnp.clip((u - starts[half]) / widths[half], 0, 1)
+
+
+@jax.jit
+def expected_counts(measure: SmoothMeasure, x: Array) -> Float[Array, " cells"]:
+    """Roughly how many of the points each cell accounts for: two steps of EM from the base.
+
+    A point is shared between the cells whose middles it lies between, so this is continuous.
+    """
+    widths = measure.partition.base_masses
+    left, fraction = measure._between_middles(x.ravel())
+
+    def count(share: Array) -> Array:
+        pairs = jnp.zeros((widths.size - 1, 2), share.dtype)
+        pairs = pairs.at[left].add(jnp.stack([1 - share, share], axis=-1), **_IN_BOUNDS)
+        return jnp.pad(pairs[:, 0], (0, 1)) + jnp.pad(pairs[:, 1], (1, 0))
+
+    heights = count(fraction) / (widths * widths.size) + _POINTS_PER_EMPTY_CELL
+    start, stop = _neighbours(heights, left)
+    return count(fraction * stop / _between(start, stop, fraction))
+
+
+def _neighbours(heights: Float[Array, " cells"], left: Array) -> tuple[Array, Array]:
+    pairs = jnp.stack([heights[:-1], heights[1:]], axis=-1).at[left].get(**_IN_BOUNDS)
+    return pairs[..., 0], pairs[..., 1]
 
 
 def invert(

@@ -151,6 +151,38 @@ def test_the_median_and_symmetry_are_exact(normal_tree):
     assert np.abs(mirrored[:2] - 1).mean() > 0.01
 
 
+def test_residuals_change_the_coordinates_but_not_the_model():
+    tree = ptjax.PolyaTree(dist.Normal(0.0, 1.0), depth=2)
+    residuals = np.repeat(np.float32([-3, -0.3, 3]), [300, 100, 200])
+
+    def sites(values, **options):
+        model = handlers.substitute(polya_tree, values)
+        return handlers.trace(model).get_trace("P", tree, smooth=True, **options)
+
+    @jax.jit
+    def evaluate(score):
+        found = sites({"P_score": score}, residuals=residuals)
+        usual = {"P": found["P"]["value"]}
+        reused = sites(usual), sites(usual | {"P_score": score}, residuals=-residuals)
+        masses = [each["P_masses"]["value"] for each in (found, *reused)]
+        return found["P_score"]["fn"].log_prob(score), masses
+
+    def logits(score):
+        m = np.asarray(evaluate(score)[1][0], float)
+        return np.log([m[:2].sum() / m[2:].sum(), m[0] / m[1], m[2] / m[3]])
+
+    log_prob, masses = evaluate(SPLITS[0, :3])
+    np.testing.assert_allclose(masses[1:], [masses[0]] * 2, rtol=1e-5)
+    shares, slopes = (
+        special.expit(logits(SPLITS[0, :3])),
+        logits(SPLITS[0, :3] + 1) - logits(SPLITS[0, :3]),
+    )
+    density = stats.beta.pdf(shares, [1, 4, 4], [1, 4, 4]) * shares * (1 - shares) * slopes
+    assert log_prob == pytest.approx(np.log(density).sum(), abs=1e-3)
+    # A score of 0 is near the posterior given the cells' counts.
+    np.testing.assert_allclose(logits(np.zeros(3, "f4")), np.log([2, 304 / 104, 4 / 204]), atol=0.1)
+
+
 def test_an_unbalanced_tree_with_an_alpha_of_zero_leaves_that_cell_empty():
     tree = ptjax.PolyaTree.from_splits((0, 4), {"": (1, 1, 3), "1": (2, 0, 2)})
 

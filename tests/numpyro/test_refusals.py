@@ -125,7 +125,10 @@ def cut_at(*points):
         (lambda: polya_tree("P", TREE, fix_median=True), "2 free splits"),
         (lambda: sample_effects("effect", dist.Normal()), "drawn from a Normal"),
         (lambda: SummedOut(polya_tree("P", UNIT_TREE, smooth=True), LOTS), "without smooth"),
-        (lambda: SummedOut(polya_tree("P", UNIT_TREE), LOTS, shift=1.0), "need NormalData"),
+        (lambda: SummedOut(polya_tree("P", TREE), LOTS, shift=1.0), "choose a base within"),
+        (lambda: SummedOut(polya_tree("P", TREE), ptjax.NormalData(Y, [1, 0, 1]), 1.0), "exact"),
+        (lambda: polya_tree("P", TREE, residuals=Y), "smooth=True"),
+        (lambda: to_fit(np.ones((1, 9, 4)), UNIT_TREE, LOTS, np.ones((9, 3))), "shift has shape"),
         (lambda: SummedOut(polya_tree("P", UNIT_TREE), Y), "wrap it in"),
         (lambda: SummedOut(polya_tree("P", TREE), LOTS), "choose a base within"),
         (lambda: conjugate_step(in_plate, "P")(None, {"Q": 0}, {}), r"needs \['P'\]"),
@@ -136,11 +139,6 @@ def cut_at(*points):
 def test_bad_arguments_say_what_to_change(call, message):
     with pytest.raises(ptjax.InputError, match=message):
         handlers.substitute(call, {"P": np.zeros(3, np.float32)})()
-
-
-def test_summing_out_by_quadrature_needs_fixed_cells():
-    with pytest.raises(ptjax.InputError, match="outside the model"):
-        start(NUTS(lambda: SummedOut(polya_tree("P", moving_tree()), LOTS)))
 
 
 def test_a_scope_may_rename_an_evidence_factor():

@@ -183,7 +183,7 @@ def test_quantiles_with_no_shape_are_cut_points(open_ended):
         ({"quantity": lambda x: x[:3]}, "one value for each point"),
         ({"quantity": lambda x: np.sin(1e7 * x)}, "varies too fast"),
         ({"quantity": ptjax.Moment(-1), "shape": FALLING}, "too steep to integrate"),
-        ({"tree": dist.Normal()}, "must be one ptjax.PolyaTree"),
+        ({"tree": dist.Normal()}, "must be a ptjax.PolyaTree"),
     ],
 )
 def test_bad_arguments(example, options, message):

@@ -10,9 +10,9 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
-from ptjax.tree import PolyaTree
 from ptjax.tree.arguments import visible
 from ptjax.tree.layout import Balanced, Layout, Unbalanced
+from ptjax.tree.polya_tree import PolyaTree
 
 _SYMMETRIC = (dist.Cauchy, dist.Laplace, dist.Logistic, dist.Normal, dist.StudentT, dist.Uniform)
 _TOLERANCE = 1e-4
