@@ -130,6 +130,11 @@ def test_results_follow_a_change_of_units(clean, scale, shift):
     np.testing.assert_allclose(restored, clean.summary()[VALUES], atol=4 * np.sqrt(2 / 400) * 0.3)
 
 
+def test_shifted_estimates_give_the_same_chains(clean):
+    means = ptjax.shrink(ptjax.NormalData(X + 100, 1)).summary()["mean"]
+    np.testing.assert_allclose(means - 100, clean.summary()["mean"], rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("distance", [20, 1e3, -1e6])
 def test_an_outlier_stays_put_and_moves_nobody(clean, distance):
     table, before = with_row(distance, 1).summary(), clean.summary()

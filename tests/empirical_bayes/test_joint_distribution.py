@@ -100,5 +100,5 @@ def test_gibbs_fails_if_it_overcounts(monkeypatch):
 
 def test_hmc_fails_if_it_tempers_the_prior(monkeypatch):
     right = targets.log_logit_density
-    monkeypatch.setattr(targets, "log_logit_density", lambda *x: 0.7 * right(*x))
+    monkeypatch.setattr(targets, "log_logit_density", lambda *x: 0.9 * right(*x))
     assert smallest_p_value(WITH_ATOM, hamiltonian(sweep=False)) < 1e-4
