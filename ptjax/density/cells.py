@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.density.families import masses_between
+from ptjax.numerics.quadrature import tanh_sinh_rule
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree import bases
 
 _CHUNK = 4096
-_TANH_SINH_STEPS = np.linspace(-3.5, 3.5, 29)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +58,9 @@ class Cells(ABC):
 
     @cached_property
     def _quadrature(self) -> tuple[NDArray, NDArray]:
-        below = 1 / (1 + np.exp(-np.pi * np.sinh(_TANH_SINH_STEPS)))
-        weights = np.cosh(_TANH_SINH_STEPS) * below * below[::-1]
-        nodes = np.broadcast_arrays(np.arange(self.size)[:, None], below, below[::-1])
-        return self.quantile(*nodes), weights / weights.sum()
+        *fractions, weights = tanh_sinh_rule(3.5, 29)
+        nodes = np.broadcast_arrays(np.arange(self.size)[:, None], *fractions)
+        return self.quantile(*nodes), weights
 
 
 @dataclass(frozen=True, eq=False)

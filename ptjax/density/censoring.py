@@ -128,9 +128,8 @@ def gibbs_step(key: Array, run: Run, model: CensoredModel) -> tuple[Run, Array]:
     masses = jnp.maximum(masses, base * jnp.finfo(base.dtype).tiny ** 0.5)
     guess = jnp.concatenate([guess, guessed_parts])
     tempered = jnp.concatenate([masses, parts]) ** heats[0] * guess ** (1 - heats[0])
-    placed, log_arcs = _place(
-        subkey(key, 0), *jnp.split(tempered, [2 * size]), model.arcs, run.shift
-    )
+    by_node, by_part = jnp.split(tempered, [2 * size])
+    placed, log_arcs = _place(subkey(key, 0), by_node, by_part, model.arcs, run.shift)
     log_guess, exact = xlogy(placed, guess).sum(), jnp.concatenate([exact, model.part_counts])
 
     def counts_at(heat: Array) -> list[Array]:

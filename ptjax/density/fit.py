@@ -345,7 +345,7 @@ def _fit(
 
 def assemble(model: Model, data: Observations, posterior: Posterior, *rest: Any) -> DensityFit:
     """The fit whose curves are the mean of this posterior."""
-    atoms = {"atoms": posterior.atoms, "atom_masses": posterior.atom_masses}
+    atoms: dict[str, Any] = {"atoms": posterior.atoms, "atom_masses": posterior.atom_masses}
     return DensityFit(posterior.cells, posterior.masses, model, data, posterior, *rest, **atoms)
 
 

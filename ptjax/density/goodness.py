@@ -28,6 +28,7 @@ MAX_DEPTH = 10
 _MOST_TERMS = 2048
 _LEAST_RESOLVED_MASS = 1e-12
 _LEAST_MASS = 1e-290  # A mass that underflows is tiny, not impossible.
+_OUTLIER_PRIOR, _OUTLIER_SCALE = 1e-6, 50
 
 
 def goodness_of_fit(
@@ -44,7 +45,8 @@ def goodness_of_fit(
 
     Both sides share the parameters θ, which are integrated out under a flat prior. The partition
     is fixed at the quantiles of the fitted member, each split's alphas sum to 2 c m² and divide as
-    the member θ does, and inside a cell mass lies as it does under that member.
+    the member θ does, and inside a cell mass lies as it does under that member. A cell
+    cannot show how far out a value is, so "different" gives a little prior to a far outlier too.
 
     Args:
         x: The sample.
@@ -85,6 +87,9 @@ def goodness_of_fit(
             return np.where(near, log_likelihood(parameters) + by_split.sum(axis=1), -np.inf)
 
         evidences = [integrate(partial(log_joint, c), *null[1:]).log_value for c in concentrations]
+        outlier = np.log(_OUTLIER_PRIOR) + _log_outlier_factor(
+            tested, null.mean, data, edges[[0, -1]]
+        )
         masses = tested.masses(edges, null.mean[None])[0]
         splits = jax.device_get(_describe_splits(layout, edges, counts, concentration, masses))
         plotted = tested.quantiles(null.mean, 2 * PLOTTED_LEVELS.size)[1::2]
@@ -94,7 +99,7 @@ def goodness_of_fit(
         ("x", tested.name),
         concentration,
         concentrations,
-        np.array(evidences) - null.log_value,
+        np.logaddexp(np.array(evidences) - null.log_value + np.log1p(-_OUTLIER_PRIOR), outlier),
         {name: column[divides] for name, column in zip(names, splits, strict=True)},
         (data.quantiles(PLOTTED_LEVELS), plotted),
     )
@@ -124,6 +129,22 @@ def _log_terms(family: Family, read: Reading, parameters: NDArray) -> NDArray:
         return log_density
     masses = family.masses(np.column_stack(main_intervals(read)).ravel(), parameters)[:, ::2]
     return np.where(masses > _LEAST_MASS, np.log(masses.clip(min=_LEAST_MASS)), log_density)
+
+
+def _log_outlier_factor(
+    family: Family, fitted: NDArray, data: Observations, support: NDArray
+) -> float:
+    """The log Bayes factor for an outlier, from the chance p of as extreme a value in the sample.
+
+    Under the family -log p is exponential. With an outlier it is inverse gamma, of shape 1.
+    """
+    lower, upper = main_intervals(data.reading)
+    extremes = np.array([upper[0], lower[-1]])
+    tails = family.masses(np.r_[support[0], extremes, support[1]], fitted[None])[0, [0, -1]]
+    tails = np.where(extremes == support, 1, tails.clip(min=_LEAST_MASS))
+    chances = -np.expm1(-2 * data.total * tails)
+    surprise = np.max(-np.log(chances) * np.minimum(data.reading.counts[[0, -1]], 1), initial=1e-9)
+    return surprise + np.log(_OUTLIER_SCALE / surprise**2) - _OUTLIER_SCALE / surprise
 
 
 def _require_possible(family: Family, data: Observations, x: NDArray) -> None:

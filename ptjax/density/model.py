@@ -1,10 +1,13 @@
 """A density model: the user's choices, checked, and the cells and base that follow from them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
@@ -14,7 +17,9 @@ from ptjax.density.families import fit_base
 from ptjax.density.grid import choose_edges
 from ptjax.density.intervals import Intervals
 from ptjax.density.observations import Observations
+from ptjax.density.one_tree import draw_shifted_masses
 from ptjax.density.priors import AdaptiveTree, OptionalTree, PlainTree, States
+from ptjax.density.recursion import ShiftedPosterior, shifted_posterior, shifted_splits
 from ptjax.tree import PolyaTree, bases
 from ptjax.tree.base_records import in_float64
 from ptjax.tree.layout import Balanced
@@ -52,9 +57,19 @@ class Model:
     def num_shifts(self) -> int:
         return 2**self.depth if self.shift else 1
 
-    def padded(self, by_cell: NDArray) -> NDArray:
-        """A value for every cell of the circle."""
-        return np.pad(by_cell, (0, 2**self.depth - by_cell.size))
+    def padded(self, by_cell: Any) -> Any:
+        """A value for every cell of the circle, from a NumPy or a JAX array."""
+        return by_cell.__array_namespace__().pad(by_cell, (0, 2**self.depth - by_cell.size))
+
+    def posterior_mean(self, base_masses: NDArray, counts: Any) -> ShiftedPosterior:
+        """The exact posterior given uncensored counts. Like `sampler`, it works under `jit`."""
+        weights = np.full(self.num_shifts, 1 / self.num_shifts)
+        return shifted_posterior(self.states, *map(self.padded, (base_masses, counts, weights)))
+
+    def sampler(self, base_masses: NDArray, counts: Any, key: Array) -> Callable[[Any], Array]:
+        """A function from draws' numbers to independent draws of that posterior's masses."""
+        splits = shifted_splits(self.states, self.padded(base_masses), self.padded(counts))
+        return partial(draw_shifted_masses, self.states.transition, splits, self.num_shifts, key)
 
     def for_censored_data(self) -> "Model":
         """A default depth drops to what a sampler can afford, whichever batch is censored."""

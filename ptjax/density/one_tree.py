@@ -5,6 +5,9 @@ take a window of nodes at a time, so that one compiled loop body serves every le
 narrow level spills into deeper ones, and what it computes there is never used.
 """
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,7 +17,7 @@ from numpy.typing import NDArray
 from ptjax.density import recursion
 from ptjax.density.priors import States
 from ptjax.density.recursion import Splits
-from ptjax.numerics.streams import uniform_pair
+from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.numerics.variates import beta_logits
 from ptjax.tree.layout import Balanced
 
@@ -85,6 +88,20 @@ def draw_masses(key: Array, transition: Array, splits: Splits) -> Float[Array, "
     (left, right), stopped = recursion.posterior_alpha(splits._replace(concentration=concentration))
     logits = beta_logits(key, jnp.stack([left, right], axis=-1))
     return layout.masses(jnp.where(stopped, jnp.log(left) - jnp.log(right), logits)[0])
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(None, None, None, None, 0))
+def draw_shifted_masses(
+    transition: Array, splits: Splits, num_shifts: int, key: Array, index: Array
+) -> Array:
+    """For each index, draw a shift and then its tree, from the `splits` of all shifts."""
+    key, layout = subkey(key, index), Balanced(len(transition))
+    shift = (uniform_pair(subkey(key, 0), 0, (), transition.dtype)[0] * num_shifts).astype(int)
+    level, first_cell = recursion.node_positions(layout)
+    nodes = level * layout.num_cells + (first_cell + shift) % layout.num_cells
+    tree = jax.tree.map(lambda each: each[..., nodes], splits)
+    return jnp.roll(draw_masses(subkey(key, 1), transition, tree), shift)
 
 
 def _windows(layout: Balanced) -> tuple[int, NDArray, NDArray]:

@@ -4,25 +4,20 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp, xlogy
 
 from ptjax.checks import InputError
-from ptjax.density import atoms, recursion
+from ptjax.density import atoms
 from ptjax.density.cells import Cells
 from ptjax.density.intervals import Intervals, log_probability_in_cells
 from ptjax.density.model import Model
 from ptjax.density.observations import Observations
-from ptjax.density.one_tree import draw_masses
 from ptjax.density.runs import sample_censored
-from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.threads import map_chunks
-from ptjax.tree.layout import Balanced
 
 _DRAWS_PER_CALL = 50
 
@@ -73,11 +68,9 @@ def infer(
     known = partial(Posterior, cells, base_masses, counts, atoms=points, atom_counts=atom_counts)
 
     if data.lower.size == 0:
-        arrays = model.states, model.padded(base_masses), model.padded(counts)
-        weights = model.padded(np.full(model.num_shifts, 1 / model.num_shifts))
         parts = atoms.prior_and_counts(counts, atom_counts)
         with jax.enable_x64(True):
-            result = jax.device_get(recursion.shifted_posterior(*arrays, weights))
+            result = jax.device_get(model.posterior_mean(base_masses, counts))
             log_parts = float(atoms.log_dirichlet_evidence(*parts)) if points.size else 0
         log_evidence = logsumexp(result.log_bayes_factors[: model.num_shifts])
         log_evidence += xlogy(counts, base_masses).sum() - np.log(model.num_shifts)
@@ -94,8 +87,8 @@ def infer(
     )
     log_evidence += log_probability_in_cells(cells, *data.censored_ends)
     masses, atom_masses = chains.mean(axis=(0, 1)), atom_chains.mean(axis=(0, 1))
-    found = masses, log_evidence, error, diagnostics
-    return known(*found, chains=chains, atom_masses=atom_masses, atom_chains=atom_chains)
+    drawn = {"chains": chains, "atom_chains": atom_chains}
+    return known(masses, log_evidence, error, diagnostics, atom_masses=atom_masses, **drawn)
 
 
 def draw_exactly(
@@ -105,26 +98,9 @@ def draw_exactly(
     alpha = np.add(*atoms.prior_and_counts(posterior.counts, posterior.atom_counts))
     shares = np.random.default_rng(seed).dirichlet(alpha, num_draws)
     with jax.enable_x64(True):
-        arrays = model.padded(posterior.base_masses), model.padded(posterior.counts)
-        splits = recursion.shifted_splits(model.states, *arrays)
-        draw = partial(
-            draw_shifted_masses, model.states.transition, splits, model.num_shifts, seed_key(seed)
-        )
+        draw = model.sampler(posterior.base_masses, posterior.counts, seed_key(seed))
         masses = map_chunks(draw, np.arange(num_draws), _DRAWS_PER_CALL)[:, : posterior.cells.size]
     return shares[:, :1] * masses, shares[:, 1:]
-
-
-@jax.jit
-@partial(jax.vmap, in_axes=(None, None, None, None, 0))
-def draw_shifted_masses(
-    transition: Array, splits: recursion.Splits, num_shifts: int, key: Array, index: Array
-) -> Array:
-    key, layout = subkey(key, index), Balanced(len(transition))
-    shift = (uniform_pair(subkey(key, 0), 0, (), transition.dtype)[0] * num_shifts).astype(int)
-    level, first_cell = recursion.node_positions(layout)
-    nodes = level * layout.num_cells + (first_cell + shift) % layout.num_cells
-    tree = jax.tree.map(lambda each: each[..., nodes], splits)
-    return jnp.roll(draw_masses(subkey(key, 1), transition, tree), shift)
 
 
 def _refuse(start: float, stop: float) -> None:

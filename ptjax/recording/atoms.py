@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammainc
 
-from ptjax.recording.lattices import peak_height
+from ptjax.recording.lattices import peak_height, shortness
 
 # A value turns from no atom into a whole one as both of these run from first to last.
 _RATIOS = (1.8, 2.8)  # Its count over the most that its neighbours explain.
 _SURPRISES = (2.0, 4.0)  # -log10 of the chance that any value is tied so often.
-_FEW_VALUES = 14  # On a scale this short, neighbours say little about each other.
 _WINDOW = 8
 _FAR = 20  # A gap this many times the next one parts two values that are not neighbours.
 
@@ -35,7 +34,7 @@ def atom_counts(values: NDArray, counts: NDArray, groups: Sequence[NDArray]) -> 
     others_coarse = (coarse.sum() - 1) / max(values.size - 1, 1)
     rate, peers = _repeats_nearby(counts, index)
     explained = np.maximum(explained[index], others_coarse * peers)
-    ratio = counts[index] / explained / (1 + others_coarse * (_FEW_VALUES / values.size) ** 4)
+    ratio = counts[index] / explained / (1 + others_coarse * shortness(values.size))
     rate = np.maximum(rate, _RATIOS[0] * (explained - 1) + np.sqrt(explained - 1))
     chance = values.size * gammainc(counts[index] - 1, rate)
     share = np.interp(-np.log10(chance + 1e-300), _SURPRISES, (0, 1))

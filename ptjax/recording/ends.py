@@ -31,7 +31,7 @@ def align_ends(
 
     starts, stops = values.copy(), values.copy()
     for layer in layers[::-1]:  # The finest has the last word.
-        starts[layer.index], stops[layer.index] = layer.starts, layer.stops
+        starts[layer.rows], stops[layer.rows] = layer.starts, layer.stops
     after_lower, after_upper = _past_ties(lower, values, stops), _past_ties(upper, values, stops)
     before_upper = -_past_ties(-upper, -values[::-1], -starts[::-1])
     with np.errstate(invalid="ignore"):
@@ -57,8 +57,8 @@ def _snapped(ends: NDArray, values: NDArray) -> NDArray:
 
 def _moved_back(layer: Layer, values: NDArray, share: float) -> Layer:
     """The intervals, moved a `share` of the way to where each stops at its own value."""
-    steps = share * (layer.stops - values[layer.index])
-    stops = values[layer.index] if share == 1 else layer.stops - steps
+    steps = share * (layer.stops - values[layer.rows])
+    stops = values[layer.rows] if share == 1 else layer.stops - steps
     joined = np.r_[False, layer.starts[1:] == layer.stops[:-1]]
     before = np.r_[-np.inf, stops[:-1]]
     starts = np.where(joined, before, np.maximum(layer.starts - steps, before))
@@ -81,4 +81,4 @@ def _within(read: Reading, low: float, high: float) -> Reading:
         room = starts < stops
         atoms[index[~room]] += counts[~room]
         layers.append(Layer(index[room], starts[room], stops[room], counts[room], certain))
-    return read._replace(atoms=atoms, layers=tuple(each for each in layers if each.index.size))
+    return read._replace(atoms=atoms, layers=tuple(each for each in layers if each.rows.size))

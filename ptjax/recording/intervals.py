@@ -21,8 +21,8 @@ def main_intervals(read: Reading) -> tuple[NDArray, NDArray]:
     lower, upper, most = read.values.copy(), read.values.copy(), read.exact.copy()
     on_atom = 2 * read.atoms > read.counts
     for layer in read.layers:
-        wins = (layer.counts > most[layer.index]) & (layer.certain | ~on_atom[layer.index])
-        index = layer.index[wins]
+        wins = (layer.counts > most[layer.rows]) & (layer.certain | ~on_atom[layer.rows])
+        index = layer.rows[wins]
         lower[index], upper[index] = layer.starts[wins], layer.stops[wins]
         most[index] = layer.counts[wins]
     return lower, upper
@@ -37,8 +37,8 @@ def coarsest_intervals(readings: Iterable[Reading], only_certain: bool = False) 
     for read in readings:
         finer = read.exact.copy()
         for layer in read.layers:
-            clear = layer.counts > _LEAST_Z * np.sqrt(finer[layer.index])
-            finer[layer.index] += layer.counts
+            clear = layer.counts > _LEAST_Z * np.sqrt(finer[layer.rows])
+            finer[layer.rows] += layer.counts
             if clear.any() and (layer.certain or not only_certain):
                 sets.append(np.stack([layer.starts[clear], layer.stops[clear]]))
     chosen = np.zeros((2, 0))

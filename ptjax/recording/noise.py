@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _ISOLATION = 50  # Noise is this many times narrower than the gaps on either side of it.
-_DOUBLE_NOISE, _WIDEST_NOISE = 1e-10, 1e-3  # As shares of the data's spread.
+_DOUBLE_NOISE, _WIDEST_NOISE = 1e-11, 1e-3  # As shares of the data's spread.
 _ULPS, _SHORT = 4, 5  # Errors in the last place, and significant digits.
 _LEAST_RUNS, _LONGEST_RUN = 3, 64
 
@@ -32,7 +32,12 @@ def _noise_gaps(values: NDArray, counts: NDArray, gaps: NDArray) -> NDArray:
         single = values.astype(np.float32)
         one_is_single = np.diff(single == values)
         linked = one_is_single & (gaps <= np.spacing(abs(single[1:])))
-    linked |= gaps <= np.maximum(_DOUBLE_NOISE * spread, last_digits)
+    # Noise is small beside the value itself, unless the value is 0 and the noise surrounds it.
+    least = _DOUBLE_NOISE * spread
+    tiny = values[abs(values) <= least]
+    at_zero = (abs(values[1:]) <= least) & (tiny.min(initial=1) <= 0 <= tiny.max(initial=-1))
+    linked |= (gaps <= least) & (at_zero | (gaps <= _WIDEST_NOISE * abs(values[1:])))
+    linked |= gaps <= last_digits
     if counts.max() > 1:
         linked |= _below_a_jump(gaps, _WIDEST_NOISE * spread)
     linked &= gaps <= widest

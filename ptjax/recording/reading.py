@@ -25,11 +25,11 @@ class Layer(NamedTuple):
     """Values that were rounded alike, as intervals that are in order and do not overlap.
 
     Attributes:
-        index: The position of each interval's value among the distinct values.
+        rows: The position of each interval's value among the distinct values.
         certain: Whether the spacing itself shows rounding, and not only the ties.
     """
 
-    index: NDArray
+    rows: NDArray
     starts: NDArray
     stops: NDArray
     counts: NDArray
@@ -76,12 +76,14 @@ def read_values(values: NDArray, counts: NDArray, rounding: float | None) -> Rea
         atoms[:] = 0
 
     rest = counts - atoms
+    if not rounding and rest.max() <= 1:  # Only the atoms were tied.
+        return Reading(values, counts, rest, atoms)
     layers = [
         *_tie_layer(values, rest, others, certain=False),
         *_tie_layer(values, rest, series, certain=True),
         *_lattice_layers(values, rest, lattices, members),
     ]
-    return Reading(values, counts, rest, atoms, tuple(each for each in layers if each.index.size))
+    return Reading(values, counts, rest, atoms, tuple(each for each in layers if each.rows.size))
 
 
 def _require_apart(values: NDArray, rounding: float) -> None:

@@ -53,7 +53,12 @@ def test_censoring_reaches_the_fit(run, fit, monkeypatch, option):
 
 def test_compare_groups_columns_and_a_family(run, tmp_path):
     expected = f"log Bayes factor {ptjax.two_sample(DAYS[:60], DAYS[60:]).log_bayes_factor:.2f}"
-    assert f"$a$ against b: {expected}" in run("compare days --by arm --plot p.svg --out o.csv")[1]
+    out = run("compare days --by arm --plot p.svg --out o.csv --differences d.csv --sensitivity")[1]
+    assert f"$a$ against b: {expected}" in out
+    assert "b less $a$ with 90% intervals" in out
+    assert "concentration" in out
+    median = pd.read_csv("d.csv", index_col="probability").loc[0.5]
+    assert median["lower"] < np.median(DAYS[60:]) - np.median(DAYS[:60]) < median["upper"]
     assert "$a$" in (tmp_path / "p.svg").read_text()
     assert pd.read_csv("o.csv")["log_bayes_factor"].is_monotonic_decreasing
 

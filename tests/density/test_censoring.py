@@ -51,15 +51,15 @@ def probability(counts, base, level=0):
     return STOP * float(np.count_nonzero(base)) ** -counts.sum(axis=-1) + (1 - STOP) * split
 
 
-def enumerate_cells(num_cells, shift):
+def enumerate_cells(num_cells, shift, lower=LOWER, upper=UPPER):
     """One tree's evidence, E[masses] and E[masses²], summed over every placement of the values."""
-    edges, exact = np.linspace(0, 1, num_cells + 1), LOWER == UPPER
-    hidden = ~exact & (np.isfinite(LOWER) | np.isfinite(UPPER))
-    overlap = num_cells * np.diff(np.clip(edges, LOWER[hidden, None], UPPER[hidden, None]))
+    edges, exact = np.linspace(0, 1, num_cells + 1), lower == upper
+    hidden = ~exact & (np.isfinite(lower) | np.isfinite(upper))
+    overlap = num_cells * np.diff(np.clip(edges, lower[hidden, None], upper[hidden, None]))
     cells = np.array(list(product(*map(np.flatnonzero, overlap))))
     weights = overlap[np.arange(len(overlap)), cells].prod(axis=1) * num_cells ** exact.sum()
     counts = np.eye(16)[cells].sum(axis=1) + np.bincount(
-        (num_cells * LOWER[exact]).astype(int), None, 16
+        (num_cells * lower[exact]).astype(int), None, 16
     )
     counts, which = np.unique(counts, axis=0, return_inverse=True)
     weights, base = np.bincount(which.ravel(), weights), np.arange(16) < num_cells
@@ -85,6 +85,31 @@ def test_posterior_and_evidence_match_exact_enumeration(num_cells, num_shifts):
         if num_shifts > 1:  # The test can tell equal weights on the shifts from posterior ones.
             assert (abs((softmax(np.log(evidences)) - 1 / 16) @ exact) > 10 * error).any()
     assert fit.diagnostics.converged
+
+
+def test_an_atom_on_the_edge_matches_exact_enumeration():
+    # One interval may be on the atom at 0, and one holds everything but the atom.
+    lower, upper = np.array([0.1, 0.8, -np.inf]), np.array([0.7, 0.8, 0.2])
+    ends = np.r_[lower, 0, np.zeros(12)], np.r_[upper, np.inf, np.zeros(12)]
+    fit = fit_small(*ends, shift=False, rounding=None, num_samples=4000)
+    terms = np.array(
+        [
+            enumerate_cells(16, 0, lower[: 3 - k], upper[: 3 - k])[0]
+            * np.exp(betaln(12.5 + k, 4.5 - k) - betaln(0.5, 0.5))
+            for k in (0, 1)
+        ]
+    )
+    assert abs(fit.log_evidence - np.log(terms.sum())) < 3 * fit.log_evidence_se < 0.15
+    error = fit.draws().cdf(0).std() / np.sqrt(fit.diagnostics.ess["atom at 0"])
+    assert fit.cdf(0) == pytest.approx(terms @ [12.5, 13.5] / 17 / terms.sum(), abs=4 * error)
+    assert fit.draws().survival(-1) == pytest.approx(1)
+
+
+def test_times_tied_with_an_intervals_end_agree_with_turnbull():
+    ends = np.repeat([[4, 6, 2], [4, 6, 6]], [10, 50, 50], axis=1)
+    fit = ptjax.fit_density(ptjax.CensoredData(*ends), prior=SmallPrior(), depth=4)
+    assert fit.survival(4) == pytest.approx(5 / 6, abs=0.02)
+    assert fit.survival(6) < 1 / 111  # Laplace's rule of succession.
 
 
 def test_the_stated_error_of_the_evidence_is_its_spread_over_seeds():

@@ -1,4 +1,5 @@
 from functools import cache
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,8 @@ from scipy.special import betaln, logsumexp
 
 import ptjax
 from benchmarks.density_tests import ALTERNATIVES, SIZE, log_bayes_factor, statistics
+from ptjax.density.observations import observe_exact
+from ptjax.density.quantiles import RankedSample, quantile_difference
 from tests.density.oracles import log_marginal
 
 
@@ -48,6 +51,23 @@ def exact_by_shift(counts, concentrations, num_shifts):
     return by_shift
 
 
+def simple_factors(counts):
+    """The log Bayes factors of a shift and a change of scale by quadrature, then of an excess."""
+    cells, second = np.repeat(np.tile(np.arange(256), 2), counts.ravel()), counts[0].sum()
+    scores, share = stats.norm.ppf((stats.rankdata(cells) - 0.5) / cells.size), second / cells.size
+    effect, factors = np.linspace(-3, 3, 6001), []
+    for score, mode in ((scores, 0.5), (scores**2, 0.35)):
+        prior = effect**2 * np.exp(-((effect / mode) ** 2))
+        total, variance = (score - score.mean())[second:].sum(), second * (1 - share) * score.var()
+        factors.append(logsumexp(effect * total - effect**2 * variance / 2, b=prior / prior.sum()))
+    ratios = []
+    for width, (row, chance) in product((32, 16), enumerate((share, 1 - share))):
+        own, both = (np.convolve(n, np.ones(width), "valid") for n in (counts[row], counts.sum(0)))
+        raised = stats.binom.pmf(own, both, 3 * chance / (1 + 2 * chance))
+        ratios.append(np.mean((raised / stats.binom.pmf(own, both, chance))[both > 0]))
+    return [*factors, np.log(np.mean(ratios))]
+
+
 def pooled_counts(x, y):
     cells = ((stats.rankdata(np.r_[x, y]) - 0.5) * 256 // (x.size + y.size)).astype(int)
     return np.stack([np.bincount(each, minlength=256) for each in np.split(cells, [x.size])])
@@ -69,6 +89,9 @@ def test_two_sample_is_the_exact_conditional_test_over_the_whole_curve(sizes, de
     result = ptjax.two_sample(x, y, concentration=1e-4, shift=shift)
     by_shift = exact_by_shift(pooled_counts(x, y), result.concentrations, 256 if shift else 1)
     exact = logsumexp(by_shift, axis=0) - np.log(len(by_shift))
+    if shift:
+        simple = np.exp(simple_factors(pooled_counts(x, y))) @ [0.25, 0.05, 0.2]
+        exact = np.logaddexp(exact - np.log(2), np.log(simple))
     np.testing.assert_allclose(result.sensitivity()["log_bayes_factor"], exact, atol=0.02)
     assert result.log_bayes_factor == pytest.approx(exact[0], abs=0.02)
     if not shift:
@@ -96,10 +119,10 @@ def test_more_power_than_kolmogorov_smirnov():
     x, y = rng.normal(size=(2, SIZE))
     assert log_bayes_factor(x, y) == pytest.approx(ptjax.two_sample(x, y).log_bayes_factor)
     threshold = np.quantile(statistics(rng, lambda rng: rng.normal(size=SIZE), 100), 0.95, axis=0)
-    for draw, should_win in ALTERNATIVES.values():
-        if should_win:
-            ours, ks = (statistics(rng, draw, 40) > threshold).mean(axis=0)
-            assert ours > ks
+    for name, (draw, wanted) in ALTERNATIVES.items():
+        ours, ks = (statistics(rng, draw, 30) > threshold).mean(axis=0)
+        assert ours > wanted - 2 * np.sqrt(wanted * (1 - wanted) / 30)
+        assert ours > ks or name.startswith("shift")
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1.0])
@@ -140,12 +163,35 @@ def test_the_strongest_split_finds_a_bump():
     assert 0.5 < best["lower"] < 1 < best["upper"] < 1.5
     inside = y[(y >= best["lower"]) & (y < best["upper"])]
     assert best["second_below"] == pytest.approx(np.mean(inside < best["cut"]))
-    assert ", strong evidence for a difference" in repr(result)
+    assert ", very strong evidence for a difference" in repr(result)
     odds = np.exp(result.log_bayes_factor) / 99
     assert result.probability_different(0.01) == pytest.approx(odds / (1 + odds))
     figure = result.plot()
     np.testing.assert_array_equal(figure.axes[1].lines[1].get_ydata(), result.log_bayes_factors)
     plt.close(figure)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 0.5])
+def test_quantile_differences_cover_the_truth(unit):
+    rng, levels = np.random.default_rng(9), np.array([0.1, 0.5, 0.75])
+    truth, covered = 1 + stats.norm.ppf(levels), []
+    for _ in range(60):
+        pair = unit * np.round(rng.normal([[0], [1]], [[1], [2]], (2, 150)) / unit)
+        samples = [RankedSample.of(observe_exact("x", each, None, None)) for each in pair]
+        ends = np.array([quantile_difference(*samples, p, [0.25, 0.75])[-2:] for p in levels])
+        covered.append((ends[:, 0] < truth) & (truth < ends[:, 1]))
+    assert np.mean(covered) == pytest.approx(0.5, abs=3 * 0.5 / np.sqrt(np.size(covered)))
+
+
+def test_the_printed_result_has_one_verdict_and_the_size_of_a_shift():
+    x, y = np.random.default_rng(10).normal(size=(2, 2000))
+    result = ptjax.two_sample(x, y + 0.2)
+    median = result.quantile_differences(0.5).iloc[0]
+    assert median["sd"] == pytest.approx(np.sqrt(np.pi / 2000), rel=0.3)
+    assert median["mean"] == pytest.approx(0.2, abs=3 * np.sqrt(np.pi / 2000))
+    assert "very strong evidence for a difference" in repr(result)
+    assert repr(result).count("evidence") == 1
+    assert f"{median['lower']:.4g}" in repr(result)
 
 
 def test_goodness_of_fit_matches_brute_force_integration():
@@ -185,6 +231,7 @@ def test_a_family_of_ones_own_agrees_with_the_named_one():
         (lambda rng: rng.exponential(size=3000).round(1), "exponential", False),
         (lambda rng: rng.exponential(size=2000), "lognormal", True),
         (lambda rng: np.r_[rng.normal(size=300), 1e6], "normal", True),
+        (lambda rng: np.r_[rng.normal(size=30_000), -12], "normal", True),
     ],
 )
 def test_goodness_of_fit_decides_rightly(draw, family, differs):
@@ -200,6 +247,7 @@ def test_goodness_of_fit_decides_rightly(draw, family, differs):
         (lambda: ptjax.two_sample([], [3]), "x has no values"),
         (lambda: ptjax.two_sample([1], [3], concentration=0), "concentration is 0"),
         (lambda: ptjax.two_sample(ptjax.CensoredData([1], [2]), [3]), "x is censored"),
+        (lambda: ptjax.two_sample([1], [3]).quantile_differences([0.5, 1]), "is 1 in row 1"),
         (lambda: ptjax.goodness_of_fit([1, 2, 3], "gauss"), "one of normal"),
         (lambda: ptjax.goodness_of_fit([1, 2, 3], start=[0]), "start goes with"),
         (lambda: ptjax.goodness_of_fit([2, 2, 2]), "too few distinct"),

@@ -10,9 +10,8 @@ from jax import Array
 from jaxtyping import Float
 
 from ptjax.checks import InputError
-from ptjax.density import AdaptiveTree, OptionalTree, PlainTree, recursion
+from ptjax.density import AdaptiveTree, OptionalTree, PlainTree
 from ptjax.density.model import read_model
-from ptjax.density.posterior import draw_shifted_masses
 from ptjax.numerics.variates import beta_logits
 from ptjax.robust import Mean, Probability, draw_bounds
 from ptjax.sampling.diagnostics import TARGET_ESS
@@ -41,20 +40,16 @@ class Density(Method, frozen=True, kw_only=True):
         base = read_base(self.base)
         model = read_model(_DENSITY_PRIORS[self.prior], base, self.depth, self.shift)
         assert model.base_masses is not None
-        size, base_masses = model.base_masses.size, model.padded(model.base_masses)
+        size, base_masses = model.base_masses.size, model.base_masses
         partition = Partition.at_quantiles(base, size)
-        shift_weights = model.padded(np.full(model.num_shifts, 1 / model.num_shifts))
         summarise = estimate_from_masses(partition, task)
 
         def fit(key: Array, data: Data) -> Estimates:
             x, (low, high) = data["x"], partition.edges[np.array([0, -1])]
             possible = jnp.where((x >= low) & (x <= high), 1.0, jnp.nan)
-            counts = jnp.zeros(base_masses.size).at[partition.locate(x)].add(possible)
-            given = model.states, base_masses, counts
-            mean = recursion.shifted_posterior(*given, shift_weights).masses
-            splits, indices = recursion.shifted_splits(*given), jnp.arange(self.num_samples)
-            transition = model.states.transition
-            draws = draw_shifted_masses(transition, splits, model.num_shifts, key, indices)
+            counts = jnp.zeros(size).at[partition.locate(x)].add(possible)
+            mean = model.posterior_mean(base_masses, counts).masses
+            draws = model.sampler(base_masses, counts, key)(jnp.arange(self.num_samples))
             return summarise(mean[:size], draws[:, :size])
 
         return fit
