@@ -55,15 +55,16 @@ def latent_effects():
         numpyro.sample("seen", dist.Binomial(5, rate), obs=DEFECTS)
 
 
-def run(kernel, num_samples, *args, **options):
+def run(kernel, num_samples, start=None, **options):
     mcmc = MCMC(kernel, num_warmup=300, num_samples=num_samples, progress_bar=False, **options)
-    mcmc.run(jax.random.key(0), *args)
+    mcmc.run(jax.random.key(0), init_params=start)
     return mcmc
 
 
-def run_compiled(kernel, num_samples):
-    """As one program, which spares NumPyro's start-up its hundreds of small compilations."""
-    return jax.device_get(jax.jit(lambda: run(kernel, num_samples).get_samples())())
+def run_compiled(kernel, num_samples, **shapes):
+    """As one program that starts from zeros, which spares most of NumPyro's start-up."""
+    start = {name: jnp.zeros(shape) for name, shape in shapes.items()}
+    return jax.device_get(jax.jit(lambda: run(kernel, num_samples, start).get_samples())())
 
 
 def assert_mean(draws, exact):
@@ -100,7 +101,7 @@ def nuts_draws():
         c = jnp.exp(numpyro.sample("log_c", dist.Normal()))
         evidence_factor("points", TREE.with_alpha(c * TREE.alpha), POINTS)
 
-    return run_compiled(NUTS(independent_models), 6000)
+    return run_compiled(NUTS(independent_models), 6000, P=3, Q=3, rate_score=6, log_c=())
 
 
 @pytest.fixture(scope="module")
@@ -166,7 +167,9 @@ def test_the_conjugate_step_with_a_latent_concentration():
         with numpyro.plate("points", 9), handlers.mask(mask=np.arange(9) < 8):
             numpyro.sample("x", population, obs=np.append(POINTS, np.float32(0.6)))
 
-    draws = run_compiled(HMCGibbs(NUTS(model), conjugate_step(model, "P"), ["P"]), 10_000)
+    draws = run_compiled(
+        HMCGibbs(NUTS(model), conjugate_step(model, "P"), ["P"]), 10_000, P=3, log_c=()
+    )
     assert_mean(draws["log_c"], exact_log_concentration())
 
 

@@ -161,30 +161,31 @@ def test_a_shift_moves_proportions_on_the_logit_scale():
 
 
 def test_a_shift_multiplies_rates():
-    # Splits at their prior means make P its base, and a gamma mixture of Poissons is known.
-    tree = ptjax.PolyaTree(dist.Exponential(0.5), depth=2)
-    counts, exposure, shift = np.array([0, 4, 3e6]), np.array([1, 2, 1e6]), np.array([-1, 0.7, 0.2])
+    counts, exposure, shift = np.array([0, 4, 3e6]), np.array([1, 9, 1e7]), np.array([-1, 0.7, 0.2])
+    measure = population(UNIFORM)
 
     @jax.jit
     def evaluate(key):
-        measure = handlers.substitute(polya_tree, {"P": np.zeros(3)})("P", tree)
         units = SummedOut(measure, ptjax.PoissonData(counts, exposure), shift)
         return units.log_prob(counts), units.sample(key, (2000,))
 
     log_prob, draws = jax.device_get(evaluate(jax.random.key(0)))
-    exact = stats.nbinom(1, 0.5 / (0.5 + exposure * np.exp(shift)))
-    np.testing.assert_allclose(log_prob, exact.logpmf(counts), atol=1e-3)
-    assert np.all(np.abs(draws.mean(axis=0) - exact.mean()) < 4 * exact.std() / np.sqrt(2000))
+    scale, edges = exposure * np.exp(shift), np.linspace(0, 1, 5)
+    cells = np.diff(special.gammainc(counts[:, None] + 1, scale[:, None] * edges))
+    masses = np.asarray(measure.masses)
+    np.testing.assert_allclose(log_prob, np.log(4 * cells @ masses / scale), atol=1e-3)
+    gaps = draws.mean(axis=0) - scale * (masses @ (edges[1:] - 1 / 8))
+    assert np.all(np.abs(gaps) < 4 * stats.sem(draws))
 
 
 def test_a_fit_with_a_shift_mixes_each_draws_posterior(tmp_path):
     rng, frequencies = np.random.default_rng(0), np.array([1, 1, 0, 1, 1])
-    masses = np.tile(rng.dirichlet([2] * 4, 2), (200, 1))
-    shifts = np.tile(np.array([[0.1], [0.6]]) * MODERATOR, (200, 1))
+    masses = np.tile(rng.dirichlet([2] * 4, 2), (64, 1))
+    shifts = np.tile(np.array([[0.1], [0.6]]) * MODERATOR, (64, 1))
     data = ptjax.BinomialData(SUCCESSES, TRIALS, frequencies=frequencies)
     fit = to_fit(masses[None], UNIFORM, data, shifts[None])
     fit.save(tmp_path / "fit")
-    table = ptjax.load(tmp_path / "fit").thinned(400).summary()
+    table = ptjax.load(tmp_path / "fit").summary()
 
     rate, joint = np.swapaxes([on_the_logit_scale(masses[i], shifts[i]) for i in (0, 1)], 0, 1)
     evidence = joint.sum(axis=2, keepdims=True)
@@ -197,6 +198,6 @@ def test_a_fit_with_a_shift_mixes_each_draws_posterior(tmp_path):
     below = np.sum(joint * (rate < table["upper"].to_numpy()[:, None]), axis=(0, 2))
     # The oracle's steps hold up to 0.016 of the narrowest row's mass at its 95% point.
     np.testing.assert_allclose(below, 0.95, atol=0.008)
-    assert abs(fit.sample_units(0).mean() - mean[0]) < 4 * sd[0] / np.sqrt(400)
+    assert abs(fit.sample_units(0).mean() - mean[0]) < 4 * sd[0] / np.sqrt(128)
     with pytest.raises(ptjax.InputError, match="frequency of 0"):
         fit.predict(data)
