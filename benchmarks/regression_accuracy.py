@@ -1,6 +1,6 @@
-"""Error and coverage of `regress` under its defaults, at 500 rows and three terms.
+"""Error and coverage of `regress` under its defaults: four error shapes, and awkward tables.
 
-python -m benchmarks.regression_accuracy [--quick] [--replicates N]
+python -m benchmarks.regression_accuracy [--quick] [--replicates N] [--only NAME ...]
 """
 
 import argparse
@@ -11,10 +11,10 @@ import pandas as pd
 
 import ptjax
 from benchmarks.measure import report
-from benchmarks.regression_cases import ERRORS, simulate
+from benchmarks.regression_cases import AWKWARD, ERRORS, simulate
 from ptjax.studies import on_host, run_study
 
-MOST_RMSE_RATIO = {"normal": 1.1, "t3": 0.85, "log-normal": 0.5, "bimodal": 0.5}
+MOST_RMSE_RATIO = {"normal": 1.05, "t3": 0.825, "log-normal": 0.231, "bimodal": 0.363}
 NUM_ROWS, NUM_NEW_ROWS = 500, 8
 # As a study writes each of ERRORS, with the median that must be taken off.
 POPULATIONS = {
@@ -59,24 +59,43 @@ def study(name, replicates):
     return summary.loc[name, "default"].rename({"coverage": "slopes", "coverage_se": "slopes_se"})
 
 
+def awkward(case, replicates):
+    found = []
+    for seed in range(replicates):
+        x, y, slope = case(np.random.default_rng([2027, seed]))
+        fit = ptjax.regress("y ~ x", {"x": x, "y": y}, seed=seed, progress=False)
+        mean, _, lower, upper, *_ = fit.summary().loc["x"]
+        found.append([lower < slope < upper, mean, fit.diagnostics.converged])
+    share, mean, converged = np.mean(found, axis=0)
+    figure = f"{share:.3f} ± {np.sqrt(0.09 / replicates):.3f}; mean slope {mean:.3f} for {slope}; "
+    figure += f"{converged:.1%} converged"
+    report(f"{case.__name__}: 90% coverage", figure, "0.87 to 0.94", 0.87 <= share <= 0.94)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--replicates", type=int, default=200)
+    names = [*ERRORS, *(case.__name__ for case in AWKWARD)]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     arguments = parser.parse_args()
+    replicates = 3 if arguments.quick else arguments.replicates
     warnings.simplefilter("ignore", ptjax.ConvergenceWarning)
-    for name, most in MOST_RMSE_RATIO.items():
-        found = study(name, 3 if arguments.quick else arguments.replicates)
+    for case in AWKWARD:
+        if case.__name__ in arguments.only:
+            awkward(case, replicates)
+    for name in filter(ERRORS.__contains__, arguments.only):
+        found, most = study(name, replicates), MOST_RMSE_RATIO[name]
         ratio, error = found["rmse_ratio"], found["rmse_ratio_se"]
         figure = f"{ratio:.3f} ± {error:.3f}"
         report(f"{name}: slopes' RMSE over least squares'", figure, f"≤ {most}", ratio <= most)
         for key in ("slopes", "predictions", "intercept", "error density"):
-            share, target = found[key], "0.86 to 0.94"
+            share, target = found[key], "0.87 to 0.94"
             report(
                 f"{name}: 90% coverage of the {key}",
                 f"{share:.3f} ± {found[key + '_se']:.3f}",
                 target if key in ("slopes", "predictions") else None,
-                0.86 <= share <= 0.94,
+                0.87 <= share <= 0.94,
             )
         good = found["replicates"] - found["failed"] - found["not_converged"]
         report(f"{name}: fits that converged", f"{good:.0f} of {found['replicates']:.0f}")

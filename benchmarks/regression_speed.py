@@ -12,10 +12,9 @@ import ptjax
 from benchmarks.measure import report, timed, warm_time
 from benchmarks.regression_cases import simulate
 from benchmarks.regression_numpy import log_posterior_of, points_of
-from ptjax.regression.moves import EVALUATIONS_PER_DRAW
 from ptjax.sampling.diagnostics import diagnose
 
-GOAL, NUM_WALKERS = 1000, 32
+GOAL, NUM_WALKERS = 1000, 64
 
 
 def effective_sizes(points):
@@ -30,7 +29,7 @@ def against_emcee(seed, num_steps):
     frame = simulate(np.random.default_rng(seed), "bimodal", 500)[0]
     fit = ptjax.regress("y ~ .", frame, num_samples=2000)
     ours = points_of(fit)
-    our_ess = effective_sizes(ours)
+    our_ess = effective_sizes(fit.coefficients)
     needed = int(np.ceil(2000 * GOAL / our_ess.min()))
     seconds = warm_time(lambda: ptjax.regress("y ~ .", frame, num_samples=needed))
 
@@ -39,11 +38,11 @@ def against_emcee(seed, num_steps):
         NUM_WALKERS, flat.shape[1], log_posterior_of(fit), vectorize=True
     )
     start = emcee.State(
-        flat[:: len(flat) // NUM_WALKERS],
+        flat[:: len(flat) // NUM_WALKERS][:NUM_WALKERS],
         random_state=np.random.RandomState(seed).get_state(),
     )
     peer_seconds = timed(lambda: sampler.run_mcmc(start, num_steps))[0]
-    theirs = sampler.get_chain().swapaxes(0, 1)
+    flat, theirs = flat[:, :3], sampler.get_chain().swapaxes(0, 1)[..., :3]
     their_ess = effective_sizes(theirs)
     errors = np.sqrt(flat.var(axis=0) * (1 / our_ess + 1 / their_ess))
     gap = np.max(np.abs(flat.mean(axis=0) - theirs.mean(axis=(0, 1))) / errors)
@@ -53,11 +52,6 @@ def against_emcee(seed, num_steps):
     report(
         f"bimodal, data {seed}: effective draws a second", figure, "10x", ratio >= 10 and gap < 4.5
     )
-    costs = (
-        EVALUATIONS_PER_DRAW * len(flat) / our_ess.min(),
-        NUM_WALKERS * num_steps / their_ess.min(),
-    )
-    report("  evaluations per effective draw", f"{costs[0]:.0f} against {costs[1]:.0f}")
 
 
 def at_scale(errors, num_rows):

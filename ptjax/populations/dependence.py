@@ -99,15 +99,18 @@ class Dependence:
         )
         return jnp.hstack([terms, jnp.sqrt(variance) * standard, sds]).ravel(), log_density
 
-    def start(self, terms: NDArray, errors: NDArray, sds: NDArray) -> tuple[NDArray, NDArray]:
+    def start(self, terms: Any, errors: Any, sds: Any) -> tuple[Any, Any]:
         """The position of these estimates, and rough posterior sds around it."""
-        reach = np.sinh(self.rate * terms / self.steepest) * self.steepest / self.spikes
-        scores = np.arcsinh(reach) / self.rate
-        slope = np.hypot(1, reach * self.spikes / self.steepest) / np.hypot(1, reach) / self.spikes
-        levels = np.zeros(self.information.shape)
-        log_sds = np.log(np.maximum(sds / np.asarray(self.pooled_sds), 0.02))
-        spreads = [1 / np.hypot(1, 1 / (errors * slope)), levels + 1, np.full(sds.shape, 0.2)]
-        return np.hstack([scores, levels, log_sds]).ravel(), np.hstack(spreads).ravel()
+        xp = terms.__array_namespace__()
+        reach = xp.sinh((self.rate * terms / self.steepest).clip(-60, 60))
+        beyond = terms / self.steepest - xp.arcsinh(reach) / self.rate
+        reach *= self.steepest / self.spikes
+        scores = xp.arcsinh(reach) / self.rate + beyond
+        slope = xp.hypot(1, reach * self.spikes / self.steepest) / xp.hypot(1, reach) / self.spikes
+        levels = xp.zeros_like(self.information)
+        log_sds = xp.log(xp.maximum(sds / self.pooled_sds, 0.02))
+        spreads = [1 / xp.hypot(1, 1 / (errors * slope)), levels + 1, 0 * sds + 0.2]
+        return xp.hstack([scores, levels, log_sds]).ravel(), xp.hstack(spreads).ravel()
 
     def _terms(self, free: Array) -> Array:
         ratio = self.spikes / self.steepest

@@ -1,6 +1,7 @@
 """`regress` and `regress_nonlinear`: check the arguments, run the sampler, and return the fit."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -9,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError
 from ptjax.numerics.padding import bucket
-from ptjax.numerics.precision import full_precision
+from ptjax.numerics.precision import cast, full_precision
 from ptjax.regression import inputs, limits, nonlinear
-from ptjax.regression.errors import Errors, LearnedErrors
 from ptjax.regression.fit import RegressionFit
-from ptjax.regression.linear import Linear, linear_posterior
+from ptjax.regression.learning import Guess, without_unused_components
+from ptjax.regression.linear import Linear, NormalStart, linear_posterior
 from ptjax.regression.model import (
     Model,
     NormalPrior,
@@ -23,7 +24,7 @@ from ptjax.regression.model import (
     read_prior,
 )
 from ptjax.regression.posterior import Posterior
-from ptjax.regression.rows import Responses, Rows
+from ptjax.regression.rows import Rows
 from ptjax.regression.running import Run
 from ptjax.regression.trees import DEPTH
 from ptjax.sampling.chains import require_run, seed_key, warn_if_poor
@@ -37,6 +38,9 @@ if TYPE_CHECKING:
     from ptjax.tree import PolyaTree
 
     Trees = PolyaTree | Callable[[Any], PolyaTree] | None
+
+_WORTH_COMPILING = 2**14  # Rows from which a program of their own pays for itself.
+_NO_GUESS = Guess(np.zeros(0), np.zeros(0))
 
 
 def regress(
@@ -58,6 +62,7 @@ def regress(
 
     The model is y = X β + ε, with ε ~ P and P ~ Pólya tree. P is integrated out, which leaves
     p(β | y) ∝ p(β) ∏ᵢ q(εᵢ | ε₁, …, εᵢ₋₁). P has median zero, so X β is the median of y.
+    By default the errors' spread and shape may follow the covariates.
 
     Args:
         formula: Such as "y ~ x + log(dose) + group", in formulaic's language. It can run any
@@ -67,11 +72,11 @@ def regress(
         upper: Or a column of upper ends, with the response as the lower ends. Both go through the
             formula's left side, and an empty cell is an open end.
         rounding: The unit that the left side's values were rounded to, or 0 for none. Under the
-            default errors it is read from their ties.
+            default errors it is read from the values, as are any that they pile on.
         errors: A `PolyaTree` of at most 4,096 cells, or a function from β to one. The default
-            learns a smooth base, and its scale and the tree's concentration.
+            learns a smooth base for each row, and the tree's concentration.
         median_zero: Whether the tree's first split, which must be at 0, is held at one half.
-        num_warmup: Draws that each chain discards, beyond the tempered warm-up.
+        num_warmup: Draws that each chain discards, beyond the usual warm-up.
         num_samples: Draws that each chain keeps. By default the run goes on until R-hat is under
             1.01 and ESS is at least 400, or for at most 20,000 draws a chain.
         progress: Whether a long run shows a bar. By default it does on a terminal.
@@ -93,37 +98,40 @@ def regress(
     limits.require_size(len(frame), len(design.terms))
     matrix, ends = design.matrix(frame), inputs.table_ends(design, frame, event, upper)
     inputs.require_identified(matrix, design.terms, ends)
-    responses = _read_responses(design.response_name, ends, rounding, errors)
+    responses = inputs.read_responses(design.response_name, ends, rounding, errors is not None)
+    inputs.require_identified_off_piles(matrix, design.terms, responses)
     # A stated tree may have cells too fine for float32.
     precise = jax.enable_x64.value or errors is not None
 
     with jax.default_matmul_precision("highest"), Progress(progress) as bar:
         with jax.enable_x64(True):
             points = np.asarray(responses.rows.points) if callable(errors) else None
-            guess = None if points is None else np.linalg.lstsq(matrix, points)[0]
-            stated = inputs.read_errors(errors, median_zero, guess)
-            require_run(num_chains, num_warmup, num_samples, _num_cells(stated, guess))
-            posterior, start = jax.device_get(
+            beta = None if points is None else np.linalg.lstsq(matrix, points)[0]
+            stated = inputs.read_errors(errors, median_zero, beta)
+            require_run(num_chains, num_warmup, num_samples, _num_cells(stated, beta))
+            posterior, guess = jax.device_get(
                 linear_posterior(*_padded(matrix, responses.rows), stated)
             )
+        if stated is None and len(matrix) > _WORTH_COMPILING:
+            posterior, guess = without_unused_components(posterior, guess)
         linear = posterior.regression
+
+        def to_coefficients(free: NDArray) -> NDArray:
+            return linear.anchor + free @ linear.basis.T
+
+        run = Run(key, num_chains, num_warmup, num_samples, bar, design.terms, to_coefficients)
         with jax.enable_x64(precise):
-            run = Run(key, num_chains, num_warmup, num_samples, bar)
-            working = _in_working_precision(posterior)
-            size = len(start.factor)
-            cloud = run.warm_up(working, _in_working_precision(start), size, stated is not None)
-            samples = run.sample(
-                working, cloud, design.terms, lambda free: linear.anchor + free @ linear.basis.T
-            )
+            working, guess = cast((posterior, guess), jax.dtypes.canonicalize_dtype(float))
+            if stated is None:
+                samples = run.by_gradients(working, guess)
+            else:
+                samples = run.by_tempering(working, NormalStart(guess.sds), len(guess.sds))
 
     warn_if_poor(samples.diagnostics)
     packing = Packing(None, ((len(design.terms),),))
     model = Model(linear_function, packing, matrix, _prior_of(linear))
-    fitted_errors = posterior.errors
-    if isinstance(fitted_errors, LearnedErrors):
-        fitted_errors = fitted_errors._replace(pilot_level=np.mean(matrix @ linear.anchor))
     return RegressionFit(
-        design.terms, *samples, responses, model, fitted_errors, formula, design.frame, design
+        design.terms, *samples, responses, model, posterior.errors, formula, design.frame, design
     )
 
 
@@ -164,51 +172,44 @@ def regress_nonlinear(
         raise InputError(
             f"x has {count_rows(x):,} rows and y has {len(ends[0]):,}: they must match"
         )
-    responses = _read_responses("y", ends, rounding, errors)
+    responses = inputs.read_responses("y", ends, rounding, errors is not None)
 
     with full_precision(), Progress(progress) as bar:
         stated_prior, packing = read_prior(prior)
         limits.require_size(len(ends[0]), len(packing.terms))
         model, rows = Model(function, packing, x, stated_prior), responses.rows
         regression = nonlinear.Unconstrained(model)
-        size, guess = _first_guess(regression)
-        stated = inputs.read_errors(errors, median_zero, guess)
-        require_run(num_chains, num_warmup, num_samples, _num_cells(stated, guess))
-        run = Run(key, num_chains, num_warmup, num_samples, bar)
-
-        def warm_up(errors: Errors, sds: Any) -> tuple[Posterior, Any]:
-            posterior = Posterior(regression, errors, rows)
-            start = nonlinear.PriorStart(regression, sds)
-            return posterior, run.warm_up(posterior, start, size + len(sds), rough=True)
-
-        if stated is not None:
-            posterior, cloud = warm_up(stated, np.zeros(0))
-        elif len(ends[0]) <= size:
-            raise InputError(
-                f"{size} coefficients need more than {size} rows, or a tree in errors="
-            )
-        else:
-            paths = jax.device_get(warm_up(*nonlinear.scout_errors(rows))[1].paths)
-            best = paths.points.reshape(-1, size + 3)[paths.log_ratios.argmax(), :size]
-            learned = jax.device_get(nonlinear.learn_errors(regression, rows, best))
-            posterior, cloud = warm_up(*learned)
+        size, beta = _first_guess(regression)
+        stated = inputs.read_errors(errors, median_zero, beta)
+        require_run(num_chains, num_warmup, num_samples, _num_cells(stated, beta))
 
         def to_coefficients(free: NDArray) -> NDArray:
             flat = map_chunks(lambda part: _constrain(regression, part), np.concatenate(free), 1024)
             return flat.reshape(*free.shape[:2], -1)
 
-        samples = run.sample(posterior, cloud, packing.terms, to_coefficients)
+        run = Run(key, num_chains, num_warmup, num_samples, bar, packing.terms, to_coefficients)
+        if stated is not None:
+            posterior, guess = (
+                Posterior(regression, stated, rows, np.zeros((len(rows.lower), 0))),
+                _NO_GUESS,
+            )
+        elif len(ends[0]) <= size:
+            raise InputError(
+                f"{size} coefficients need more than {size} rows, or a tree in errors="
+            )
+        else:
+            search = nonlinear.Search.of(regression, rows)
+            start = nonlinear.PriorStart(regression, search.guess)
+            paths = jax.device_get(run.temper(search, start, size + 1).paths)
+            best = paths.points.reshape(-1, size + 1)[paths.log_ratios.argmax(), :size]
+            learned = nonlinear.learned_posterior(regression, rows, best)
+            posterior, guess = without_unused_components(*jax.device_get(learned))
+            model = replace(model, reference=to_coefficients(best[None, None])[0, 0])
+        start = nonlinear.PriorStart(regression, guess)
+        samples = run.by_tempering(posterior, start, size + len(guess.sds))
 
     warn_if_poor(samples.diagnostics)
     return RegressionFit(packing.terms, *samples, responses, model, posterior.errors)
-
-
-def _read_responses(name: str, ends: inputs.Ends, rounding: float | None, errors: Any) -> Responses:
-    inputs.require_informative(ends)
-    # A stated tree gets the ties as they are: under a Dirichlet process they are the point.
-    rounding = 0 if rounding is None and errors is not None else rounding
-    ends, rounded = inputs.widen_rounded(ends, rounding)
-    return Responses(name, *ends, rounded)
 
 
 def _num_cells(stated: Any, beta: Any) -> int:
@@ -229,11 +230,6 @@ def _padded(matrix: NDArray, rows: Rows) -> tuple[NDArray, Rows]:
     return pad(matrix), jax.tree.map(pad, rows)
 
 
-def _in_working_precision(values: Any) -> Any:
-    """Every array in JAX's current precision, in which the sampler then runs."""
-    return jax.tree.map(lambda x: np.asarray(x, jax.dtypes.canonicalize_dtype(x.dtype)), values)
-
-
 def _prior_of(linear: Linear) -> NormalPrior:
     mean = linear.anchor + linear.basis @ linear.prior_mean
     return NormalPrior(mean, np.linalg.inv(linear.basis) / linear.prior_sd)  # type: ignore[arg-type]
@@ -242,7 +238,7 @@ def _prior_of(linear: Linear) -> NormalPrior:
 def _first_guess(regression: nonlinear.Unconstrained) -> tuple[int, Any]:
     """The number of free coordinates, and some β in the prior's support."""
     try:
-        start = nonlinear.PriorStart(regression, np.zeros(0))  # type: ignore[arg-type]
+        start = nonlinear.PriorStart(regression, _NO_GUESS)
         size = jax.eval_shape(lambda: start.draw(seed_key(0), 1)).size
     except NotImplementedError:
         raise InputError("warm-up starts from draws of the prior, so it must be proper") from None

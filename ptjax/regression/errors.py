@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float
 
+from ptjax.numerics.precision import AnyArray
+from ptjax.populations.dependence import Dependence
 from ptjax.regression.mixture import StudentMixture
+from ptjax.regression.row_bases import RowBases
+from ptjax.regression.settings import SETTINGS
+from ptjax.regression.spread import SpreadTerms
 from ptjax.regression.trees import HalvedTree, StatedTree
 from ptjax.tree import PolyaTree
 
@@ -19,65 +24,30 @@ HYPERPARAMETERS = ("location", "scale", "concentration")
 _PINNED = 2.0**56
 
 
-class LearnedErrors(NamedTuple):
-    """The default prior, around a pilot's `base`. The sampler's three hyperparameters are:
+@dataclass(frozen=True)
+class MixtureErrors:
+    """A prior around a pilot's `base`, whose robust sd is `spread`. Its hyperparameters start with:
 
-    - location / spread, which moves the base. Given β, it is normal with sd 1 / √n around the value
-      that leaves the base where the pilot put it on the response's axis.
-    - log(scale / the base's mean scale), which widens each component. It is N(0, 4 / n).
-    - log(concentration / its prior mean). The concentration is Gamma with mean
-      (n + 100)^¾ / 50 and shape max(4, n / 100), which keeps up with the pull of any misfit.
-
-    Looser priors let the base drift off and leave the tree to climb back in steps, which makes the
-    posterior of β rough. The Gamma's light upper tail stops the opposite fault: the base has seen
-    these rows, so the evidence alone would stiffen the tree until it showed no doubt of the shape.
-
-    Attributes:
-        spread: A robust sd of the base.
-        precision: n, in the priors above.
-        typical_concentration: The concentration's prior mean.
-        anchoring: How far the first hyperparameter's prior mean falls as the fitted values rise.
-        pilot_level: The mean of the pilot's fitted values.
+    - The base's location, in spreads.
+    - log(scale / the base's mean scale), which widens every component.
+    - log(concentration / its prior mean). Its Gamma prior tightens as rows are added, to keep up
+      with the pull of any misfit.
     """
 
     base: StudentMixture
-    spread: Array
-    precision: Array
-    typical_concentration: Array
-    anchoring: Array
-    pilot_level: Array
-
-    @classmethod
-    def around(
-        cls, base: StudentMixture, spread: Array, num_rows: Array, pilot_level: Array
-    ) -> "LearnedErrors":
-        # At n^¾, the jumps in the log posterior of β sum to a constant across its width. The 100
-        # stops the tree from building a spike on the few rows that β can line up in a small table.
-        return cls(base, spread, num_rows, (num_rows + 100) ** 0.75 / 50, 1 / spread, pilot_level)
-
-    @property
-    def num_hyperparameters(self) -> int:
-        return len(HYPERPARAMETERS)
+    spread: AnyArray
+    num_rows: AnyArray
+    typical_concentration: AnyArray
 
     @property
     def mean_scale(self) -> Array:
         return (self.base.weights * self.base.scales).sum()
 
-    def tree(self, beta: Any, hyper: Float[Array, " 3"]) -> HalvedTree:
-        weights, locations, scales = self.base
-        moved = locations + self.spread * hyper[0], scales * jnp.exp(hyper[1])
-        concentration = self.typical_concentration * jnp.exp(hyper[2])
-        return HalvedTree(StudentMixture(weights, *moved), concentration)
-
-    def log_prior(self, hyper: Float[Array, " 3"], level: Array) -> Array:
-        """Up to a constant, given the mean `level` of the fitted values."""
-        drift = hyper[0] + self.anchoring * (level - self.pilot_level)
-        normal = -self.precision * (drift**2 + (hyper[1] / 2) ** 2) / 2
-        shape = jnp.maximum(4, self.precision / 100)
-        return normal + shape * (hyper[2] - jnp.expm1(hyper[2]))
+    def log_concentration_prior(self, hyper: Array, least_shape: float) -> Array:
+        return jnp.maximum(least_shape, self.num_rows / 100) * (hyper[2] - jnp.expm1(hyper[2]))
 
     def in_own_units(self, hyper: Any) -> tuple[Any, ...]:
-        """The location, scale and concentration, from a NumPy or JAX array (..., 3)."""
+        """The location, scale and concentration, from a NumPy or JAX array of hyperparameters."""
         exp = hyper.__array_namespace__().exp
         return (
             self.spread * hyper[..., 0],
@@ -93,6 +63,67 @@ class LearnedErrors(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
+class LearnedErrors(MixtureErrors):
+    """The default prior. The location is whatever puts the base's median at 0. The other
+    hyperparameters are a standard normal for each component's weight, then location, then scale;
+    and each feature's slope for the shift, in spreads, and then for the log scale.
+
+    Attributes:
+        terms, dependence: The features of a row, and the prior of their slopes.
+    """
+
+    terms: SpreadTerms
+    dependence: Dependence
+
+    @property
+    def size(self) -> int:
+        """The number of the sampler's coordinates."""
+        return 2 + 3 * len(self.base.weights) + self.dependence.size
+
+    def slopes(self, hyper: Any) -> tuple[Any, Any]:
+        """Those of the shift and of the log scale, each (..., features)."""
+        first, count = 3 + 3 * len(self.base.weights), self.dependence.num_coefficients
+        return hyper[..., first : first + count], hyper[..., first + count :]
+
+    def tree(self, beta: Any, hyper: Array, features: Float[Array, "rows features"]) -> HalvedTree:
+        weights, locations, scales = self._mixture(hyper[1], hyper[3:])
+        mixture = StudentMixture(weights, locations + hyper[0], scales)
+        shift, log_scale = (features @ each for each in self.slopes(hyper))
+        concentration = self.in_own_units(hyper)[2]
+        return HalvedTree(RowBases(mixture, log_scale + jnp.log(self.spread), shift), concentration)
+
+    def constrain(self, position: Array) -> tuple[Array, Array]:
+        """The hyperparameters at a sampler's position, and the part of the log prior there that
+        `log_prior` leaves out."""
+        leading, components, free = jnp.split(position, [2, self.size - self.dependence.size])
+        slopes, log_density = self.dependence.constrain(free)
+        shift, log_scale = slopes.reshape(2, -1)
+        trimmed = [components, shift / SETTINGS.widest_shift, log_scale / SETTINGS.widest_log_scale]
+        log_density -= jnp.sum(jnp.concatenate(trimmed) ** 2) / 2
+        median = self._mixture(leading[0], components).median(2.0)
+        return jnp.concatenate([-median[None], leading, components, slopes]), log_density
+
+    def log_prior(self, hyper: Array, fitted: Array) -> Array:
+        """Of the log scale and the log concentration, up to a constant."""
+        log_density = self.log_concentration_prior(hyper, SETTINGS.least_concentration_shape)
+        return log_density - (hyper[1] / SETTINGS.log_scale_sd) ** 2 / 2
+
+    def _mixture(self, log_scale: Array, normals: Array) -> StudentMixture:
+        """In spreads."""
+        weights, locations, scales = self.base.weights, *(x / self.spread for x in self.base[1:])
+        # A few standard errors: enough for the data to decide, while components keep their roles.
+        sds = lax.rsqrt(self.num_rows * weights / SETTINGS.component_freedom**2 + 4)
+        growth, movement, widening = sds[None] * normals[: 3 * len(sds)].reshape(3, -1)
+        grown = weights * jnp.exp(growth)
+        return StudentMixture(
+            grown / jnp.sum(grown),
+            locations + scales * (movement - weights @ movement),
+            scales * jnp.exp(log_scale + widening - weights @ widening),
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class StatedErrors:
     """A user's prior: one `fixed` tree, or a function that gives the tree for each β."""
 
@@ -101,16 +132,19 @@ class StatedErrors:
     median_zero: bool = field(metadata={"static": True})
 
     @property
-    def num_hyperparameters(self) -> int:
+    def size(self) -> int:
         return 0
 
-    def tree(self, beta: Any, hyper: Float[Array, " 0"]) -> StatedTree:
+    def constrain(self, position: Array) -> tuple[Array, float]:
+        return position, 0.0
+
+    def tree(self, beta: Any, hyper: Array, features: Array) -> StatedTree:
         tree = self.fixed if self.function is None else self.function(beta)
         assert tree is not None
         alpha = tree.proper_alpha
         return StatedTree(tree, alpha.at[0].set(_PINNED) if self.median_zero else alpha)
 
-    def log_prior(self, hyper: Float[Array, " 0"], level: Array) -> float:
+    def log_prior(self, hyper: Array, fitted: Array) -> float:
         return 0.0
 
     def in_own_units(self, hyper: Any) -> tuple[Any, ...]:

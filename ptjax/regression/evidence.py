@@ -4,6 +4,8 @@ A censored residual has a latent *position* in (0, 1): the share of its interval
 lies below it. Positions keep their meaning as β moves, so they hardly hold β back.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
@@ -16,34 +18,39 @@ from ptjax.tree.bases import probability_between
 _TRIES_AT_A_POSITION = 3
 
 
-def log_evidence(
-    tree: ErrorTree, residuals: Rows, positions: Float[Array, " rows"] | None, offset: Array | float
-) -> tuple[Array, Float[Array, " cells"]]:
-    """log ∏ᵢ q(εᵢ | ε₁, …, εᵢ₋₁) less `offset` for each row, and the count in each cell.
+def log_base_likelihood(tree: ErrorTree, residuals: Rows, offset: Array | float) -> Array:
+    """log ∏ᵢ g(εᵢ) under the base alone, less `offset` for each row.
 
     An offset near a row's mean log density keeps the sum small, and so exact enough in float32.
     """
-    under_base, cells = tree.log_density(residuals.lower), tree.cell_of(residuals.lower)
+    terms, _, mass = _under_base(tree, residuals)
+    if mass is not None:
+        terms = jnp.where(residuals.widths > 0, jnp.log(jnp.maximum(mass, tree.least_mass)), terms)
+    return jnp.sum(jnp.where(residuals.present, terms - offset, 0))
+
+
+def log_tree_factor(
+    tree: ErrorTree, residuals: Rows, positions: Float[Array, " rows"] | None
+) -> tuple[Array, Float[Array, " cells"]]:
+    """log ∏ᵢ q(εᵢ | ε₁, …, εᵢ₋₁) / g(εᵢ), and the count in each cell."""
+    _, below, mass = _under_base(tree, residuals)
+    cells = tree.cell_of(residuals.lower, below)
     if positions is not None:
-        below, mass = _intervals(tree, residuals)
-        censored = residuals.widths > 0
-        under_base = jnp.where(censored, jnp.log(jnp.maximum(mass, tree.least_mass)), under_base)
-        cells = jnp.where(censored, tree.cell_at(below + positions * mass), cells)
+        cells = jnp.where(residuals.widths > 0, tree.cell_at(below + positions * mass), cells)
     counts = jnp.zeros_like(tree.base_masses)
     counts = counts.at[cells].add(
         residuals.present.astype(counts.dtype),
         mode="promise_in_bounds",
         wrap_negative_indices=False,
     )
-    total = jnp.sum(jnp.where(residuals.present, under_base - offset, 0))
-    return total + tree.log_bayes_factor(counts), counts
+    return tree.log_bayes_factor(counts), counts
 
 
 def redraw_positions(
     key: Array, tree: ErrorTree, residuals: Rows, positions: Array, masses: Array
 ) -> Float[Array, " rows"]:
     """Metropolis updates of all the positions at once, which are independent given P."""
-    below, mass = _intervals(tree, residuals)
+    _, below, mass = _under_base(tree, residuals)
     heights = masses / tree.base_masses
 
     def attempt(stream: int, current: Array) -> Array:
@@ -54,8 +61,9 @@ def redraw_positions(
     return lax.fori_loop(0, _TRIES_AT_A_POSITION, attempt, positions)
 
 
-def _intervals(tree: ErrorTree, residuals: Rows) -> tuple[Array, Array]:
-    """The base's mass below each row's interval, and in it."""
-    assert residuals.upper is not None
-    start = tree.tails(residuals.lower)
-    return start[0], probability_between(start, tree.tails(residuals.upper))
+def _under_base(tree: ErrorTree, residuals: Rows) -> tuple[Array, Array, Any]:
+    """The log density at each row's lower end, the mass below it, and any intervals' masses."""
+    log_density, below, above = tree.curves(residuals.lower)
+    if residuals.upper is None:
+        return log_density, below, None
+    return log_density, below, probability_between((below, above), tree.curves(residuals.upper)[1:])

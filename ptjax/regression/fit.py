@@ -1,6 +1,7 @@
 """The result of `regress` and `regress_nonlinear`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +18,11 @@ from ptjax.checks import (
     require_count,
     require_one_of,
 )
-from ptjax.regression import inputs
+from ptjax.regression import inputs, saving
 from ptjax.regression.errors import Errors
-from ptjax.regression.model import Model, count_rows
-from ptjax.regression.posterior import log_posteriors
-from ptjax.regression.predictive import Predictor
+from ptjax.regression.model import MissingCode, Model, count_rows, take_rows
+from ptjax.regression.posterior import Posterior, log_posteriors
+from ptjax.regression.predictive import Block, Predictor
 from ptjax.regression.rows import Responses
 from ptjax.results.draws import SampledFit, as_dataset, band_table
 from ptjax.sampling.diagnostics import Diagnostics
@@ -33,7 +34,8 @@ if TYPE_CHECKING:
 
     from ptjax.populations.formulas import Design
 
-_DRAWS_FOR_QUANTILES = 512
+_DRAWS_FOR_QUANTILES = 256
+_NOTABLE_SPREAD = 1.15
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,6 +51,7 @@ class RegressionFit(SampledFit):
         coefficients: Their draws, (chains, draws, terms).
         hyperparameters: Under the default errors, draws (chains, draws) of the base's "location"
             and "scale", in the response's units, and of the tree's "concentration".
+        other_hyperparameters: Draws (chains, draws, ...) of what shapes the base in each row.
         masses: Draws of P(cell), (chains, draws, cells).
         diagnostics: R-hat and ESS.
         responses, model, errors: The data, and the priors that were used.
@@ -60,6 +63,7 @@ class RegressionFit(SampledFit):
     terms: list[str]
     coefficients: NDArray
     hyperparameters: dict[str, NDArray]
+    other_hyperparameters: NDArray
     masses: NDArray
     diagnostics: Diagnostics
     responses: Responses
@@ -69,7 +73,7 @@ class RegressionFit(SampledFit):
     table: "pd.DataFrame | None" = None
     design: "Design | None" = None
 
-    _OTHER_DRAWS = ("coefficients",)
+    _OTHER_DRAWS = ("coefficients", "other_hyperparameters")
 
     def summary(self, level: float = 0.9) -> "pd.DataFrame":
         """For each term: `mean`, `sd`, the `lower` and `upper` ends of an equal-tailed interval,
@@ -94,15 +98,32 @@ class RegressionFit(SampledFit):
         import pandas as pd
 
         ends, x = interval_probabilities(level), self._covariates(new)
-        parts = [
-            np.vstack([fitted.mean(axis=0), np.quantile(fitted, ends, axis=0)])
-            for _, fitted in self._predictor().blocks(x)
-        ]
-        table = np.column_stack([np.hstack(parts).T, self._quantiles(x, ends)])
+
+        def medians(block: Block) -> NDArray:
+            fitted = np.sort(block.fitted.T.clip(*self.responses.piles[:2]), axis=1)
+            return np.column_stack([fitted.mean(axis=1), _sorted_quantiles(fitted, ends)])
+
+        table = np.hstack([self._predictor().over_blocks(medians, x), self._quantiles(x, ends)])
         index = new.index if isinstance(new, pd.DataFrame) else None
         return pd.DataFrame(
             table, index, ["fitted", "fitted_lower", "fitted_upper", "lower", "upper"]
         )
+
+    def spread(self, new: Any = None, level: float = 0.9) -> "pd.DataFrame":
+        """For each row, the scale of its errors over that of a row with average covariates: the
+        posterior `median`, and the `lower` and `upper` ends of its interval."""
+        import pandas as pd
+
+        levels, predictor = [0.5, *interval_probabilities(level)], self._predictor()
+
+        def scales(block: Block) -> NDArray:
+            return _sorted_quantiles(
+                np.sort(predictor.log_scales(block.features).T, axis=1), levels
+            )
+
+        table = np.exp(predictor.over_blocks(scales, self._covariates(new)))
+        index = new.index if isinstance(new, pd.DataFrame) else None
+        return pd.DataFrame(table, index, ["median", "lower", "upper"])
 
     def predictive_quantiles(self, new: Any, probabilities: ArrayLike) -> NDArray:
         """Quantiles of a new response in each row, (rows, len(probabilities))."""
@@ -110,27 +131,31 @@ class RegressionFit(SampledFit):
 
     def predictive_pdf(self, new: Any, grid: ArrayLike) -> NDArray:
         """The density of a new response in each row, (rows, len(grid))."""
-        return self._predictive(new, grid, lambda curves: np.exp(curves.log_density))
+        return self._predictive(
+            new, grid, lambda y, at: self.responses.piles.pdf(y, np.exp(at.log_density).mean(0))
+        )
 
     def predictive_cdf(self, new: Any, grid: ArrayLike) -> NDArray:
         """Its CDF, (rows, len(grid)). For lifetimes, one minus this is the survival curve."""
-        return self._predictive(new, grid, lambda curves: curves.below)
+        return self._predictive(
+            new, grid, lambda y, at: self.responses.piles.cdf(y, at.below.mean(0))
+        )
 
     def log_predictive(self, new: Any, y: Any) -> NDArray:
         """The log predictive density of each response in `y`; for `CensoredData`, where a row is
         censored, its log probability."""
-        x, (lower, upper), predictor = (
-            self._covariates(new),
-            inputs.read_ends("y", y),
-            self._predictor(),
-        )
+        x, predictor = self._covariates(new), self._predictor()
+        lower, upper = inputs.read_ends("y", y)
         if len(lower) != count_rows(x):
             raise InputError(f"y has {len(lower):,} values for {count_rows(x):,} rows")
-        parts = [
-            logsumexp(predictor.log_likelihood(fitted, lower[rows], upper[rows]), axis=0)
-            for rows, fitted in predictor.blocks(x)
-        ]
-        return np.concatenate(parts) - np.log(len(predictor.masses))
+        columns = lower, upper, (lower == upper) & self.responses.piles.holds(lower)
+
+        def mixed(block: Block) -> NDArray:
+            return logsumexp(
+                predictor.log_likelihood(block, *take_rows(columns, block.rows)), axis=0
+            )
+
+        return predictor.over_blocks(mixed, x) - np.log(len(predictor.masses))
 
     def log_likelihood(self) -> NDArray:
         """log p(yᵢ | β, P) for each draw and fitted row, (chains, draws, rows).
@@ -138,21 +163,24 @@ class RegressionFit(SampledFit):
         It is a probability for a censored row, and the mean density over a rounded one's interval.
         """
         self._require_room(len(self.responses.lower), "rows")
-        return np.hstack(list(self._log_likelihoods())).reshape(*self.masses.shape[:2], -1)
+        return self._over_log_likelihoods(np.transpose).T.reshape(*self.masses.shape[:2], -1)
 
     def loo(self) -> "pd.DataFrame":
         """Leave-one-out: each row's `log_predictive` density given the others, by importance
         sampling. Where its `efficiency` is under 0.1, the figure is likely too high."""
         import pandas as pd
 
-        count, parts = np.log(self.masses[..., 0].size), []
-        for block in self._log_likelihoods():
-            total, squares = logsumexp(-block, axis=0), logsumexp(-2 * block, axis=0)
-            parts.append(np.column_stack([count - total, np.exp(2 * total - squares - count)]))
-        return pd.DataFrame(np.vstack(parts), columns=["log_predictive", "efficiency"])
+        count = np.log(self.masses[..., 0].size)
+
+        def reweight(logs: NDArray) -> NDArray:
+            total, squares = logsumexp(-logs, axis=0), logsumexp(-2 * logs, axis=0)
+            return np.column_stack([count - total, np.exp(2 * total - squares - count)])
+
+        table = self._over_log_likelihoods(reweight)
+        return pd.DataFrame(table, columns=["log_predictive", "efficiency"])
 
     def error_pdf(self, grid: ArrayLike) -> NDArray:
-        """Draws of the errors' density, (chains, draws, len(grid))."""
+        """Draws of the errors' density in an average row, (chains, draws, len(grid))."""
         return np.exp(self._error_curves(grid).log_density)
 
     def error_cdf(self, grid: ArrayLike) -> NDArray:
@@ -162,8 +190,8 @@ class RegressionFit(SampledFit):
     def error_quantiles(self, probabilities: ArrayLike) -> NDArray:
         """Quantiles of a new error."""
         predictor = self.thinned(_DRAWS_FOR_QUANTILES)._predictor()
-        nothing = np.zeros((len(predictor.masses), 1))
-        return predictor.quantiles(nothing, _read_probabilities(probabilities), self._step())[0]
+        levels = _read_probabilities(probabilities)
+        return predictor.quantiles(predictor.typical_row, levels, 0 * levels, self._step())[0]
 
     def error_density(self, grid: ArrayLike | None = None, level: float = 0.9) -> "pd.DataFrame":
         """The errors' `pdf` and `cdf` at each `x`, with pointwise bands.
@@ -178,11 +206,15 @@ class RegressionFit(SampledFit):
 
     def fitted_values(self) -> NDArray:
         """The posterior mean of r(X, β) in each fitted row."""
-        blocks = self._predictor().blocks(self.model.x)
-        return np.concatenate([fitted.mean(axis=0) for _, fitted in blocks])
+        return self._predictor().over_blocks(lambda block: block.fitted.mean(axis=0), self.model.x)
 
     def log_posterior(
-        self, coefficients: ArrayLike, positions: ArrayLike = 0.5, **hyperparameters: ArrayLike
+        self,
+        coefficients: ArrayLike,
+        positions: ArrayLike = 0.5,
+        *,
+        given: ArrayLike | None = None,
+        **hyperparameters: ArrayLike,
     ) -> NDArray:
         """Theorem 4's log posterior, with P integrated out, up to a constant.
 
@@ -192,6 +224,7 @@ class RegressionFit(SampledFit):
                 interval's base mass. The sampler draws them, from a uniform prior.
             hyperparameters: The default errors need `location`, `scale` and `concentration`, which
                 broadcast against (...). The density is over the logs of the last two.
+            given: The `other_hyperparameters` to condition on; by default their posterior means.
         """
         values, names = as_floats("coefficients", coefficients), list(self.hyperparameters)
         if values.shape[-1:] != (len(self.terms),):
@@ -206,7 +239,15 @@ class RegressionFit(SampledFit):
         shares = as_probabilities("positions", positions) + np.zeros(len(self.responses.lower))
         with np.errstate(all="ignore"):  # A scale that is not positive has density zero.
             hyper = self.errors.from_own_units(*named)
-        return log_posteriors(self.model, self.errors, self.responses.rows, shares, values, hyper)
+        means = self.other_hyperparameters.mean(axis=(0, 1))
+        others = means if given is None else as_floats("given", given)
+        if others.shape[-1:] != means.shape:
+            raise InputError(
+                f"given has shape {others.shape}: its last axis must be {len(means)} long"
+            )
+        features = self._predictor().features(self.model.x)
+        posterior = Posterior(self.model, self.errors, self.responses.rows, features)
+        return log_posteriors(posterior, shares, values, hyper, others)
 
     def plot(self, kind: str = "overview", level: float = 0.9) -> "Figure":
         """Draw the fit, and return the matplotlib figure.
@@ -233,9 +274,7 @@ class RegressionFit(SampledFit):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its data, to a file that `ptjax.load` reads."""
-        from ptjax.regression.saving import save_fit
-
-        save_fit(self, path)
+        saving.save_fit(self, path)
 
     def __repr__(self) -> str:
         chains, draws, _ = self.masses.shape
@@ -248,13 +287,24 @@ class RegressionFit(SampledFit):
             lines.append(f"Censored responses: {censored:,}.")
         if self.responses.rounded.any():
             lines.append("The responses count as rounded: each stands for the interval around it.")
-        return "\n".join(lines)
+        predictor = self.thinned(_DRAWS_FOR_QUANTILES)._predictor()
+        if self.model.reference is None or not isinstance(self.model.function, MissingCode):
+            features = predictor.features(
+                take_rows(self.model.x, slice(None, None, len(self.responses.lower) // 1000 + 1))
+            )
+            ratio = np.exp(np.ptp(np.median(predictor.log_scales(features), axis=0)))
+            if ratio > _NOTABLE_SPREAD:
+                lines.append(
+                    f"The errors are {ratio:.2g} times as spread in some rows as in others."
+                )
+        return "\n".join(filter(None, [*lines, str(self.responses.piles)]))
 
     def _predictor(self) -> Predictor:
         coefficients, masses = np.concatenate(self.coefficients), np.concatenate(self.masses)
-        hyper = self.errors.from_own_units(*(x.ravel() for x in self.hyperparameters.values()))
-        hyper = np.broadcast_to(hyper, (len(masses), hyper.shape[-1]))
-        return Predictor(self.model, self.errors, coefficients, hyper, masses)
+        named = self.errors.from_own_units(*(x.ravel() for x in self.hyperparameters.values()))
+        named = np.broadcast_to(named, (len(masses), named.shape[-1]))
+        hyper = np.hstack([named, np.concatenate(self.other_hyperparameters)])
+        return Predictor(self.model, self.errors, self.responses.piles, coefficients, hyper, masses)
 
     def _covariates(self, new: Any) -> Any:
         if new is None:
@@ -276,11 +326,16 @@ class RegressionFit(SampledFit):
         return x
 
     def _quantiles(self, x: Any, probabilities: ArrayLike) -> NDArray:
-        levels, step = _read_probabilities(probabilities), self._step()
-        predictor = self.thinned(_DRAWS_FOR_QUANTILES)._predictor()
-        return np.vstack(
-            [predictor.quantiles(each, levels, step) for _, each in predictor.blocks(x)]
+        piles, predictor = self.responses.piles, self.thinned(_DRAWS_FOR_QUANTILES)._predictor()
+        wanted = piles.levels(_read_probabilities(probabilities))
+        possible = (wanted > 0) & (wanted < 1)
+        levels = np.where(possible, wanted, 0.5).ravel()
+        starts, step = self.error_quantiles(levels), self._step()
+        found = predictor.over_blocks(
+            lambda block: predictor.quantiles(block, levels, starts, step), x
         )
+        found = found.reshape(-1, *wanted.shape)
+        return piles.quantiles(np.where(possible, found, np.where(wanted > 0, np.inf, -np.inf)))
 
     def _step(self) -> float:
         """A length to start the search for a quantile with."""
@@ -291,18 +346,45 @@ class RegressionFit(SampledFit):
     def _predictive(self, new: Any, grid: ArrayLike, pick: Any) -> NDArray:
         x, predictor = self._covariates(new), self._predictor()
         points = self._read_grid(grid, count_rows(x))
-        rows = (row for _, fitted in predictor.blocks(x) for row in fitted.T)
-        return np.array([pick(predictor.curves(points - row[:, None])).mean(0) for row in rows])
 
-    def _log_likelihoods(self) -> Any:
-        (_, lower, upper, rounded), predictor = self.responses, self._predictor()
-        log_widths = np.log(np.where(rounded, upper - lower, 1))
-        for rows, fitted in predictor.blocks(self.model.x):
-            yield predictor.log_likelihood(fitted, lower[rows], upper[rows]) - log_widths[rows]
+        def in_rows(block: Block) -> NDArray:
+            rows = zip(block.fitted.T, block.features, strict=True)
+            return np.array(
+                [
+                    pick(points, predictor.curves(points - row[:, None], own[None]))
+                    for row, own in rows
+                ]
+            )
+
+        return predictor.over_blocks(in_rows, x)
+
+    def _over_log_likelihoods(self, function: Callable[[NDArray], NDArray]) -> NDArray:
+        (_, lower, upper, rounded, piled, _), predictor = self.responses, self._predictor()
+        log_widths = np.log(np.where(rounded & ~piled, upper - lower, 1))
+
+        def in_rows(block: Block) -> NDArray:
+            logs = predictor.log_likelihood(block, *take_rows((lower, upper, piled), block.rows))
+            return function(logs - log_widths[block.rows])
+
+        return predictor.over_blocks(in_rows, self.model.x)
 
     def _error_curves(self, grid: ArrayLike) -> Any:
-        curves = self._predictor().curves(self._read_grid(grid))
+        predictor = self._predictor()
+        _, nothing, features = predictor.typical_row
+        curves = predictor.curves(self._read_grid(grid) - nothing, features)
         return jax.tree.map(lambda x: x.reshape(*self.masses.shape[:2], -1), curves)
+
+
+def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> RegressionFit:
+    """For `ptjax.load`, which passes on the user's formula, function, prior, errors or base."""
+    return RegressionFit(*saving.read_fields(header, arrays, code))
+
+
+def _sorted_quantiles(rows: NDArray, levels: Any) -> NDArray:
+    """`numpy.quantile` of sorted rows. Sorting is quicker than its own selection."""
+    below, part = np.divmod(np.multiply(levels, rows.shape[1] - 1), 1)
+    first, second = (rows.take(below.astype(int) + step, axis=1, mode="clip") for step in (0, 1))
+    return first + part * (second - first)
 
 
 def _read_probabilities(probabilities: ArrayLike) -> NDArray:

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, RowError, as_floats, require_rows
-from ptjax.inexact import CensoredData, require_rounding, rounding_intervals
+from ptjax.inexact import CensoredData, recorded_intervals
 from ptjax.regression.errors import StatedErrors
 from ptjax.regression.limits import MAX_CELLS
+from ptjax.regression.piles import Piles
+from ptjax.regression.rows import Responses, Rows
 from ptjax.tree import PolyaTree
 from ptjax.tree.base_records import in_float64
 
@@ -61,29 +63,20 @@ def table_ends(design: "Design", frame: Any, event: str | None, upper: str | Non
     return data.lower, data.upper
 
 
-def require_informative(ends: Ends) -> None:
-    lower, upper = ends
+def read_responses(name: str, ends: Ends, rounding: float | None, stated: bool) -> Responses:
+    """Make each recorded value what it stands for: itself, an interval, or one of a pile."""
+    lower, upper = (end.copy() for end in ends)
     rule = "its other end is open too, so it says nothing: drop that row"
     require_rows(np.isfinite(lower) | np.isfinite(upper), "the response", lower, rule)
     if np.isinf(lower).all() or np.isinf(upper).all():
         raise InputError("every response is censored on the same side, so nothing bounds the fit")
-
-
-def widen_rounded(ends: Ends, rounding: float | None) -> tuple[Ends, NDArray[np.bool_]]:
-    """Make each rounded value the interval that it stands for, and say which rows those are."""
-    require_rounding(rounding)
-    lower, upper = (end.copy() for end in ends)
-    exact = lower == upper
-    values, which = np.unique(lower[exact], return_inverse=True)
-    intervals = rounding_intervals(values, int(exact.sum()), rounding, (-np.inf, np.inf))
-    if intervals is None:
-        return ends, np.zeros_like(exact)
-    # Values on a lattice, such as whole numbers, have one unit however sparse their tails are.
-    gaps = np.diff(values)
-    if rounding is None and np.allclose(gaps / gaps.min(), np.rint(gaps / gaps.min()), 0, 1e-3):
-        intervals = values - gaps.min() / 2, values + gaps.min() / 2
-    lower[exact], upper[exact] = (end[which] for end in intervals)
-    return (lower, upper), exact
+    # A stated tree gets the ties as they are: under a Dirichlet process they are the point.
+    rounding = 0 if rounding is None and stated else rounding
+    seen, piled = lower == upper, np.zeros(len(lower), bool)
+    lower[seen], upper[seen], piled[seen] = recorded_intervals(lower[seen], rounding)
+    piled &= not stated
+    piles = Piles.of(np.asarray(Rows(lower, upper, seen).points), piled)  # type: ignore[arg-type]
+    return Responses(name, lower, upper, seen & (lower < upper), piled, piles)
 
 
 def require_identified(matrix: NDArray, terms: list[str], ends: Ends) -> None:
@@ -112,6 +105,17 @@ def require_identified(matrix: NDArray, terms: list[str], ends: Ends) -> None:
             f"the terms ({', '.join(terms)}) fit the response exactly, so there are no errors to "
             "learn from. Is the response constant, or among the terms?"
         )
+
+
+def require_identified_off_piles(matrix: NDArray, terms: list[str], responses: Responses) -> None:
+    if not responses.piled.any():
+        return
+    lower, upper, present = jax.tree.map(np.asarray, responses.rows)
+    ends = lower[present], (lower if upper is None else upper)[present]
+    try:
+        require_identified(matrix[present], terms, ends)
+    except InputError as error:
+        raise InputError(f"{responses.piles} Among those, {error}") from None
 
 
 def read_covariates(x: Any) -> Any:

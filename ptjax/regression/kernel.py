@@ -5,13 +5,14 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
-from ptjax.numerics.streams import subkey
-from ptjax.regression import moves, warmup
+from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.regression.linear import linear_posterior
 from ptjax.regression.rows import Rows
+from ptjax.sampling import hmc
+from ptjax.sampling.adaptation import SCHEDULE, delayed_transition, sample_on_device
 
 
 class RegressionDraws(NamedTuple):
@@ -20,8 +21,8 @@ class RegressionDraws(NamedTuple):
     Attributes:
         coefficients: One for each column of the design.
         scale, concentration: Of the errors' base, and of their tree.
-        ok: False if warm-up did not reach the posterior or a draw is not finite, as happens with
-            missing values, collinear columns or an exact fit. It says nothing of R-hat or ESS.
+        ok: False if the chains are stuck or a draw is not finite, as happens with missing values,
+            collinear columns or an exact fit. It says nothing of R-hat or ESS.
     """
 
     coefficients: Float[Array, "chains draws terms"]
@@ -42,8 +43,7 @@ def regression_kernel(
 ) -> RegressionDraws:
     """Sample response = design · β + ε under the model and sampler of `regress`.
 
-    It has no host step and follows its inputs' dtype. Each draw costs 8 evaluations of the
-    posterior, and warm-up a few thousand.
+    It has no host step and follows its inputs' dtype. Warm-up takes 150 steps a chain.
 
     Args:
         design: The model matrix, with a column of ones if there is to be an intercept.
@@ -61,28 +61,18 @@ def regression_kernel(
     dtype = jnp.result_type(design, response, float)
     upper = None if upper is None else upper.astype(dtype)
     rows = Rows(response.astype(dtype), upper, jnp.ones(len(design), bool))
-    warm_key, chain_key = subkey(key, 0), subkey(key, 1)
 
     with jax.default_matmul_precision("highest"):
-        posterior, start = linear_posterior(design.astype(dtype), rows)
-        size = design.shape[1] + posterior.errors.num_hyperparameters
-        cloud = lax.while_loop(
-            lambda cloud: cloud.unfinished & jnp.isfinite(cloud.temperature + posterior.offset),
-            lambda cloud: warmup.advance(warm_key, posterior, start, cloud),
-            warmup.scatter(warm_key, posterior, start, *warmup.effort(size, rough=False)),
+        posterior, (centre, sds) = linear_posterior(design.astype(dtype), rows)
+        offsets = 2 * uniform_pair(key, 0, (num_chains, len(centre)), dtype)[0] - 1
+        starts = hmc.State(
+            centre[None] + SCHEDULE.dispersion * sds[None] * offsets,
+            jnp.full(num_chains, SCHEDULE.first_step_size, dtype),
+            jax.vmap(lambda i: posterior.first_latent(subkey(key, i)))(-1 - jnp.arange(num_chains)),
         )
-
-        def chain(index: Array, first: moves.State) -> Array:
-            def draw(state: moves.State, number: Array) -> tuple[moves.State, Array]:
-                step_key = subkey(subkey(chain_key, index), number)
-                state, _ = moves.step(step_key, state, (posterior, cloud.proposal))
-                return state, state.point
-
-            return lax.scan(draw, first, jnp.arange(num_samples))[1]
-
-        points = jax.vmap(chain)(jnp.arange(num_chains), warmup.starting_states(cloud, num_chains))
-        free, hyper = posterior.split(points)
-        coefficients = jax.vmap(jax.vmap(posterior.regression.beta))(free)
-    ok = (cloud.temperature == 1) & jnp.all(jnp.isfinite(coefficients))
-    _, scale, concentration = posterior.errors.in_own_units(hyper)
+        draws = sample_on_device(key, delayed_transition, posterior, starts, sds, num_samples)
+        coefficients = jax.vmap(jax.vmap(posterior.regression.beta))(draws.free)
+    moved = jnp.any(draws.free != draws.free[:, :1]) | (num_samples == 1)
+    _, scale, concentration = posterior.errors.in_own_units(draws.hyper)
+    ok = moved & jnp.all(jnp.isfinite(coefficients))
     return RegressionDraws(coefficients, scale, concentration, ok)

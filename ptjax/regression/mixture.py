@@ -1,9 +1,8 @@
 """The default base: a mixture of Student t distributions, whose density and CDF are algebraic."""
 
-import functools
-import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
@@ -12,12 +11,16 @@ from ptjax.numerics.bisection import bisect
 
 DEGREES_OF_FREEDOM = 8
 _HEIGHT = 35 / 32 * DEGREES_OF_FREEDOM**4
-_FARTHEST = 1e15  # Its square fits in float32.
+_SECTIONS = 16
+
+
+def _farthest(z: Array) -> float:
+    return float(jnp.finfo(z.dtype).tiny) ** -0.095
 
 
 def finite(z: Array) -> Array:
-    """`z`, with infinite values moved to where the tails are negligible."""
-    return jnp.clip(z, -_FARTHEST, _FARTHEST)
+    """`z`, moved in to where the density is negligible but does not underflow."""
+    return jnp.clip(z, -_farthest(z), _farthest(z))
 
 
 def _nearness(z: Array) -> Array:
@@ -39,35 +42,66 @@ def student_tails(z: Array) -> tuple[Array, Array]:
 
 
 class StudentMixture(NamedTuple):
-    """Σₖ weightsₖ · t₈(locationsₖ, scalesₖ). An unused component copies the first, with weight 0.
-
-    The sums over components are written out, so that XLA vectorises them along the points.
-    """
+    """Σₖ weightsₖ · t₈(locationsₖ, scalesₖ). Unused components have weight 0."""
 
     weights: Float[Array, " components"]
     locations: Float[Array, " components"]
     scales: Float[Array, " components"]
 
-    def log_density(self, x: Array) -> Array:
-        nearness = [_nearness(z) for z in self._standardised(x)]
-        nearest = functools.reduce(jnp.maximum, nearness)
-        heights, inverse = self.weights / self.scales, 1 / nearest
-        total = sum(heights[k] * (each * inverse) ** 9 for k, each in enumerate(nearness))
-        return jnp.log(total) + 9 * jnp.log(nearest) + math.log(_HEIGHT)
-
-    def tails(self, x: Array) -> tuple[Array, Array]:
-        """The mass below and above `x`."""
-        below = above = jnp.zeros_like(x)
-        for k, z in enumerate(self._standardised(x)):
-            left, right = student_tails(z)
-            below, above = below + self.weights[k] * left, above + self.weights[k] * right
-        return below, above
+    def curves(self, x: Array) -> tuple[Array, Array, Array]:
+        """The density at `x`, and the mass below and above it."""
+        return _curves(self, x)
 
     def quantile(self, probabilities: Array) -> Array:
         """Quantiles, for probabilities from 0.001 to 0.999."""
         low, high = self.locations - 5 * self.scales, self.locations + 5 * self.scales
-        return bisect(lambda x: self.tails(x)[0], probabilities, low.min(), high.max(), 64)
+        return bisect(lambda x: self.curves(x)[1], probabilities, low.min(), high.max(), 64)
 
-    def _standardised(self, x: Array) -> list[Array]:
-        inverse = 1 / self.scales
-        return [finite((x - self.locations[k]) * inverse[k]) for k in range(len(inverse))]
+    def median(self, reach: float) -> Array:
+        """The median, if it is within `reach` of 0. A last Newton step gives it its gradient."""
+        fixed, steps = lax.stop_gradient(self), jnp.arange(_SECTIONS, dtype=self.weights.dtype)
+
+        def narrow(low: Array, width: Array) -> tuple[Array, None]:
+            return low + width * jnp.sum(fixed.curves(low + width * (steps + 1))[1] < 0.5), None
+
+        low = lax.scan(narrow, steps[0] - reach, 2 * reach / _SECTIONS ** steps[1:4])[0]
+        density, below, _ = self.curves(low[None])
+        return low + jnp.clip((0.5 - below[0]) / lax.stop_gradient(density[0]), -reach, reach)
+
+
+def _standardised(mixture: StudentMixture, x: Array) -> Array:
+    return finite((x[None] - mixture.locations[:, None]) * (1 / mixture.scales)[:, None])
+
+
+@jax.custom_vjp
+def _curves(mixture: StudentMixture, x: Float[Array, " points"]) -> tuple[Array, Array, Array]:
+    # The sum over components is written out, so that XLA vectorises it along the points.
+    density = below = above = jnp.zeros_like(x)
+    for weight, location, inverse in zip(*mixture[:2], 1 / mixture.scales, strict=True):
+        z = finite((x - location) * inverse)
+        left, right = student_tails(z)
+        density += weight * inverse * student_density(z)
+        below, above = below + weight * left, above + weight * right
+    return lax.optimization_barrier((density, below, above))
+
+
+def _pull_back(
+    inputs: tuple[StudentMixture, Array], cotangents: tuple
+) -> tuple[StudentMixture, Array]:
+    """By hand: XLA would repeat the forward pass for each of the mixture's parameters."""
+    mixture, z = inputs[0], _standardised(*inputs)
+    weights, inverse = mixture.weights, 1 / mixture.scales
+    by_density, by_below, by_above = (x[None] for x in lax.optimization_barrier(cotangents))
+    height, (below, above) = student_density(z), student_tails(z)
+    direct = by_density * height * inverse[:, None]
+    by_z = (by_below - by_above) * height - direct * (DEGREES_OF_FREEDOM + 1) * z * _nearness(
+        z
+    ) ** 2
+    by_z = jnp.where(jnp.abs(z) < _farthest(z), by_z, 0)
+    by_weight = direct + by_below * below + by_above * above
+    sums = [jnp.sum(x, axis=-1) for x in (by_weight, by_z, by_z * z + direct)]
+    rates = weights * inverse
+    return StudentMixture(sums[0], -rates * sums[1], -rates * sums[2]), rates @ by_z
+
+
+_curves.defvjp(lambda *inputs: (_curves(*inputs), inputs), _pull_back)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,16 @@ Shape = tuple[int, ...]
 
 def linear_function(design: Array, beta: Array) -> Array:
     return design @ beta
+
+
+@dataclass(frozen=True)
+class MissingCode:
+    """Stands in for a function that a file could not hold, and says so when it is called."""
+
+    keyword: str
+
+    def __call__(self, *_: Any) -> NoReturn:
+        raise InputError(f"this needs your code: use ptjax.load(path, {self.keyword}=...)")
 
 
 def split_into(flat: Array, shapes: list[Shape]) -> list[Array]:
@@ -97,12 +107,15 @@ class Model:
     Attributes:
         x: The design matrix, or the user's covariates: any arrays with a row on their first axis.
         prior: None in a loaded fit that was not given it again.
+        reference: For a function of the user's, the coefficients whose fitted values the errors'
+            spread follows. Without them it follows the columns of `x`.
     """
 
     function: Callable[[Any, Any], Array] = field(metadata={"static": True})
     packing: Packing
     x: Any
     prior: NormalPrior | StatedPrior | None
+    reference: Any = None
 
     def beta(self, coefficients: Array) -> Any:
         return self.packing.unpack(coefficients)
@@ -116,9 +129,6 @@ class Model:
                 f"each row, {shape}"
             )
         return jnp.broadcast_to(values, shape)
-
-    def level(self, coefficients: Array) -> Array:
-        return jnp.mean(self.fitted(coefficients))
 
     def log_prior(self, coefficients: Array) -> Array:
         if self.prior is None:

@@ -9,16 +9,18 @@ from jax import Array
 from jaxtyping import Float
 from numpyro.distributions import biject_to
 
-from ptjax.numerics.streams import subkey, to_normal, uniform_pair
-from ptjax.regression.errors import LearnedErrors
-from ptjax.regression.linear import START_WIDTH, landmarks, orthonormalise
+from ptjax.numerics.streams import subkey
+from ptjax.regression.evidence import log_base_likelihood
+from ptjax.regression.learning import Guess, learn
+from ptjax.regression.linear import NormalStart
 from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.model import Model, StatedPrior, split_into
-from ptjax.regression.pilot import component_counts, fit_pilot
+from ptjax.regression.posterior import Posterior
+from ptjax.regression.row_bases import RowBases
 from ptjax.regression.rows import Rows
+from ptjax.regression.trees import HalvedTree
 
-_SCOUT_PRECISION = 0.25  # The log scale then has a prior sd of 4.
-_RIGID = 1e9
+_SEARCHED_LOG_SCALES = 4.0
 
 
 class Unconstrained(NamedTuple):
@@ -48,23 +50,21 @@ class Unconstrained(NamedTuple):
     def fitted(self, free: Array) -> Array:
         return self.model.fitted(self.constrain(free)[0])
 
-    def level(self, free: Array) -> Array:
-        return self.model.level(self.constrain(free)[0])
-
     def log_prior(self, free: Array) -> Array:
         coefficients, log_jacobian = self.constrain(free)
         return self.model.log_prior(coefficients) + log_jacobian
 
 
 class PriorStart(NamedTuple):
-    """β from its prior, and each hyperparameter from a normal."""
+    """β from its prior, and the other coordinates from normals around a guess."""
 
     regression: Unconstrained
-    hyper_sds: Float[Array, " hyperparameters"]
+    guess: Guess
 
     def log_density(self, point: Array) -> Array:
-        free, hyper = jnp.split(point, [len(point) - len(self.hyper_sds)])
-        return self.regression.log_prior(free) - jnp.sum((hyper / self.hyper_sds) ** 2) / 2
+        (centre, sds), size = self.guess, len(point) - len(self.guess.sds)
+        others = NormalStart(sds).log_density(point[size:] - centre)
+        return self.regression.log_prior(point[:size]) + others
 
     def draw(self, key: Array, count: int) -> Array:
         with jax.numpy_rank_promotion("allow"):
@@ -72,35 +72,56 @@ class PriorStart(NamedTuple):
                 bijection.inv(part.sample(subkey(key, index), (count,))).reshape(count, -1)
                 for index, (part, bijection) in enumerate(self.regression.parts)
             ]
-        uniforms = uniform_pair(key, 0, (count, len(self.hyper_sds)), self.hyper_sds.dtype)[0]
-        return jnp.concatenate([*free, to_normal(uniforms) * self.hyper_sds[None]], axis=1)
+        others = self.guess.centre[None] + NormalStart(self.guess.sds).draw(key, count)
+        return jnp.concatenate([*free, others], axis=1)
 
 
-def scout_errors(rows: Rows) -> tuple[LearnedErrors, np.ndarray]:
-    """Plain t errors of unknown scale, for a first search over β; and their starting sds.
+class Search(NamedTuple):
+    """A `metropolis.Target` for a first look over β: t errors, with their log scale last."""
 
-    They are the default errors with a rigid tree, so the search shares the fit's compiled code.
-    """
-    points = np.asarray(rows.points)
-    gaps = np.abs(points - np.median(points))
-    scale = np.median(gaps) or gaps.max() or 1.0
-    first = np.eye(component_counts(len(points))[-1])[0]
-    base = StudentMixture(first, 0 * first, np.full_like(first, scale))  # type: ignore[arg-type]
-    settings = map(np.asarray, (0.0, _SCOUT_PRECISION, _RIGID, 0.0, 0.0))
-    return LearnedErrors(base, *settings), np.array([2, 4, 0.5])  # type: ignore[arg-type]
+    regression: Unconstrained
+    rows: Rows
+    guess: Guess
+
+    @classmethod
+    def of(cls, regression: Unconstrained, rows: Rows) -> "Search":
+        gaps = np.abs(rows.points - np.median(rows.points))
+        log_scale = np.log([np.median(gaps) or gaps.max() or 1.0])
+        return cls(regression, rows, Guess(log_scale, np.full(1, _SEARCHED_LOG_SCALES)))
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.rows.lower)
+
+    def first_latent(self, key: Array) -> None:
+        return None
+
+    def log_density(self, point: Array, latent: None) -> tuple[Array, None]:
+        residuals = self.rows.standardised(self.regression.fitted(point[:-1]))
+        one, zeros = jnp.ones(1, point.dtype), jnp.zeros_like(residuals.lower)
+        bases = RowBases(StudentMixture(one, 0 * one, one), zeros + point[-1], zeros)
+        tree = HalvedTree(bases, one[0])
+        log_prior = PriorStart(self.regression, self.guess).log_density(point)
+        total = log_prior + log_base_likelihood(tree, residuals, 0.0)
+        return jnp.where(jnp.isfinite(total), total, -jnp.inf), None
+
+    def refresh(
+        self, key: Array, point: Array, latent: None, statistics: None
+    ) -> tuple[None, None]:
+        return None, None
 
 
 @jax.jit
-def learn_errors(
+def learned_posterior(
     regression: Unconstrained, rows: Rows, free: Array
-) -> tuple[LearnedErrors, Float[Array, " 3"]]:
-    """The default errors, from a pilot on the model linearised at `free`; and starting sds."""
+) -> tuple[Posterior, Guess]:
+    """The default errors, from a pilot on the model linearised at `free`; and a guess at them.
+
+    Their spread follows the fitted values at `free`.
+    """
     fitted, slopes = regression.fitted(free), jax.jacfwd(regression.fitted)(free)
-    directions = orthonormalise(jnp.where(jnp.isfinite(slopes), slopes, 0), rows)[0]
-    change, base, _ = fit_pilot(directions, rows.standardised(fitted))
-    median, spread, median_error = landmarks(base, rows.num_present)
-    level = jnp.mean(fitted + directions @ change) + median
-    base = base._replace(locations=base.locations - median)
-    error = 1 / jnp.sqrt(rows.num_present)
-    sds = START_WIDTH * jnp.stack([median_error / spread + error, error, 0 * error + 0.5])
-    return LearnedErrors.around(base, spread, rows.num_present, level), sds
+    learned = learn(
+        jnp.where(jnp.isfinite(slopes), slopes, 0), fitted[:, None], rows.standardised(fitted)
+    )
+    # Far from `free` the linearised model means nothing, so the coordinates are left unsheared.
+    return Posterior(regression, learned.errors, rows, learned.features), learned.guess

@@ -8,7 +8,6 @@ rows are added. So the base takes the smooth part of the shape, and the tree tak
 from typing import NamedTuple
 
 import chex
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
@@ -20,11 +19,14 @@ from ptjax.regression.mixture import (
     student_density,
     student_tails,
 )
+from ptjax.regression.robust_start import robust_start, weighted_step
 from ptjax.regression.rows import Rows
+from ptjax.regression.screening import odds_of_dependence
+from ptjax.regression.settings import SETTINGS
+from ptjax.sampling.metropolis import choose
 from ptjax.tree.bases import probability_between
 
-_ROBUST_STEPS, _EM_STEPS = 25, 60
-_ROWS_FOR_A_RICHER_BASE = 2048
+_EM_STEPS = 60
 _ROWS_PER_COMPONENT = 12
 # Each component has one imaginary row, at this many typical scales and units from its centre.
 _PRIOR_SCALES, _PRIOR_UNITS = 1.5, 0.05
@@ -33,119 +35,148 @@ _NEGLIGIBLE = 1e-30
 
 
 class Pilot(NamedTuple):
-    """Coefficients, the distribution of the residuals that they leave, and the rows as used."""
+    """Rough estimates for y = design · coefficients + exp(features · slopes) · e, with e ~ base.
+
+    Attributes:
+        slope_errors: The slopes' standard errors.
+        scale_scores: Each row's score for its log scale.
+        location_information: Fisher's, about the location, in one row.
+        pivot: The value of e that should stay put when the scale changes.
+    """
 
     coefficients: Float[Array, " terms"]
     base: StudentMixture
-    rows: Rows
+    slopes: Float[Array, " features"]
+    slope_errors: Float[Array, " features"]
+    scale_scores: Float[Array, " rows"]
+    location_information: Array
+    pivot: Array
 
 
-def component_counts(num_rows: int) -> tuple[int, ...]:
-    """The sizes of mixture to try. Every base is padded to the last."""
-    return (1, 2, 3, 4, 5) if num_rows <= _ROWS_FOR_A_RICHER_BASE else (1, 2, 3, 5, 8)
+def fit_pilot(
+    design: Float[Array, "rows terms"],
+    features: Float[Array, "rows features"],
+    is_group: Array,
+    rows: Rows,
+) -> tuple[Pilot, Array, Rows]:
+    """Fit by EM, choosing the number of components by BIC.
 
-
-def fit_pilot(design: Float[Array, "rows terms"], rows: Rows) -> Pilot:
-    """Fit a linear model with mixture errors by EM, choosing the number of components by BIC.
-
-    The design's columns must be orthogonal with mean square 1, and zero in the absent rows.
+    It also gives each feature's `odds_of_dependence`, and the rows as it used them.
+    The design's columns must be orthogonal with mean square 1. They and the features must be zero
+    in the absent rows.
     """
     chex.assert_shape(rows.lower, design.shape[:1])
-    num_terms = design.shape[1]
-    start, unit = _robust_start(design, rows)
+    (num_rows, num_terms), count = design.shape, rows.num_present
+    leverage = jnp.sum(design**2, axis=1) / (1 + jnp.sum(features**2, axis=1))
+    start, unit = robust_start(design, rows, 1 / (1 + (leverage / 2) ** 8))
     rows = rows.exact_within(_NARROWEST_INTERVAL * unit)
     residuals = rows.standardised(design @ start, unit)
-    sizes = component_counts(len(design))
+    most = SETTINGS.most_components(num_rows)
+    affordable = jnp.maximum(count // (_ROWS_PER_COMPONENT + num_terms), 1)
 
-    def try_size(best: tuple, size: Array) -> tuple[tuple, None]:
-        base = _from_quantile_groups(residuals.standardised(design @ best[1]), size, sizes[-1])
-        fitted = lax.fori_loop(
-            0, _EM_STEPS, lambda _, last: _em_step(design, residuals, *last[1:]), (*best[:2], base)
+    def try_size(carry: tuple, size: Array) -> tuple[tuple, None]:
+        """The first pass has no slopes. The others start from it, with those that it calls for."""
+        (first, odds, best), size = carry, jnp.minimum(size, affordable)
+        base = _from_quantile_groups(
+            residuals.standardised(design @ first.coefficients), size, most
         )
-        score = fitted[0] - 1.5 * size * jnp.log(rows.num_present)
-        affordable = size * (_ROWS_PER_COMPONENT + num_terms) <= rows.num_present
-        better = (size == 1) | (affordable & (score > best[0]))
-        chosen = jax.tree.map(lambda a, b: jnp.where(better, a, b), (score, *fitted[1:]), best)
-        return chosen, None
+        log_likelihood, fitted = lax.fori_loop(
+            0,
+            _EM_STEPS,
+            lambda _, now: _em_step(
+                design, features, residuals, now[1], (odds > 1) | (is_group & (odds >= 0))
+            ),
+            (zero, first._replace(base=base)),
+        )
+        score = log_likelihood - 1.5 * size * jnp.log(count)
+        left = residuals.standardised(design @ fitted.coefficients)
+        found = odds_of_dependence(fitted.base, left, fitted.scale_scores, features)
+        later = first, odds, choose(score > best[0], (score, fitted), best)
+        return choose(jnp.all(odds < 0), (fitted, found, (zero - jnp.inf, fitted)), later), None
 
-    blank = StudentMixture(*jnp.zeros((3, sizes[-1]), design.dtype))
-    nothing = (jnp.zeros((), design.dtype), jnp.zeros_like(start), blank)
-    _, change, base = lax.scan(try_size, nothing, jnp.array(sizes, design.dtype))[0]
+    zero, flat = 0 * count, jnp.zeros_like(features[0])
+    blank = StudentMixture(*jnp.zeros((3, most), design.dtype))
+    nothing = Pilot(jnp.zeros_like(start), blank, flat, flat, 0 * leverage, zero, zero)
+    # A lone t would leave no doubt about the shape, so two components are the least.
+    sizes = jnp.array([3, 2, 3, (most + 3) // 2, most], design.dtype)
+    _, odds, (_, best) = lax.scan(try_size, (nothing, flat - 1, (zero, nothing)), sizes)[0]
+    base = best.base
     locations, scales = (unit * jnp.where(base.weights > 0, x, x[0]) for x in base[1:])
-    return Pilot(start + unit * change, StudentMixture(base.weights, locations, scales), rows)
-
-
-def _robust_start(design: Array, rows: Rows) -> tuple[Array, Array]:
-    """A Huber fit to the rows' points, and the typical size of its residuals."""
-    points, widths, num_terms = rows.points, rows.widths, design.shape[1]
-    bounded = rows.present & jnp.isfinite(widths)
-    counted = jnp.where(jnp.sum(bounded) > num_terms + 2, bounded, rows.present)
-    reach = jnp.where(bounded, widths / 2, 0)
-    # A robust fit can pass through as many points as it has terms, so those are not counted.
-    count = jnp.sum(counted)
-    middle, outer = (count + num_terms) // 2, count - 1 - (count - num_terms) // 10
-
-    def reweight(_: int, last: tuple[Array, Array]) -> tuple[Array, Array]:
-        residuals = points - design @ last[0]
-        sizes = jnp.sort(jnp.where(counted, jnp.abs(residuals) + reach, jnp.inf))
-        unit = jnp.maximum(1.5 * sizes[middle], 1e-3 * sizes[outer])
-        unit = jnp.maximum(unit, jnp.finfo(unit.dtype).eps * sizes[count - 1])
-        weights = unit / jnp.maximum(jnp.abs(residuals), unit)
-        return last[0] + _weighted_step(design, weights, weights * residuals)[0], unit
-
-    least_squares = design.T @ points / rows.num_present
-    return lax.fori_loop(0, _ROBUST_STEPS, reweight, (least_squares, jnp.ones((), design.dtype)))
-
-
-def _weighted_step(design: Array, weights: Array, pulls: Array) -> tuple[Array, Array]:
-    """A Newton step of weighted least squares, and the mean variance of its fitted values."""
-    information = design.T @ (weights[:, None] * design)
-    ridge = 1e-6 * jnp.mean(jnp.diag(information)) * jnp.eye(len(information), dtype=design.dtype)
-    covariance = jnp.linalg.inv(information + ridge)
-    return covariance @ (design.T @ pulls), jnp.trace(covariance)
+    pilot = best._replace(
+        coefficients=start + unit * best.coefficients,
+        base=StudentMixture(base.weights, locations, scales),
+        location_information=best.location_information / unit**2,
+        pivot=unit * best.pivot,
+    )
+    return pilot, odds, rows
 
 
 def _from_quantile_groups(residuals: Rows, size: Array, most: int) -> StudentMixture:
-    """A component for each of `size` equal groups of the sorted residuals."""
+    """A component for each of `size` equal groups of the sorted residuals, from its quartiles."""
     ordered = jnp.sort(jnp.where(residuals.present, residuals.points, jnp.inf))
-    group = jnp.floor((jnp.arange(len(ordered)) + 0.5) * size / residuals.num_present)
-    member = (group[None] == jnp.arange(most)[:, None]) & jnp.isfinite(ordered)[None]
-    counts = jnp.sum(member, axis=1).astype(ordered.dtype)
-
-    def average(values: Array) -> Array:
-        return jnp.sum(jnp.where(member, values, 0), axis=1) / jnp.maximum(counts, 1)
-
-    locations = average(ordered[None])
-    scales = 1.25 * average(jnp.abs(ordered[None] - locations[:, None])) + 0.3 / size
-    return StudentMixture(counts / residuals.num_present, locations, scales)
+    groups = jnp.arange(most, dtype=size.dtype)
+    levels = (
+        jnp.minimum(groups, size - 1)[None] + jnp.array([[0.25], [0.5], [0.75]], size.dtype)
+    ) / size
+    first, median, third = ordered[(levels * residuals.num_present).astype(int)]
+    return StudentMixture((groups < size) / size, median, 0.8 * (third - first) + 0.3 / size)
 
 
 def _em_step(
-    design: Array, rows: Rows, coefficients: Array, base: StudentMixture
-) -> tuple[Array, Array, StudentMixture]:
-    """The log likelihood before the step, and the new coefficients and base."""
-    likelihood, *moments = _expectations(rows.standardised(design @ coefficients), base)
+    design: Array, features: Array, rows: Rows, pilot: Pilot, free: Array
+) -> tuple[Array, Pilot]:
+    """The log likelihood before the step, and the new estimates. Only `free` slopes move."""
+    base, log_scale = pilot.base, features @ pilot.slopes
+    scale, inverse = jnp.exp(log_scale), 1 / base.scales
+    likelihood, *moments = _expectations(
+        rows.standardised(design @ pilot.coefficients, scale), base
+    )
     joint = base.weights[:, None] * (likelihood + _NEGLIGIBLE)
     total = jnp.sum(joint, axis=0)
     share = joint * (rows.present / total)[None]
     precision, pull, square = (share * moment for moment in moments)
 
+    # The slopes take a scoring step, with the part of their score that the location cannot absorb.
+    location_score = inverse @ pull
+    scale_score = jnp.sum(square, axis=0) + (base.locations * inverse) @ pull - rows.present
+    pivot = location_score @ scale_score / (location_score @ location_score + _NEGLIGIBLE)
+    scale_score -= pivot * location_score
+    prior = SETTINGS.widest_log_scale**-2
+    information = prior + jnp.maximum(
+        scale_score**2 @ features**2, jnp.sum(features**2, axis=0) / 2
+    )
+    slope_step = free * (scale_score @ features - prior * pilot.slopes) / information
+
     counts, precisions = jnp.sum(share, axis=1), jnp.sum(precision, axis=1)
     shift = jnp.sum(pull, axis=1) / jnp.maximum(precisions, _NEGLIGIBLE)
-    inverse = 1 / base.scales
-    pulls = inverse @ (pull - precision * shift[:, None])
-    step, blur = _weighted_step(design, inverse**2 @ precision, pulls)
+    weights = inverse**2 @ precision
+    pulls = inverse @ (pull - precision * shift[:, None]) - weights * pivot * (
+        features @ slope_step
+    )
+    step = weighted_step(design, weights / scale**2, pulls / scale)
     # Adding the fitted values' variance stops a component closing on the rows they pass through.
+    blur = design.shape[1] / jnp.sum(weights)
     spread = base.scales**2 * jnp.maximum(jnp.sum(square, axis=1) - shift**2 * precisions, 0)
     typical = jnp.exp(base.weights @ jnp.log(base.scales))
     # A lone component is its own typical one, and with few rows it would widen without end.
     reach = jnp.where(base.weights[1] > 0, _PRIOR_SCALES, 1)
     imaginary = (reach * typical) ** 2 + _PRIOR_UNITS**2
+    # A far component of a few rows stays wide, so that it cannot hold the line by their leverage.
+    imaginary += (base.locations / 2) ** 2
     variances = (spread + blur * precisions + imaginary) / (counts + 1)
     updated = StudentMixture(
         counts / rows.num_present, base.locations + base.scales * shift, jnp.sqrt(variances)
     )
-    return jnp.sum(jnp.where(rows.present, jnp.log(total), 0)), coefficients + step, updated
+    log_likelihood = jnp.sum(jnp.log(total) - (rows.widths == 0) * log_scale, where=rows.present)
+    return log_likelihood, Pilot(
+        pilot.coefficients + step,
+        updated,
+        pilot.slopes + slope_step,
+        lax.rsqrt(information),
+        scale_score,
+        location_score @ location_score / rows.num_present,
+        pivot,
+    )
 
 
 def _expectations(residuals: Rows, base: StudentMixture) -> list[Array]:

@@ -1,6 +1,6 @@
 """What the draws of β and P say of any row: its fitted value, and its error's density and CDF."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,15 +11,17 @@ from jax import Array
 from jaxtyping import Float
 from numpy.typing import NDArray
 
+from ptjax.numerics.precision import cast
 from ptjax.numerics.programs import program
-from ptjax.regression.errors import Errors
+from ptjax.regression.errors import Errors, LearnedErrors, StatedErrors
 from ptjax.regression.model import Model, Packing, count_rows, linear_function, take_rows
-from ptjax.sampling.threads import map_chunks
+from ptjax.regression.piles import Piles
+from ptjax.sampling.threads import map_chunks, thread_map
 
-_DRAWS_PER_CALL, _POINTS_PER_CALL = 256, 64
-_VALUES_PER_BLOCK = 2**21
+_DRAWS_PER_CALL, _POINTS_PER_CALL = 256, 128
+_VALUES_PER_BLOCK = 2**19
 # Relative to the tail's probability. One more Newton step follows.
-_QUANTILE_TOLERANCE, _MOST_STEPS = 1e-3, 200
+_QUANTILE_TOLERANCE, _MOST_STEPS = 3e-3, 200
 
 
 class Curves(NamedTuple):
@@ -30,83 +32,129 @@ class Curves(NamedTuple):
     above: NDArray
 
 
+class Block(NamedTuple):
+    """Some of a table's rows, with their fitted values (draws, rows) and their errors' features."""
+
+    rows: slice
+    fitted: NDArray
+    features: NDArray
+
+
 @dataclass(frozen=True)
 class Predictor:
     """The draws of all chains together, on their first axis."""
 
     model: Model
     errors: Errors
+    piles: Piles
     coefficients: NDArray
     hyper: NDArray
     masses: NDArray
 
-    def blocks(self, x: Any) -> Iterator[tuple[slice, NDArray]]:
-        """A few rows of `x` at a time, with their fitted values (draws, rows)."""
+    @property
+    def typical_row(self) -> Block:
+        """A row with average features, and a fitted value of 0."""
+        count = (
+            self.errors.dependence.num_coefficients if isinstance(self.errors, LearnedErrors) else 0
+        )
+        return Block(slice(1), np.zeros((len(self.masses), 1)), np.zeros((1, count)))
+
+    def over_blocks(self, function: Callable[[Block], NDArray], x: Any) -> NDArray:
+        """Apply a function that gives (rows, ...) to a few rows of `x` at a time."""
         size = max(1, _VALUES_PER_BLOCK // len(self.coefficients))
-        for start in range(0, count_rows(x), size):
-            rows = slice(start, start + size)
-            yield rows, self._fitted(take_rows(x, rows))
 
-    def curves(self, residuals: NDArray) -> Curves:
-        """Each draw of P at its own row of `residuals`, or at their only row."""
-        residuals = np.broadcast_to(residuals, (len(self.masses), residuals.shape[-1]))
-        draws, packing = self._draws, self.model.packing
-        errors = self.errors
+        def call(start: int) -> NDArray:
+            part = take_rows(x, rows := slice(start, start + size))
+            return function(Block(rows, self._fitted(part, self.coefficients), self.features(part)))
 
-        def at_points(points: NDArray) -> Curves:
+        return np.concatenate(thread_map(call, range(0, count_rows(x), size)))
+
+    def features(self, x: Any) -> NDArray:
+        if not isinstance(self.errors, LearnedErrors):
+            return np.zeros((count_rows(x), 0))
+        reference = self.model.reference
+        return self.errors.terms.features(
+            x if reference is None else self._fitted(x, reference[None]).T
+        )
+
+    def log_scales(self, features: NDArray) -> NDArray:
+        """Of each row's errors, relative to a typical row's: (draws, rows)."""
+        if not isinstance(self.errors, LearnedErrors):
+            return np.zeros((len(self.hyper), len(features)))
+        return self.errors.slopes(self.hyper)[1] @ features.T
+
+    def curves(self, residuals: NDArray, features: NDArray) -> Curves:
+        """Each draw of P at its own row of `residuals`. One row of `features` can serve all."""
+        features = np.broadcast_to(features, (residuals.shape[1], features.shape[1]))
+        packing, draws = self.model.packing, self._draws
+
+        def at_points(points: tuple[NDArray, NDArray]) -> Curves:
             def at_draws(part: tuple) -> Curves:
-                return _curves(errors, packing, *part)
+                return _curves(errors, packing, points[1], *part)
 
-            return jax.tree.map(
-                np.transpose, map_chunks(at_draws, (*draws, points.T), _DRAWS_PER_CALL)
-            )
-
-        with jax.enable_x64(True):
-            errors = jax.device_put(errors)
-            return jax.tree.map(np.transpose, map_chunks(at_points, residuals.T, _POINTS_PER_CALL))
-
-    def log_likelihood(self, fitted: NDArray, lower: NDArray, upper: NDArray) -> NDArray:
-        """The log density of each exact row, and the log probability of each censored one."""
-        start, censored = self.curves(lower - fitted), lower < upper
-        result = start.log_density
-        if censored.any():
-            stop = self.curves((upper - fitted)[:, censored])
-            below, above = start.below[:, censored], start.above[:, censored]
-            mass = np.where(below < 0.5, stop.below - below, above - stop.above)
-            with np.errstate(divide="ignore"):
-                result[:, censored] = np.log(mass.clip(0))
-        return result
-
-    def quantiles(self, fitted: NDArray, probabilities: NDArray, step: float) -> NDArray:
-        """Of a new response in each row, (rows, probabilities). `step` is about an error's size."""
-        centres, count = fitted.mean(axis=0), len(probabilities)
-        shifts, packing = (fitted - centres).T, self.model.packing
-
-        def solve(shifts: NDArray, rows: NDArray, levels: NDArray, starts: NDArray) -> NDArray:
-            return map_chunks(
-                lambda part: _quantiles(*given, shifts[part[0]], *part[1:], step),
-                (rows, levels, starts),
-                _POINTS_PER_CALL,
-            )
+            found = map_chunks(at_draws, (*draws, points[0].T), _DRAWS_PER_CALL)
+            return jax.tree.map(np.transpose, found)
 
         with jax.enable_x64(True):
-            given = jax.device_put((self.errors, packing, self._draws))
-            # The errors' own quantiles are close to every row's.
-            starts = solve(0 * shifts[:1], np.zeros(count, int), probabilities, 0 * probabilities)
-            rows, which = np.divmod(np.arange(len(centres) * count), count)
-            found = solve(shifts, rows, probabilities[which], starts[which])
-        return centres[:, None] + found.reshape(-1, count)
+            errors = jax.device_put(self.errors)
+            found = map_chunks(at_points, (residuals.T, features), _POINTS_PER_CALL)
+        return jax.tree.map(np.transpose, found)
+
+    def log_likelihood(
+        self, block: Block, lower: NDArray, upper: NDArray, piled: NDArray
+    ) -> NDArray:
+        """The log density of each exact row, or log probability of any other: (draws, rows)."""
+        inner = self.piles.share_between(lower, upper)[None]
+        lower, upper = self.piles.opened(lower, upper, piled)
+        start, wide = self.curves(lower - block.fitted, block.features), lower < upper
+        result = np.where(piled, -np.inf, start.log_density)
+        with np.errstate(divide="ignore"):
+            if wide.any():
+                stop = self.curves((upper - block.fitted)[:, wide], block.features[wide])
+                below, above = start.below[:, wide], start.above[:, wide]
+                mass = np.where(below < 0.5, stop.below - below, above - stop.above)
+                result[:, wide] = np.log(mass.clip(0))
+            return np.logaddexp(result + np.log(self.piles.rest), np.log(inner))
+
+    def quantiles(self, block: Block, levels: NDArray, starts: NDArray, step: float) -> NDArray:
+        """Of the regression's response in each row, (rows, levels).
+
+        `starts` are rough quantiles of a typical row's error, and `step` is about an error's size.
+        """
+        centres, scales = block.fitted.mean(axis=0), np.exp(self.log_scales(block.features).mean(0))
+        # A stated tree may have cells too fine for float32, and a far tail needs float64 too.
+        precise = isinstance(self.errors, StatedErrors) or np.any(abs(levels - 0.5) > 0.499)
+        shifts, features, *given = cast(
+            (
+                (block.fitted - centres).T,
+                block.features,
+                self.errors,
+                self._draws,
+                np.float64(step),
+            ),
+            np.float64 if precise else np.float32,
+        )
+
+        def solve(part: tuple[NDArray, NDArray]) -> Array:
+            rows, which = part
+            aims = np.array([levels[which], starts[which] * scales[rows]], shifts.dtype)
+            return _quantiles(self.model.packing, *given, shifts[rows].T, features[rows], *aims)
+
+        with jax.enable_x64(bool(precise)):
+            given, pairs = jax.device_put(given), np.arange(len(centres) * len(levels))
+            found = map_chunks(solve, np.divmod(pairs, len(levels)), _POINTS_PER_CALL)
+        return centres[:, None] + found.reshape(-1, len(levels))
 
     @property
     def _draws(self) -> tuple[NDArray, ...]:
         return self.coefficients, self.hyper, self.masses
 
-    def _fitted(self, x: Any) -> NDArray:
+    def _fitted(self, x: Any, coefficients: NDArray) -> NDArray:
         if self.model.function is linear_function:
-            return self.coefficients @ x.T
+            return (x @ coefficients.T).T
         model = replace(self.model, x=x, prior=None)
         with jax.enable_x64(True):
-            return map_chunks(lambda part: _fitted(model, part), self.coefficients, _DRAWS_PER_CALL)
+            return map_chunks(lambda part: _fitted(model, part), coefficients, _DRAWS_PER_CALL)
 
 
 @jax.jit
@@ -116,20 +164,21 @@ def _fitted(model: Model, coefficients: Array) -> Array:
 
 @program
 def _quantiles(
-    errors: Errors,
     packing: Packing,
+    errors: Errors,
     draws: tuple[Array, ...],
-    shifts: Float[Array, "points draws"],
+    step: Array,
+    shifts: Float[Array, "draws points"],
+    features: Float[Array, "points features"],
     levels: Float[Array, " points"],
     starts: Float[Array, " points"],
-    step: Array,
 ) -> Float[Array, " points"]:
     """Where the draws' CDFs, each moved by its shift, have these means: Newton in a bracket."""
     tolerance = _QUANTILE_TOLERANCE * jnp.minimum(levels, 1 - levels)
 
     def refine(carry: tuple) -> tuple:
         count, x, low, high, _ = carry
-        curves = _curves(errors, packing, *draws, x[None] - shifts.T)
+        curves = _curves(errors, packing, features, *draws, x[None] - shifts)
         excess, slope = curves.below.mean(0) - levels, jnp.exp(curves.log_density).mean(0)
         low, high = jnp.where(excess < 0, x, low), jnp.where(excess < 0, high, x)
         newton, reach = x - excess / slope, step + 3 * jnp.abs(x)
@@ -145,21 +194,25 @@ def _quantiles(
 
 
 @jax.jit
-def _curves(errors: Errors, packing: Packing, *draws: Array) -> Curves:
+def _curves(errors: Errors, packing: Packing, features: Array, *draws: Array) -> Curves:
     def one_draw(coefficients: Array, hyper: Array, masses: Array, x: Array) -> Curves:
-        tree, masses = errors.tree(packing.unpack(coefficients), hyper), masses.astype(x.dtype)
-        masses, widths = masses / jnp.sum(masses), tree.base_masses
-        cell, (below, above) = tree.cell_of(x), tree.tails(x)
-        height = (masses / jnp.where(widths > 0, widths, 1))[cell]
+        tree = errors.tree(packing.unpack(coefficients), hyper, features)
+        masses, widths = masses.astype(x.dtype), tree.base_masses
+        masses /= jnp.sum(masses)
+        heights, (log_density, below, above) = (
+            masses / jnp.where(widths > 0, widths, 1),
+            tree.curves(x),
+        )
+        cell = tree.cell_of(x, below)
 
         def tail(under_base: Array, reverse: bool) -> Array:
             """Whole cells beyond this one, and then the part of it that the base gives."""
             whole, base = (
-                (jax.lax.cumsum(each, reverse=reverse) - each)[cell] for each in (masses, widths)
+                jax.lax.cumsum(each, reverse=reverse) - each for each in (masses, widths)
             )
-            return jnp.clip(whole + height * (under_base - base), 0, 1)
+            return jnp.clip(whole[cell] + heights[cell] * (under_base - base[cell]), 0, 1)
 
-        log_density = tree.log_density(x) + jnp.log(height)
+        log_density += jnp.log(heights[cell])
         return Curves(log_density, tail(below, False), tail(above, True))  # type: ignore[arg-type]
 
     return jax.vmap(one_draw)(*draws)

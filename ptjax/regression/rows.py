@@ -1,6 +1,6 @@
 """The responses as the kernels see them, and as a fit keeps them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,13 +8,15 @@ from jax import Array
 from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 
+from ptjax.regression.piles import Piles
+
 
 class Rows(NamedTuple):
     """Each value lies from `lower` to `upper`, and is exact where they are equal.
 
     Attributes:
         upper: None if every value is exact, which spares the kernels the work of censoring.
-        present: False for the rows that only pad the data to a shape already compiled.
+        present: False for rows that do not count, such as those that pad to a compiled shape.
     """
 
     lower: Float[Array, " rows"]
@@ -52,12 +54,18 @@ class Rows(NamedTuple):
 
 
 class Responses(NamedTuple):
-    """Each response lies from `lower` to `upper`. `rounded` marks intervals made by rounding."""
+    """Each response lies from `lower` to `upper`.
+
+    Attributes:
+        rounded, piled: Which intervals were made by rounding, and which rows are on the `piles`.
+    """
 
     name: str
     lower: NDArray
     upper: NDArray
     rounded: NDArray
+    piled: NDArray
+    piles: Piles
 
     @property
     def censored(self) -> NDArray:
@@ -65,5 +73,7 @@ class Responses(NamedTuple):
 
     @property
     def rows(self) -> Rows:
-        upper = None if np.array_equal(self.lower, self.upper) else self.upper
-        return Rows(self.lower, upper, np.ones(len(self.lower), bool))  # type: ignore[arg-type]
+        """What the regression must explain. The rows on an inner pile are absent."""
+        lower, upper = self.piles.opened(self.lower, self.upper, self.piled)
+        present: Any = ~self.piled | np.isinf(upper - lower)
+        return Rows(lower, None if np.array_equal(lower, upper) else upper, present)  # type: ignore[arg-type]

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from ptjax.checks import InputError
 from ptjax.numerics.streams import subkey
-from ptjax.regression import moves, warmup
-from ptjax.regression.errors import HYPERPARAMETERS
+from ptjax.regression.errors import HYPERPARAMETERS, Errors
+from ptjax.regression.learning import Guess
 from ptjax.regression.limits import MOST_DRAWS
-from ptjax.regression.posterior import Posterior, Start
+from ptjax.regression.posterior import Draw, Posterior
+from ptjax.sampling import metropolis, tempering
+from ptjax.sampling.adaptation import SCHEDULE, HMCRun, delayed_transition
 from ptjax.sampling.chains import Chains
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
@@ -22,22 +24,65 @@ from ptjax.sampling.progress import Progress
 class Samples(NamedTuple):
     coefficients: NDArray
     hyperparameters: dict[str, NDArray]
+    other_hyperparameters: NDArray
     masses: NDArray
     diagnostics: Diagnostics
 
 
 class Run(NamedTuple):
+    """`to_coefficients` maps free coordinates (chains, draws, size) to those of the `terms`."""
+
     key: Array
     num_chains: int
     num_warmup: int
     num_samples: int | None
     progress: Progress
+    terms: list[str]
+    to_coefficients: Callable[[NDArray], NDArray]
 
-    def warm_up(self, posterior: Posterior, start: Start, size: int, rough: bool) -> warmup.Cloud:
-        key, (posterior, start) = _subkey(self.key, 0), jax.device_put((posterior, start))
-        cloud = warmup.scatter(key, posterior, start, *warmup.effort(size, rough))
-        while jax.device_get(cloud._replace(paths=None, positions=None)).unfinished:  # type: ignore[arg-type]
-            cloud = warmup.advance(key, posterior, start, cloud)
+    def by_gradients(self, posterior: Posterior, guess: Guess) -> Samples:
+        """HMC, from around the guess."""
+        upper, errors = posterior.rows.upper, posterior.errors
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(self.key)))
+        positions = None if upper is None else rng.uniform(size=len(upper)).astype(upper.dtype)
+        chains = HMCRun(
+            self.key,
+            posterior,
+            *guess,
+            self.num_chains,
+            self.progress,
+            delayed_transition,
+            positions,
+        )
+        chains.warm_up(SCHEDULE.num_warmup + self.num_warmup)
+        draws, diagnostics = chains.sample(lambda x: self._monitored(errors, x), self.num_samples)
+        return Samples(*self._read(errors, draws), diagnostics)
+
+    def by_tempering(self, posterior: Posterior, start: metropolis.Start, size: int) -> Samples:
+        """Metropolis moves, from particles that have passed from `start` to the posterior."""
+        cloud, errors = self.temper(posterior, start, size), posterior.errors
+        states = tempering.starting_states(cloud, self.num_chains)
+        chains, model = (
+            Chains(_subkey(self.key, 1), states, self.progress),
+            (posterior, cloud.proposal),
+        )
+        chains.run(metropolis.step, model, self.num_warmup, keep=False, label="warming up")
+        draws, diagnostics = chains.sample(
+            metropolis.step,
+            model,
+            lambda x: self._monitored(errors, x),
+            self.num_samples,
+            MOST_DRAWS,
+        )
+        return Samples(*self._read(errors, draws), diagnostics)
+
+    def temper(
+        self, target: metropolis.Target, start: metropolis.Start, size: int
+    ) -> tempering.Cloud:
+        key, (target, start) = _subkey(self.key, 0), jax.device_put((target, start))
+        cloud = tempering.scatter(key, target, start, *tempering.effort(size))
+        while jax.device_get(cloud._replace(paths=None, latent=None)).unfinished:  # type: ignore[arg-type]
+            cloud = tempering.advance(key, target, start, cloud)
             if not np.isfinite(cloud.paths.log_ratios).any():
                 raise InputError(
                     "the data are impossible at every β that was tried: check that the function "
@@ -47,36 +92,20 @@ class Run(NamedTuple):
             self.progress.update("warming up", float(cloud.temperature), 1)
         if float(cloud.temperature) < 1:
             raise InputError(
-                f"warm-up did not get from the prior to the posterior in {warmup.MAX_STAGES} "
+                f"warm-up did not get from the prior to the posterior in {tempering.MAX_STAGES} "
                 "stages: give a prior that is nearer the data"
             )
         return cloud
 
-    def sample(
-        self,
-        posterior: Posterior,
-        cloud: warmup.Cloud,
-        terms: list[str],
-        to_coefficients: Callable[[NDArray], NDArray],
-    ) -> Samples:
-        """`to_coefficients` maps free coordinates (chains, draws, size) to the user's own."""
+    def _read(self, errors: Errors, draws: Draw) -> tuple[NDArray, dict, NDArray, NDArray]:
+        free, hyper = (np.asarray(x, np.float64) for x in draws[:2])
+        named = dict(zip(HYPERPARAMETERS, errors.in_own_units(hyper), strict=False))
+        return self.to_coefficients(free), named, hyper[..., len(named) :], draws.masses
 
-        def read(draws: moves.Draw) -> tuple[NDArray, dict[str, NDArray]]:
-            free, hyper = posterior.split(np.asarray(draws.point, np.float64))
-            named = dict(zip(HYPERPARAMETERS, posterior.errors.in_own_units(hyper), strict=False))
-            return to_coefficients(free), named
-
-        def monitor(draws: moves.Draw) -> dict[str, NDArray]:
-            coefficients, named = read(draws)
-            labelled = {f"the errors' {name}": values for name, values in named.items()}
-            return dict(zip(terms, np.moveaxis(coefficients, -1, 0), strict=True)) | labelled
-
-        states = warmup.starting_states(cloud, self.num_chains)
-        chains = Chains(_subkey(self.key, 1), states, self.progress)
-        model = (posterior, cloud.proposal)
-        chains.run(moves.step, model, self.num_warmup, keep=False, label="warming up")
-        draws, diagnostics = chains.sample(moves.step, model, monitor, self.num_samples, MOST_DRAWS)
-        return Samples(*read(draws), draws.masses, diagnostics)
+    def _monitored(self, errors: Errors, draws: Draw) -> dict[str, NDArray]:
+        coefficients, named, *_ = self._read(errors, draws)
+        labelled = {f"the errors' {name}": values for name, values in named.items()}
+        return dict(zip(self.terms, np.moveaxis(coefficients, -1, 0), strict=True)) | labelled
 
 
 _subkey = jax.jit(subkey)

@@ -1,19 +1,29 @@
 """Stores a `RegressionFit` as plain data, and reads it back without running anything in it."""
 
 import os
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
+from ptjax.populations.dependence import Dependence
 from ptjax.regression.errors import Errors, LearnedErrors, StatedErrors
-from ptjax.regression.fit import RegressionFit
+from ptjax.regression.format_1 import HalvedErrors
 from ptjax.regression.mixture import StudentMixture
-from ptjax.regression.model import Model, NormalPrior, Packing, linear_function, read_prior
+from ptjax.regression.model import (
+    MissingCode,
+    Model,
+    NormalPrior,
+    Packing,
+    linear_function,
+    read_prior,
+)
+from ptjax.regression.piles import Piles
 from ptjax.regression.rows import Responses
+from ptjax.regression.spread import SpreadTerms
 from ptjax.results import records, storage
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree import PolyaTree, base_records
@@ -25,19 +35,10 @@ if TYPE_CHECKING:
 
 Header = dict[str, Any]
 Arrays = dict[str, Any]
+_RECORDS = (HalvedErrors, LearnedErrors, StudentMixture, SpreadTerms, Dependence, Piles)
 
 
-@dataclass(frozen=True)
-class _Missing:
-    """Stands in for a function that a file could not hold, and says so when it is called."""
-
-    keyword: str
-
-    def __call__(self, *_: Any) -> NoReturn:
-        raise InputError(f"this needs your code: use ptjax.load(path, {self.keyword}=...)")
-
-
-def save_fit(fit: RegressionFit, path: str | os.PathLike[str]) -> None:
+def save_fit(fit: Any, path: str | os.PathLike[str]) -> None:
     x = fit.model.x
     header: Header = {
         "terms": fit.terms,
@@ -49,46 +50,62 @@ def save_fit(fit: RegressionFit, path: str | os.PathLike[str]) -> None:
         "diagnostics": asdict(fit.diagnostics),
     }
     arrays = {"coefficients": fit.coefficients, "masses": fit.masses, **fit.hyperparameters}
-    arrays |= _numbered("responses", fit.responses[1:])
+    arrays |= _numbered("responses", fit.responses[1:4])
+    learned = None if isinstance(fit.errors, StatedErrors) else fit.errors
+    additions = learned, fit.other_hyperparameters, fit.model.reference, fit.responses[4:]
+    header["additions"] = records.encode(additions, arrays)
     arrays |= _numbered("x", x.values() if isinstance(x, dict) else [x])
     if fit.formula is not None:
         arrays |= _numbered("prior", fit.model.prior)
         _put_table(fit.table, header, arrays)
-    _put_errors(fit.errors, header, arrays)
+    if isinstance(fit.errors, StatedErrors):
+        _put_errors(fit.errors, header, arrays)
     storage.save(path, "regression", header, arrays)
 
 
-def restore(header: Header, arrays: dict[str, NDArray], **code: Any) -> RegressionFit:
-    """Called by `ptjax.load`, which passes on `formula=`, `function=`, `prior=`, `errors=` and
-    `base=`. The saved formula is only a label: the one that is run is the caller's."""
+def read_fields(header: Header, arrays: dict[str, NDArray], code: dict[str, Any]) -> tuple:
+    """A fit's fields. The saved formula is only a label: the one that is run is the caller's."""
     names, shapes = header["packing"]["names"], header["packing"]["shapes"]
     packing = Packing(names and tuple(names), tuple(map(tuple, shapes)))
     columns, table, design = _take("x", arrays), None, None
     x = columns[0] if header["x"] is None else dict(zip(header["x"], columns, strict=True))
+    learned, other_hyperparameters, reference, piling = _additions(header, arrays)
     if header["formula"] is None:
-        function = code.pop("function", _Missing("function"))
-        model = Model(function, packing, x, _given_prior(code.pop("prior", None), packing))
+        function = code.pop("function", MissingCode("function"))
+        model = Model(
+            function, packing, x, _given_prior(code.pop("prior", None), packing), reference
+        )
     else:
         model = Model(linear_function, packing, x, NormalPrior(*_take("prior", arrays)))
         table = _get_table(header, arrays)
         if "formula" in code:
             design = _given_design(code.pop("formula"), table, header, columns[0])
-    errors = _get_errors(header, arrays, code)
+    errors = learned or _get_errors(header, arrays, code)
     if code:
         raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
-    return RegressionFit(
+    return (
         header["terms"],
         arrays["coefficients"],
         {name: arrays[name] for name in header["hyperparameters"]},
+        other_hyperparameters,
         arrays["masses"],
         Diagnostics(**header["diagnostics"]),
-        Responses(header["response"], *_take("responses", arrays)),
+        Responses(header["response"], *_take("responses", arrays), *piling),
         model,
         errors,
         header["formula"],
         table,
         design,
     )
+
+
+def _additions(header: Header, arrays: Arrays) -> tuple:
+    """What format 2 added: learned errors as a record, their draws and reference, and piles."""
+    if header["format_version"] > 1:
+        return records.decode(header["additions"], arrays, {x.__name__: x for x in _RECORDS})
+    values, piled = _take("errors", arrays), np.zeros(len(arrays["responses_0"]), bool)
+    learned = None if header["errors"] else HalvedErrors(StudentMixture(*values[:3]), *values[3:])
+    return learned, arrays["coefficients"][..., :0], None, (piled, Piles())
 
 
 def _numbered(prefix: str, values: Any) -> Arrays:
@@ -131,11 +148,7 @@ def _get_table(header: Header, arrays: Arrays) -> "pd.DataFrame":
     return records.table_from([(name, categories, x) for (name, categories), x in columns])
 
 
-def _put_errors(errors: Errors, header: Header, arrays: Arrays) -> None:
-    if isinstance(errors, LearnedErrors):
-        header["errors"] = None
-        arrays |= _numbered("errors", [*errors.base, *errors[1:]])
-        return
+def _put_errors(errors: StatedErrors, header: Header, arrays: Arrays) -> None:
     header["errors"] = record = {"median_zero": errors.median_zero, "tree": None}
     if (tree := errors.fixed) is not None:
         record["tree"] = {"base": base_records.describe(tree.base), **asdict(tree.layout)}  # type: ignore[assignment, call-overload]
@@ -144,10 +157,8 @@ def _put_errors(errors: Errors, header: Header, arrays: Arrays) -> None:
 
 def _get_errors(header: Header, arrays: Arrays, code: dict[str, Any]) -> Errors:
     record, values = header["errors"], _take("errors", arrays)
-    if record is None:
-        return LearnedErrors(StudentMixture(*values[:3]), *values[3:])
     if (tree := record["tree"]) is None:
-        return StatedErrors(None, code.pop("errors", _Missing("errors")), record["median_zero"])
+        return StatedErrors(None, code.pop("errors", MissingCode("errors")), record["median_zero"])
     layout = Balanced(tree["depth"]) if "depth" in tree else Unbalanced(tuple(tree["paths"]))
     alpha, edges, base_masses = values
     partition = Partition(edges, base_records.rebuild(tree["base"], code), base_masses)

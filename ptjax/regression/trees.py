@@ -1,6 +1,6 @@
 """The errors' tree at one value of the parameters, with what the sampler needs of it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +8,6 @@ from jax import Array
 from jaxtyping import Float
 
 from ptjax.numerics.variates import beta_logits, log_gamma
-from ptjax.regression.mixture import StudentMixture
 from ptjax.tree import PolyaTree, bases
 from ptjax.tree.beta import split_log_evidence, stirling_remainder
 from ptjax.tree.layout import Balanced
@@ -31,15 +30,19 @@ def _under_branch() -> np.ndarray:
 _UNDER_BRANCH = _under_branch()
 
 
+class Bases(Protocol):
+    def curves(self, x: Array) -> tuple[Array, Array, Array]:
+        """The log density at each row's `x`, and the mass below and above it."""
+
+
 class HalvedTree(NamedTuple):
-    """The default tree. Its base is `mixture`, rescaled on each side of 0 to have mass one half,
-    and its root's split is fixed at one half.
+    """The default tree, whose splits all rows share. The root's is fixed at one half.
 
     Alpha is concentration · 4^m at level m, the rate at which a smooth density's splits approach
-    one half. Cells lie at base quantiles, so a value's cell follows from its CDF.
+    one half. Cells lie at the quantiles of each row's base, so a value's cell follows from its CDF.
     """
 
-    mixture: StudentMixture
+    bases: Bases
     concentration: Array
 
     @property
@@ -67,32 +70,16 @@ class HalvedTree(NamedTuple):
         log_shares = gammas - jnp.logaddexp(gammas[0], gammas[1])[None]
         return jnp.exp(jnp.tensordot(log_shares, _UNDER_BRANCH.astype(counts.dtype), 2)) / 2
 
-    def with_doubt_of_base(self) -> "HalvedTree":
-        """The tree from which a fit's P is drawn, given β.
-
-        A mixture of many components has followed the noise in these very rows. A tree stiff enough
-        to keep the posterior of β smooth would report that noise as a certain shape.
-        """
-        num_components = jnp.maximum(jnp.sum(self.mixture.weights > 0), 2)
-        factor = (2 / num_components.astype(self.concentration.dtype)) ** 4
-        return self._replace(concentration=factor * self.concentration)
-
     @property
     def least_mass(self) -> float:
         """Stands in for an interval's mass where that underflows."""
-        return float(np.finfo(np.float32).tiny)
+        return 1e-18  # Its square, which a gradient takes, fits in float32.
 
-    def log_density(self, x: Array) -> Array:
-        left, right = self._stretches()
-        return self.mixture.log_density(x) + jnp.where(x < 0, jnp.log(left), jnp.log(right))
+    def curves(self, x: Array) -> tuple[Array, Array, Array]:
+        return self.bases.curves(x)
 
-    def tails(self, x: Array) -> tuple[Array, Array]:
-        (below, above), (left, right) = self.mixture.tails(x), self._stretches()
-        outer = jnp.where(x < 0, left * below, right * above)
-        return jnp.where(x < 0, outer, 1 - outer), jnp.where(x < 0, 1 - outer, outer)
-
-    def cell_of(self, x: Array) -> Array:
-        return self.cell_at(self.tails(x)[0])
+    def cell_of(self, x: Array, below: Array) -> Array:
+        return self.cell_at(below)
 
     def cell_at(self, probability: Array) -> Array:
         """The cell that holds this quantile of the base."""
@@ -105,10 +92,6 @@ class HalvedTree(NamedTuple):
 
     def _branch_counts(self, counts: Array) -> Array:
         return _UNDER_BRANCH.astype(counts.dtype) @ counts
-
-    def _stretches(self) -> list[Array]:
-        halves = self.mixture.tails(jnp.zeros_like(self.concentration))
-        return [0.5 / jnp.maximum(half, self.least_mass) for half in halves]
 
 
 class StatedTree(NamedTuple):
@@ -129,20 +112,14 @@ class StatedTree(NamedTuple):
         layout = self.tree.layout
         return layout.masses(beta_logits(key, self.alpha + layout.branch_totals(counts)))
 
-    def with_doubt_of_base(self) -> "StatedTree":
-        return self
-
     @property
     def least_mass(self) -> float:
         return 0.0
 
-    def log_density(self, x: Array) -> Array:
-        return bases.log_density(self.tree.base, x)
+    def curves(self, x: Array) -> tuple[Array, Array, Array]:
+        return bases.log_density(self.tree.base, x), *bases.tails(self.tree.base, x)
 
-    def tails(self, x: Array) -> tuple[Array, Array]:
-        return bases.tails(self.tree.base, x)
-
-    def cell_of(self, x: Array) -> Array:
+    def cell_of(self, x: Array, below: Array) -> Array:
         return self.tree.partition.locate(x)
 
     def cell_at(self, probability: Array) -> Array:

@@ -20,7 +20,7 @@ FORMAT_VERSION = 2
 _RESTORERS = {
     "shrink": "ptjax.empirical_bayes.fit",
     "density": "ptjax.density.saving",
-    "regression": "ptjax.regression.saving",
+    "regression": "ptjax.regression.fit",
 }
 
 

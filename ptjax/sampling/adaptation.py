@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ptjax.numerics.streams import subkey
+from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.sampling import hmc
-from ptjax.sampling.chains import Chains, Monitor
+from ptjax.sampling.chains import Chains, Monitor, Step, advance
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
 
@@ -69,11 +70,30 @@ def transition(key: Array, state: hmc.State, context: tuple[Any, hmc.Tuning]) ->
     return moved._replace(position=position), Record(target.draw(position), moved.position, info)
 
 
+def delayed_transition(
+    key: Array, state: hmc.State, context: tuple[Any, hmc.Tuning]
+) -> tuple[Any, Record]:
+    """A step for a `metropolis.Target` that is a smooth density times a factor with jumps.
+
+    HMC follows `smooth_log_density`, and a second Metropolis test brings in `log_remainder`, which
+    gives the statistics too. That is exact (Christen and Fox's delayed acceptance).
+    """
+    target, tuning = context
+    moved, info = hmc.step(key, state, target.smooth_log_density, tuning)
+    points = jnp.stack([state.position, moved.position])
+    logs, statistics = lax.map(lambda point: target.log_remainder(point, state.latent), points)
+    log_uniform = jnp.log(uniform_pair(key, 2, (), points.dtype)[0])
+    kept = (log_uniform < logs[1] - logs[0]).astype(int)
+    latent, draw = target.refresh(subkey(key, 0), points[kept], state.latent, statistics[kept])
+    return hmc.State(points[kept], moved.step_size, latent), Record(draw, moved.position, info)
+
+
 class HMCRun:
     """Chains on `target`, which may be swapped for another with the same coordinates.
 
     Args:
         centre, spreads: Roughly the posterior's mean and sds. Their dtype is the sampler's.
+        step, latent: The transition, and every chain's first latent variables.
     """
 
     def __init__(
@@ -84,13 +104,17 @@ class HMCRun:
         spreads: NDArray,
         num_chains: int,
         progress: Progress,
+        step: Step = transition,
+        latent: NDArray | None = None,
     ) -> None:
-        self.target, self._dtype = target, centre.dtype
+        self.target, self._dtype, self._step = target, centre.dtype, step
         self._factor, self._length = np.diag(spreads.astype(float)), SCHEDULE.length
         self._step_size, self._retunings = SCHEDULE.first_step_size, 0
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         offsets = SCHEDULE.dispersion * spreads * rng.uniform(-1, 1, (num_chains, len(centre)))
-        states = hmc.State((centre + offsets).astype(self._dtype), self._step_sizes(num_chains))
+        latent = None if latent is None else np.tile(latent, (num_chains, 1))
+        positions = (centre + offsets).astype(self._dtype)
+        states = hmc.State(positions, self._step_sizes(num_chains), latent)
         self._chains = Chains(key, states, progress)
 
     def warm_up(self, num_steps: int) -> None:
@@ -102,11 +126,11 @@ class HMCRun:
                 self._fit_metric(jax.tree.map(lambda x: x[:, x.shape[1] // 4 :], records))
 
     def draw(self, num_draws: int) -> Any:
-        return self._chains.run(transition, self._context(), num_draws).draw
+        return self._chains.run(self._step, self._context(), num_draws).draw
 
     def sample(self, monitor: Monitor, num_samples: int | None) -> tuple[Any, Diagnostics]:
         records, diagnostics = self._chains.sample(
-            transition,
+            self._step,
             self._context(),
             lambda records: monitor(records.draw),
             num_samples,
@@ -117,7 +141,7 @@ class HMCRun:
 
     def _adapt(self, num_steps: int, rate: float) -> Record:
         chains = self._chains
-        records = chains.run(transition, self._context(rate), num_steps, label="warm-up")
+        records = chains.run(self._step, self._context(rate), num_steps, label="warm-up")
         # Replay the adaptation, to average the step sizes over the second half of the window.
         changes = np.cumsum(rate * (records.info.acceptance - hmc.TARGET_ACCEPTANCE), axis=1)
         back = changes[:, num_steps // 2 :].mean(axis=1) - changes[:, -1]
@@ -126,12 +150,7 @@ class HMCRun:
         return records
 
     def _fit_metric(self, records: Record) -> None:
-        size = len(self._factor)
-        positions, gradients = (
-            np.nan_to_num(x.reshape(-1, size).astype(float))
-            for x in (records.position, records.info.gradient)
-        )
-        self._factor = fit_factor(self._factor, positions, gradients)
+        self._factor = fit_factor(self._factor, records.position, records.info.gradient)
 
     def _retune(self, records: Record, diagnostics: Diagnostics, num_steps: int) -> Any:
         slow = diagnostics.min_ess < SCHEDULE.slow_share * self._chains.num_chains * num_steps
@@ -160,21 +179,51 @@ class HMCRun:
         return np.full(num_chains, self._step_size, self._dtype)
 
 
-def fit_factor(factor: NDArray, positions: NDArray, gradients: NDArray) -> NDArray:
-    """A root of the covariance Σ for which Σ Cov(gradient) Σ = Cov(position), from (draws, size).
+def sample_on_device(
+    key: Array, step: Step, target: Any, starts: hmc.State, spreads: Array, num_draws: int
+) -> Any:
+    """Warm-up and `num_draws` draws a chain as one pure function, with windows of equal length."""
+    length, num_windows = SCHEDULE.num_warmup // len(SCHEDULE.rates), len(SCHEDULE.rates)
+    rates = jnp.array(SCHEDULE.rates + (0,) * -(-num_draws // length), spreads.dtype)
+
+    def window(carry: tuple[hmc.State, Array], index: Array) -> tuple[tuple, Any]:
+        states, factor = carry
+        step_size = jnp.exp(jnp.mean(jnp.log(states.step_size)))
+        count = jnp.minimum(jnp.ceil(SCHEDULE.length / step_size), SCHEDULE.most_leapfrogs)
+        context = target, hmc.Tuning(factor, count.astype(jnp.int32), rates[index])
+        states = states._replace(step_size=jnp.full_like(states.step_size, step_size))
+        counters = jnp.array([0, index * length, length, 1])
+        states, records = advance(step, length, context, key, states, counters)
+        pairs = records.position, records.info.gradient
+        fitted = fit_factor(factor, *(x[:, length // 4 :] for x in pairs))
+        return (states, jnp.where(index < num_windows - 1, fitted, factor)), records.draw
+
+    draws = lax.scan(window, (starts, jnp.diag(spreads)), jnp.arange(len(rates)))[1]
+    return jax.tree.map(
+        lambda x: lax.collapse(x[num_windows:].swapaxes(0, 1), 1, 3)[:, :num_draws], draws
+    )
+
+
+def fit_factor(factor: Any, positions: Any, gradients: Any) -> Any:
+    """A root of the covariance Σ for which Σ Cov(gradient) Σ = Cov(position), from (..., size).
 
     For a normal density that is exact from any draws that span the space, mixed or not. Directions
-    that the draws say little about stay as `factor` has them.
+    that the draws say little about stay as `factor` has them. It takes NumPy or JAX arrays.
     """
-    count, size = positions.shape
-    moves = np.linalg.solve(factor, (positions - positions.mean(axis=0)).T)
-    forces = ((gradients - gradients.mean(axis=0)) @ factor).T
-    ridge = 0.1 * size / count * np.eye(size)
+    xp, size = factor.__array_namespace__(), len(factor)
+    positions, gradients = (
+        xp.nan_to_num(x.reshape(-1, size).astype(factor.dtype)) for x in (positions, gradients)
+    )
+    count = len(positions)
+    moves = xp.linalg.solve(factor, (positions - positions.mean(axis=0, keepdims=True)).T)
+    forces = ((gradients - gradients.mean(axis=0, keepdims=True)) @ factor).T
+    ridge = 0.1 * size / count * xp.eye(size, dtype=factor.dtype)
     spread, stiffness = (x @ x.T / count + ridge for x in (moves, forces))
 
-    def power(matrix: NDArray, exponent: float) -> NDArray:
-        values, vectors = np.linalg.eigh(matrix)
-        return vectors * np.maximum(values, 1e-14 * values[-1]) ** exponent @ vectors.T
+    def power(matrix: Any, exponent: float) -> Any:
+        values, vectors = xp.linalg.eigh(matrix)
+        least = 50 * xp.finfo(factor.dtype).eps * values[-1]
+        return vectors * xp.maximum(values, least)[None] ** exponent @ vectors.T
 
     root = power(spread, 1 / 2)
     return factor @ root @ power(root @ stiffness @ root, -1 / 4)

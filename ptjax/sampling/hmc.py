@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 
 from ptjax.numerics.precision import AnyArray
 from ptjax.numerics.streams import to_normal, uniform_pair
+from ptjax.sampling.metropolis import choose
 
 TARGET_ACCEPTANCE = 0.8
 # Each trajectory's step is this multiple of the tuned one, times the root of a uniform variate.
@@ -20,8 +21,11 @@ _DIVERGENT_ENERGY = 1000.0
 
 
 class State(NamedTuple):
+    """`latent` holds any variables that the target updates by itself."""
+
     position: Float[AnyArray, " size"]
     step_size: Float[AnyArray, ""]
+    latent: Any = None
 
 
 class Tuning(NamedTuple):
@@ -74,7 +78,7 @@ def step(
         kick = jnp.where((index == 0) | (index == tuning.num_leapfrogs), 0.5, 1).astype(dtype)
         momentum += kick * step_size * (here.gradient @ tuning.factor)
         position += step_size * (tuning.factor @ momentum)
-        return position, momentum, _choose(index == 0, here, first), here
+        return position, momentum, choose(index == 0, here, first), here
 
     # The loop takes the half kicks at both ends too, so that the gradient is compiled once.
     blank = _Point(position, jnp.zeros((), dtype), position)
@@ -83,12 +87,10 @@ def step(
     gain = last.log_density - first.log_density - jnp.sum(momentum**2 - first_momentum**2) / 2
     divergent = ~(jnp.abs(gain) < _DIVERGENT_ENERGY)
     acceptance = jnp.where(divergent, 0, jnp.exp(jnp.minimum(gain, 0)))
-    reached = _choose(for_test < acceptance, last, first)
+    reached = choose(for_test < acceptance, last, first)
     tuned = state.step_size * jnp.exp(tuning.adaptation * (acceptance - TARGET_ACCEPTANCE))
     # In a well-fitted metric, a longer step would pass a quarter of an orbit.
     tuned = jnp.minimum(tuned, math.pi / 2)
-    return State(reached.position, tuned), Info(acceptance, divergent, reached.gradient)
-
-
-def _choose(condition: Array, chosen: _Point, other: _Point) -> _Point:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+    return State(reached.position, tuned, state.latent), Info(
+        acceptance, divergent, reached.gradient
+    )

@@ -8,15 +8,17 @@ import numpyro.distributions as dist
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from jax.test_util import check_grads
+from scipy import integrate, stats
 from scipy.special import betaln
 
 import ptjax
-from benchmarks.regression_cases import ERRORS, simulate
+from benchmarks.regression_cases import AWKWARD, ERRORS, simulate
 from benchmarks.regression_numpy import log_posterior_of, points_of
-from ptjax.regression import warmup
 from ptjax.regression.mixture import StudentMixture
+from ptjax.regression.row_bases import RowBases
 from ptjax.regression.trees import HalvedTree
+from ptjax.sampling import chains
 
 pytestmark = pytest.mark.filterwarnings("error::ptjax.ConvergenceWarning")
 
@@ -41,23 +43,81 @@ def test_it_finds_the_truth_more_tightly_than_least_squares(fit):
     assert np.all(summary["sd"].iloc[1:] < 0.4 * np.std(FRAME["y"] - DESIGN @ BETA) / 20)
 
 
-def test_the_log_posterior_is_that_of_a_separate_implementation(fit):
-    thin = fit.thinned(40)
-    ours = thin.log_posterior(thin.coefficients, **thin.hyperparameters).ravel()
-    assert np.ptp(ours - log_posterior_of(fit)(np.concatenate(points_of(thin)))) < 1e-6
+@pytest.fixture(scope="module")
+def unlike():
+    """A fit in which the spread and the shape follow a covariate."""
+    frame = FRAME.assign(x1=1.0 * (FRAME["x1"] > 0))
+    errors = np.where(
+        frame["x1"], np.random.default_rng(4).normal(0, 2, 400), FRAME["y"] - DESIGN @ BETA
+    )
+    return ptjax.regress("y ~ .", frame.assign(y=frame["x0"] + errors), num_samples=1000)
+
+
+def test_the_log_posterior_is_that_of_a_separate_implementation(unlike):
+    thin = unlike.thinned(40)
+    ours = thin.log_posterior(
+        thin.coefficients, given=thin.other_hyperparameters, **thin.hyperparameters
+    )
+    theirs = log_posterior_of(unlike, conditional=True)(np.concatenate(points_of(thin)))
+    assert np.ptp(ours.ravel() - theirs) < 1e-3  # The draws of the location were made in float32.
 
 
 def test_the_draws_agree_with_importance_sampling(fit):
-    draws = np.concatenate(points_of(fit))
-    proposal = stats.multivariate_t(draws.mean(axis=0), 1.3 * np.cov(draws.T), df=6, seed=0)
+    draws = np.concatenate(points_of(ptjax.regress("y ~ .", FRAME, num_samples=1500)))
+    proposal = stats.multivariate_t(draws.mean(axis=0), np.cov(draws.T), df=30, seed=0)
     points = proposal.rvs(8000)
     logs = log_posterior_of(fit)(points) - proposal.logpdf(points)
     weights = np.exp(logs - logs.max())
     weights /= weights.sum()
-    error = np.sqrt(np.sum(weights**2) + 1 / fit.diagnostics.min_ess)
+    error = np.sqrt(np.sum(weights**2) + 1 / 1000)
     standard = (points - draws.mean(axis=0)) / draws.std(axis=0)
+    assert error < 0.08
     assert np.all(np.abs(weights @ standard) < 4 * error)
     assert np.all(np.abs(weights @ standard**2 - 1) < 4 * np.sqrt(2) * error)
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_awkward_tables_give_the_medians_slope(case):
+    x, y, slope = case(np.random.default_rng(0), 400)
+    mean, sd, *_ = (
+        ptjax.regress(
+            "y ~ x + z",
+            {"x": x, "z": FRAME["x0"].to_numpy().take(range(len(x)), mode="wrap"), "y": y},
+        )
+        .summary()
+        .loc["x"]
+    )
+    assert abs(mean - slope) < 3 * sd < 1
+
+
+def test_predictions_follow_each_rows_spread(unlike, tmp_path):
+    new = {"x0": [0.0, 0.0], "x1": [0, 1]}
+    unlike.thinned(256).save(tmp_path / "fit.npz")
+    loaded = ptjax.load(tmp_path / "fit.npz", formula="y ~ .")
+    quartiles = loaded.predictive_quantiles(new, [0.25, 0.75])
+    found = [ERRORS["log-normal"].cdf(quartiles[0]), stats.norm(0, 2).cdf(quartiles[1])]
+    np.testing.assert_allclose(found, [[0.25, 0.75]] * 2, atol=3 * np.sqrt(0.25 * 0.75 / 200))
+    spread = loaded.spread(new)
+    assert spread["upper"][0] < 1 < spread["lower"][1] and "times as spread" in repr(loaded)
+
+
+@pytest.mark.parametrize("value", [0, 10, 99])
+def test_a_pile_is_predicted_as_a_pile(value):
+    rng = np.random.default_rng(5)
+    piled = rng.uniform(size=400) < 0.2
+    frame = FRAME.assign(y=np.where(piled, value, 10 + FRAME["x0"] + rng.normal(size=400)))
+    fit = ptjax.regress("y ~ .", frame)
+    mean, sd, *_ = fit.summary().loc["x0"]
+    assert abs(mean - 1) < 3 * sd < 0.25 and str(value) in repr(fit).splitlines()[-1]
+    fit, row = fit.thinned(256), {"x0": [0.0], "x1": [0.0]}
+    below, through = fit.predictive_cdf(row, [value - 1e-9, value])[0]
+    assert through - below == pytest.approx(piled.mean(), abs=0.03)
+    assert np.exp(fit.log_predictive(row, [value])) == pytest.approx(through - below, rel=1e-5)
+    levels = [(below + through) / 2, 0.3, 0.7]
+    quantiles = fit.predictive_quantiles(row, levels)[0]
+    assert quantiles[0] == value
+    np.testing.assert_allclose(fit.predictive_cdf(row, quantiles[1:])[0], levels[1:], atol=1e-4)
+    assert np.isfinite(fit.loo()).all(axis=None)
 
 
 @jax.jit
@@ -82,14 +142,30 @@ def test_the_default_trees_evidence_holds_in_float32(log_concentration, mean_cou
 def test_the_base_is_a_mixture_of_student_distributions(x):
     base = StudentMixture(*np.array([[0.3, 0.7], [-1, 2], [0.5, 3]], np.float32))
     parts = stats.t(8, base.locations, base.scales)
-    log_density, tails = _evaluate(base, x)
-    assert float(log_density) == pytest.approx(np.log(base.weights @ parts.pdf(x)), abs=1e-4)
+    density, *tails = np.ravel(jax.jit(base.curves)(np.array([x], np.float32)))
+    assert density == pytest.approx(base.weights @ parts.pdf(x), rel=1e-4)
     np.testing.assert_allclose(tails, base.weights @ np.c_[parts.cdf(x), parts.sf(x)], rtol=1e-4)
 
 
+def test_the_bases_gradient_is_that_of_differences(x64):
+    base = StudentMixture(*np.array([[0.3, 0.7], [-1, 2], [0.5, 3]]))
+    check_grads(jax.jit(StudentMixture.curves), (base, np.linspace(-3, 5, 7)), 1, ["rev"], eps=1e-6)
+
+
 @jax.jit
-def _evaluate(base, x):
-    return base.log_density(x), base.tails(x)
+def _row_curves(log_scale, shift, x):
+    base = StudentMixture(*jnp.array([[0.3, 0.7], [-1, 0.5], [0.5, 1]]))
+    base = base._replace(locations=base.locations - base.median(2.0))
+    return RowBases(base, log_scale + 0 * x, shift + 0 * x).curves(x)
+
+
+@given(st.floats(-1, 1), st.floats(-0.5, 0.5))
+def test_each_rows_base_is_a_density_with_median_zero(log_scale, shift):
+    x = np.linspace(-8, 8, 4001, dtype=np.float32)
+    log_density, below, above = map(np.asarray, _row_curves(log_scale, shift, x))
+    integral = integrate.cumulative_trapezoid(np.exp(log_density), x, initial=0)
+    np.testing.assert_allclose([integral + below[0], 1 - above], [below] * 2, atol=1e-4)
+    assert below[2000] == pytest.approx(0.5, abs=1e-5)
 
 
 def test_the_errors_density_is_proper_with_median_zero(fit):
@@ -101,11 +177,14 @@ def test_the_errors_density_is_proper_with_median_zero(fit):
     assert np.abs(cdf.mean(axis=(0, 1)) - ERRORS["log-normal"].cdf(grid)).max() < 1.63 / 20
 
 
-def test_the_band_holds_a_sharply_skewed_error_density(fit):
-    truth = ERRORS["log-normal"]
-    band = fit.thinned(400).error_density(truth.ppf(np.linspace(0.01, 0.99, 99)))
-    density = truth.pdf(band["x"])
-    assert np.mean((band["pdf_lower"] < density) & (density < band["pdf_upper"])) > 0.7
+def test_bands_hold_a_sharply_skewed_error_density_as_often_as_they_should():
+    truth, shares = ERRORS["log-normal"], []
+    for seed in range(10):
+        fit = ptjax.regress("y ~ .", simulate(np.random.default_rng(seed), "log-normal", 400)[0])
+        band = fit.thinned(256).error_density(truth.ppf(np.linspace(0.01, 0.99, 99)))
+        density = truth.pdf(band["x"])
+        shares.append(np.mean((band["pdf_lower"] < density) & (density < band["pdf_upper"])))
+    assert np.mean(shares) == pytest.approx(0.9, abs=min(3 * stats.sem(shares), 0.08))
 
 
 def test_predictions_agree_with_one_another_and_with_the_truth(fit):
@@ -129,16 +208,16 @@ def test_predictions_agree_with_one_another_and_with_the_truth(fit):
 
 @pytest.mark.parametrize(("factor", "shift"), [(1e-9, 0), (1e9, 0), (1, 1e9)])
 def test_the_answer_follows_the_responses_units(fit, factor, shift):
-    compiled = warmup.advance._cache_size()
+    compiled = chains._advance._cache_size()
     summary = ptjax.regress("y ~ .", FRAME.assign(y=factor * FRAME["y"] + shift)).summary()
     summary.loc["Intercept", "mean"] -= shift
     assert_same_answer(summary / factor, fit.summary())
-    assert warmup.advance._cache_size() == compiled
+    assert chains._advance._cache_size() == compiled
 
 
 def test_a_wild_response_moves_nothing(fit):
     wild = FRAME.assign(y=FRAME["y"].mask(FRAME.index == 0, 1e9))
-    assert_same_answer(ptjax.regress("y ~ .", wild).summary(), fit.summary(), sds=0.75)
+    assert_same_answer(ptjax.regress("y ~ .", wild).summary(), fit.summary(), sds=0.5)
 
 
 def test_censored_responses_are_not_taken_at_face_value():

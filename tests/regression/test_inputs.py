@@ -5,7 +5,7 @@ import pytest
 
 import ptjax
 from ptjax.populations.formulas import Design
-from ptjax.regression.inputs import table_ends, widen_rounded
+from ptjax.regression.inputs import read_responses, table_ends
 from ptjax.results import records
 
 FRAME = pd.DataFrame({"y": [1, 3, 2, 7, 4, 9.5], "x": [1, 2, 3, 4, 5, 7.0], "g": list("ababab")})
@@ -96,7 +96,7 @@ def test_both_ends_go_through_the_left_side():
 
 def test_whole_numbers_keep_their_unit_in_a_sparse_tail():
     values = np.array([1, 1, 1, 2, 2, 3, 9, 15, 24.0])
-    (lower, upper), _ = widen_rounded((values, values), None)
+    _, lower, upper, *_ = read_responses("y", (values, values), None, stated=False)
     np.testing.assert_allclose([lower, upper], [values - 0.5, values + 0.5])
 
 
@@ -132,6 +132,9 @@ def test_a_date_must_be_made_a_number():
     with pytest.raises(ptjax.InputError, match="day holds dates"):
         Design.read("y ~ day", frame)
     assert Design.read("y ~ C(day)", frame).matrix(frame).shape == (6, 6)
+    frame["end"] = frame["day"] + pd.to_timedelta(frame["x"], "D")
+    days = Design.read("y ~ I((end - day).dt.days)", frame).matrix(frame)[:, 1]
+    assert days.tolist() == frame["x"].tolist()
 
 
 def test_a_term_that_depends_on_other_rows_is_not_used_on_new_ones():

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ptjax.sampling.adaptation import HMCRun, fit_factor
+from ptjax.sampling.adaptation import HMCRun, delayed_transition, fit_factor
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.progress import Progress
 
@@ -46,6 +46,31 @@ def test_chains_start_apart_and_learn_a_badly_scaled_normal():
     white = np.linalg.solve(ROOT, np.concatenate(draws).T)
     assert diagnostics.converged and diagnostics.divergences == 0
     np.testing.assert_allclose(np.cov(white), np.eye(3), atol=4 * (2 / diagnostics.min_ess) ** 0.5)
+
+
+class Stepped(NamedTuple):
+    """A standard normal, times `factor` where the first coordinate is positive."""
+
+    factor: float
+
+    def smooth_log_density(self, x):
+        return -x @ x / 2
+
+    def log_remainder(self, x, latent):
+        return jnp.log(self.factor) * (x[0] > 0), x[0] > 0
+
+    def refresh(self, key, x, latent, positive):
+        return None, positive
+
+
+def test_delayed_acceptance_brings_in_a_jump():
+    zeros = np.zeros(2, np.float32)
+    run = HMCRun(
+        seed_key(0), Stepped(4.0), zeros, zeros + 1, 4, Progress(False), delayed_transition
+    )
+    run.warm_up(150)
+    draws, diagnostics = run.sample(lambda x: {"positive": x}, 2000)
+    assert abs(draws.mean() - 0.8) < 4 * 0.4 / diagnostics.ess["positive"] ** 0.5
 
 
 def test_divergences_are_counted_and_said():

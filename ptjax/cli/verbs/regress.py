@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plot-kind", choices=_PLOT_KINDS, help="default: overview")
     add("--save", type=Path, metavar="FILE", help="the fit as .npz, for --load or ptjax.load")
     add("--draws", type=Path, metavar="FILE", help="the draws as netCDF (.nc), for ArviZ")
-    fitting.add_sampling_arguments(parser, "draws to discard after tempering (default: 0)")
+    fitting.add_sampling_arguments(parser, "draws to discard beyond the usual warm-up (default: 0)")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ shallow. They only choose the chains' starting points and their proposal, which 
 chains are exact Markov chains whatever warm-up did.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,22 +14,21 @@ from jax.scipy.linalg import solve_triangular
 
 from ptjax.numerics.bisection import bisect
 from ptjax.numerics.streams import subkey, uniform_pair
-from ptjax.regression.moves import NUM_KINDS, Path, Proposal, State, walk
-from ptjax.regression.posterior import Posterior, Start
+from ptjax.sampling.metropolis import NUM_KINDS, Path, Proposal, Start, State, Target, walk
 from ptjax.sampling.threads import on_cpu
 
 MAX_STAGES = 300
 _SETTLING_STAGES = 3
 _KEPT_SHARE = 0.4  # Of the effective sample size, at each rise in temperature.
-_LEAST_MENU_SHARE = 0.02
-_RESIDUALS_IN_CACHE = 2**15
+_LEAST_WEIGHT = 0.02
+_ROWS_IN_CACHE = 2**15
 
 
 class Cloud(NamedTuple):
     """The particles: every point on several short walks. `settled` counts stages at the target."""
 
     paths: Path
-    positions: Array | None
+    latent: Any
     proposal: Proposal
     temperature: Array
     stage: Array
@@ -40,29 +39,28 @@ class Cloud(NamedTuple):
         return (self.settled < _SETTLING_STAGES) & (self.stage < MAX_STAGES)
 
 
-def effort(size: int, rough: bool) -> tuple[int, int]:
+def effort(size: int) -> tuple[int, int]:
     """The number of walks and their length, for `size` parameters."""
-    length = 16 * -(-size // 8)
-    return (64, 2 * length) if rough else (32, length)
+    return 64, 32 * -(-size // 8)
 
 
 @jax.jit(static_argnums=(3, 4))
-def scatter(key: Array, posterior: Posterior, start: Start, num_walks: int, length: int) -> Cloud:
+def scatter(key: Array, target: Target, start: Start, num_walks: int, length: int) -> Cloud:
     """Draws from the start, which the first stage evaluates."""
     points = start.draw(subkey(key, MAX_STAGES), num_walks * length)
     centre, sds, dtype = jnp.mean(points, axis=0), jnp.std(points, axis=0), points.dtype
-    menu = jnp.full(NUM_KINDS, 1 / NUM_KINDS, dtype)
-    proposal = Proposal(centre, jnp.diag(sds), jnp.diag(1 / sds), jnp.zeros_like(points), menu)
+    weights = jnp.full(NUM_KINDS, 1 / NUM_KINDS, dtype)
+    proposal = Proposal(centre, jnp.diag(sds), jnp.diag(1 / sds), jnp.zeros_like(points), weights)
     zeros, count = jnp.zeros((num_walks, length), dtype), jnp.zeros((), jnp.int32)
     paths = Path(points.reshape(num_walks, length, -1), zeros, zeros.astype(int), zeros)
-    positions = None
-    if posterior.rows.upper is not None:
-        positions = uniform_pair(key, 0, (num_walks, len(posterior.rows.upper)), dtype)[0]
-    return Cloud(paths, positions, proposal, jnp.zeros((), dtype), count, count)
+    latent = jax.vmap(lambda index: target.first_latent(subkey(key, index)))(
+        -1 - jnp.arange(num_walks)
+    )
+    return Cloud(paths, latent, proposal, jnp.zeros((), dtype), count, count)
 
 
 @jax.jit
-def advance(key: Array, posterior: Posterior, start: Start, cloud: Cloud) -> Cloud:
+def advance(key: Array, target: Target, start: Start, cloud: Cloud) -> Cloud:
     """One stage: raise the temperature, refit the proposal, resample, and walk."""
     key, first = subkey(key, cloud.stage), cloud.stage == 0
     num_walks, length, _ = cloud.paths.points.shape
@@ -73,27 +71,27 @@ def advance(key: Array, posterior: Posterior, start: Start, cloud: Cloud) -> Clo
     starts = _pick(cloud, chosen[length // 2 :: length])
     visits = jnp.where(first, cloud.paths.points, starts.point[:, None])
 
-    def one_walk(inputs: tuple) -> tuple[Array | None, Path]:
-        index, visits, positions = inputs
+    def one_walk(inputs: tuple) -> tuple[Any, Path]:
+        index, visits, latent = inputs
         num_visits = jnp.where(first, length, 1)
         state, _, path = walk(
             subkey(key, index),
-            posterior,
+            target,
             proposal,
             (start, temperature),
             visits,
             num_visits,
-            positions,
+            latent,
         )
-        return state.positions, path
+        return state.latent, path
 
     # A power of two divides the walks evenly, so that there is no remainder to compile.
-    room = max(1, _RESIDUALS_IN_CACHE // len(posterior.rows.lower)) if on_cpu() else num_walks
+    room = max(1, _ROWS_IN_CACHE // target.num_rows) if on_cpu() else num_walks
     together = min(num_walks, 1 << room.bit_length() - 1)
-    inputs = (jnp.arange(num_walks), visits, starts.positions)
-    positions, paths = lax.map(one_walk, inputs, batch_size=together)
+    inputs = (jnp.arange(num_walks), visits, starts.latent)
+    latent, paths = lax.map(one_walk, inputs, batch_size=together)
     settled = cloud.settled + (temperature == 1)
-    return Cloud(paths, positions, proposal, temperature, cloud.stage + 1, settled)
+    return Cloud(paths, latent, proposal, temperature, cloud.stage + 1, settled)
 
 
 @jax.jit(static_argnums=1)
@@ -106,8 +104,7 @@ def starting_states(cloud: Cloud, num_chains: int) -> State:
 
 def _pick(cloud: Cloud, particles: Array) -> State:
     walks, steps = jnp.divmod(particles, cloud.paths.points.shape[1])
-    positions = None if cloud.positions is None else cloud.positions[walks]
-    return State(cloud.paths.points[walks, steps], positions)
+    return State(cloud.paths.points[walks, steps], jax.tree.map(lambda x: x[walks], cloud.latent))
 
 
 def _heat(log_ratios: Array, temperature: Array) -> tuple[Array, Array]:
@@ -155,6 +152,6 @@ def _refit(cloud: Cloud, weights: Array, chosen: Array) -> Proposal:
 
     tried = paths.kinds.reshape(1, -1) == jnp.arange(NUM_KINDS)[:, None]
     reach = jnp.sum(tried * paths.jumps.reshape(1, -1), axis=1) / (jnp.sum(tried, axis=1) + 1)
-    merit = (reach / (jnp.max(reach) + 1e-30)) ** 2 + _LEAST_MENU_SHARE
+    merit = (reach / (jnp.max(reach) + 1e-30)) ** 2 + _LEAST_WEIGHT
     archive = (points[chosen] - centre[None]) @ inverse.T
     return Proposal(centre, factor, inverse, archive, merit / jnp.sum(merit))

@@ -1,0 +1,51 @@
+"""The default errors of fits in format version 1: one base for all rows, halved at 0."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ptjax.regression.errors import MixtureErrors
+from ptjax.regression.mixture import StudentMixture
+from ptjax.regression.trees import HalvedTree
+
+
+class HalvedMixture(NamedTuple):
+    """`mixture`, in units of `spread`, rescaled to have mass one half on each side of 0."""
+
+    mixture: StudentMixture
+    spread: Array
+
+    def curves(self, x: Array) -> tuple[Array, Array, Array]:
+        density, below, above = self.mixture.curves(x / self.spread)
+        _, left, right = self.mixture.curves(jnp.zeros(1, x.dtype))
+        stretch = 0.5 / jnp.where(x < 0, left, right)
+        outer = stretch * jnp.where(x < 0, below, above)
+        tails = jnp.where(x < 0, outer, 1 - outer), jnp.where(x < 0, 1 - outer, outer)
+        return jnp.log(stretch * density / self.spread), *tails
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class HalvedErrors(MixtureErrors):
+    """The location is normal with sd 1 / √n around where the pilot left the base on the response's
+    axis, and the log scale with sd 2 / √n."""
+
+    anchoring: Any
+    pilot_level: Any
+
+    def tree(self, beta: Any, hyper: Array, features: Array) -> HalvedTree:
+        locations, scales = (x / self.spread for x in self.base[1:])
+        mixture = StudentMixture(
+            self.base.weights, locations + hyper[0], scales * jnp.exp(hyper[1])
+        )
+        return HalvedTree(HalvedMixture(mixture, self.spread), self.in_own_units(hyper)[2])
+
+    def log_prior(self, hyper: Array, fitted: Array) -> Array:
+        drift = hyper[0] + self.anchoring * (jnp.mean(fitted) - self.pilot_level)
+        return (
+            self.log_concentration_prior(hyper, 4)
+            - self.num_rows * (drift**2 + (hyper[1] / 2) ** 2) / 2
+        )
