@@ -6,7 +6,7 @@ It takes the pilot's base and the prior's constants from a fit, and shares no co
 import numpy as np
 from scipy.special import gammaln
 
-DEPTH = 6
+DEPTH = 10
 LEVELS = np.repeat(np.arange(2, DEPTH + 1), 2 ** np.arange(1, DEPTH))
 
 
@@ -27,7 +27,7 @@ def log_tree_factor(shares, concentration):
         pairs.insert(0, counts.reshape(len(shares), -1, 2))
         counts = pairs[0][..., 0] + pairs[0][..., 1]
     left, right = np.moveaxis(np.concatenate(pairs, axis=1), -1, 0)
-    alpha = concentration * 4.0**LEVELS
+    alpha = concentration / 2.0**LEVELS
     splits = gammaln(alpha + left) + gammaln(alpha + right) - gammaln(2 * alpha + left + right)
     splits += gammaln(2 * alpha) - 2 * gammaln(alpha) + (left + right) * np.log(2)
     return splits.sum(axis=1)
@@ -71,7 +71,7 @@ def log_posterior_of(fit, conditional=False):
         tilt = tilt.clip(-0.95, 0.95)
         quantiles = cdf + tilt * (np.hypot(v, 0.2) - np.hypot(1, 0.2)) / 2
         total = np.sum(np.log(pdf * (1 + tilt * v / np.hypot(v, 0.2))) - log_stretch, axis=1)
-        total += log_tree_factor(quantiles, np.exp(log_c) * (n + 100) / 20)
+        total += log_tree_factor(quantiles, np.exp(log_c) * errors.typical_concentration)
 
         standard = [(beta - prior.mean) @ prior.whitening.T, log_scale]
         standard += [] if conditional else [normals, u, slopes[:, 0] / 0.25, slopes[:, 1] / 0.5]

@@ -26,7 +26,7 @@ from ptjax.regression.model import (
 from ptjax.regression.posterior import Posterior
 from ptjax.regression.rows import Rows
 from ptjax.regression.running import Run
-from ptjax.regression.trees import DEPTH
+from ptjax.regression.trees import HalvedTree
 from ptjax.sampling.chains import require_run, seed_key, warn_if_poor
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.threads import map_chunks
@@ -214,7 +214,7 @@ def regress_nonlinear(
 
 def _num_cells(stated: Any, beta: Any) -> int:
     if stated is None:
-        return 2**DEPTH
+        return HalvedTree.num_cells
     return (stated.fixed or stated.function(beta)).layout.num_cells
 
 

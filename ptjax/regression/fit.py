@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
     from ptjax.populations.formulas import Design
 
-_DRAWS_FOR_QUANTILES = 256
+_DRAWS_FOR_QUANTILES, _DRAWS_FOR_MEDIANS = 256, 1024
 _NOTABLE_SPREAD = 1.15
 
 
@@ -98,12 +98,13 @@ class RegressionFit(SampledFit):
         import pandas as pd
 
         ends, x = interval_probabilities(level), self._covariates(new)
+        predictor = self.thinned(_DRAWS_FOR_MEDIANS)._predictor()
 
         def medians(block: Block) -> NDArray:
             fitted = np.sort(block.fitted.T.clip(*self.responses.piles[:2]), axis=1)
             return np.column_stack([fitted.mean(axis=1), _sorted_quantiles(fitted, ends)])
 
-        table = np.hstack([self._predictor().over_blocks(medians, x), self._quantiles(x, ends)])
+        table = np.hstack([predictor.over_blocks(medians, x), self._quantiles(x, ends)])
         index = new.index if isinstance(new, pd.DataFrame) else None
         return pd.DataFrame(
             table, index, ["fitted", "fitted_lower", "fitted_upper", "lower", "upper"]

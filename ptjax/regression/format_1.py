@@ -10,6 +10,8 @@ from jax import Array
 from ptjax.regression.errors import MixtureErrors
 from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.trees import HalvedTree
+from ptjax.tree.beta import split_log_evidence
+from ptjax.tree.layout import Balanced
 
 
 class HalvedMixture(NamedTuple):
@@ -27,6 +29,17 @@ class HalvedMixture(NamedTuple):
         return jnp.log(stretch * density / self.spread), *tails
 
 
+class QuarteringTree(HalvedTree):
+    """Depth 6, with alpha = concentration · 4^m at level m."""
+
+    num_cells = 64
+
+    def log_bayes_factor(self, counts: Array) -> Array:
+        layout = Balanced(6)
+        alpha = self.concentration * 4.0 ** layout.levels[:, None]
+        return jnp.sum(split_log_evidence(alpha, layout.branch_totals(counts))[1:])
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class HalvedErrors(MixtureErrors):
@@ -41,7 +54,7 @@ class HalvedErrors(MixtureErrors):
         mixture = StudentMixture(
             self.base.weights, locations + hyper[0], scales * jnp.exp(hyper[1])
         )
-        return HalvedTree(HalvedMixture(mixture, self.spread), self.in_own_units(hyper)[2])
+        return QuarteringTree(HalvedMixture(mixture, self.spread), self.in_own_units(hyper)[2])
 
     def log_prior(self, hyper: Array, fitted: Array) -> Array:
         drift = hyper[0] + self.anchoring * (jnp.mean(fitted) - self.pilot_level)

@@ -86,7 +86,7 @@ def learn(design: Float[Array, "rows terms"], columns: Array, rows: Rows) -> Lea
     shift_information = information * jnp.sum(features**2, axis=0) + SETTINGS.widest_shift**-2
     slope_errors = jnp.stack([shift_information**-0.5, pilot.slope_errors])
     dependence = _dependence(odds, terms.is_group, slope_errors, location_error)
-    concentration = SETTINGS.typical_concentration(count)
+    concentration = SETTINGS.typical_concentration(count, jnp.sum(base.weights > 0, dtype=q.dtype))
     errors = LearnedErrors(base, spread, count, concentration, terms, dependence)
     to_terms = jnp.linalg.inv(r)
     exact = rows.present & (rows.widths == 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -86,17 +87,17 @@ class Predictor:
     def curves(self, residuals: NDArray, features: NDArray) -> Curves:
         """Each draw of P at its own row of `residuals`. One row of `features` can serve all."""
         features = np.broadcast_to(features, (residuals.shape[1], features.shape[1]))
-        packing, draws = self.model.packing, self._draws
+        packing, errors = self.model.packing, self.errors
 
         def at_points(points: tuple[NDArray, NDArray]) -> Curves:
-            def at_draws(part: tuple) -> Curves:
-                return _curves(errors, packing, points[1], *part)
-
-            found = map_chunks(at_draws, (*draws, points[0].T), _DRAWS_PER_CALL)
-            return jax.tree.map(np.transpose, found)
+            parts = [
+                _curves(errors, packing, points[1], *draws, points[0].T[index])
+                for index, draws in self._chunks
+            ]
+            return jax.tree.map(lambda *each: np.concatenate(each)[: len(self.masses)].T, *parts)
 
         with jax.enable_x64(True):
-            errors = jax.device_put(self.errors)
+            errors = jax.device_put(errors)
             found = map_chunks(at_points, (residuals.T, features), _POINTS_PER_CALL)
         return jax.tree.map(np.transpose, found)
 
@@ -145,9 +146,19 @@ class Predictor:
             found = map_chunks(solve, np.divmod(pairs, len(levels)), _POINTS_PER_CALL)
         return centres[:, None] + found.reshape(-1, len(levels))
 
-    @property
+    @cached_property
     def _draws(self) -> tuple[NDArray, ...]:
-        return self.coefficients, self.hyper, self.masses
+        """β, the hyperparameters, and the mass in each cell, below it and above it."""
+        masses = self.masses / self.masses.sum(axis=1, keepdims=True, dtype=np.float64)
+        below, above = np.cumsum(masses, axis=1), np.cumsum(masses[:, ::-1], axis=1)[:, ::-1]
+        return self.coefficients, self.hyper, masses, below - masses, above - masses
+
+    @cached_property
+    def _chunks(self) -> list[tuple[NDArray, tuple]]:
+        """The draws on the device, in parts of one length, each with its indices."""
+        count = len(self.masses)
+        indices = np.arange(count + -count % _DRAWS_PER_CALL).reshape(-1, _DRAWS_PER_CALL) % count
+        return [(index, jax.device_put(take_rows(self._draws, index))) for index in indices]
 
     def _fitted(self, x: Any, coefficients: NDArray) -> NDArray:
         if self.model.function is linear_function:
@@ -195,24 +206,15 @@ def _quantiles(
 
 @jax.jit
 def _curves(errors: Errors, packing: Packing, features: Array, *draws: Array) -> Curves:
-    def one_draw(coefficients: Array, hyper: Array, masses: Array, x: Array) -> Curves:
-        tree = errors.tree(packing.unpack(coefficients), hyper, features)
-        masses, widths = masses.astype(x.dtype), tree.base_masses
-        masses /= jnp.sum(masses)
-        heights, (log_density, below, above) = (
-            masses / jnp.where(widths > 0, widths, 1),
-            tree.curves(x),
-        )
+    def one_draw(coefficients: Array, hyper: Array, *tables: Array) -> Curves:
+        tree, x = errors.tree(packing.unpack(coefficients), hyper, features), tables[-1]
+        log_density, below, above = tree.curves(x)
         cell = tree.cell_of(x, below)
-
-        def tail(under_base: Array, reverse: bool) -> Array:
-            """Whole cells beyond this one, and then the part of it that the base gives."""
-            whole, base = (
-                jax.lax.cumsum(each, reverse=reverse) - each for each in (masses, widths)
-            )
-            return jnp.clip(whole[cell] + heights[cell] * (under_base - base[cell]), 0, 1)
-
-        log_density += jnp.log(heights[cell])
-        return Curves(log_density, tail(below, False), tail(above, True))  # type: ignore[arg-type]
+        mass, before, after = (each[cell] for each in tables[:-1])
+        width, base_before, base_after = tree.base_cells(cell)
+        # Whole cells beyond this one, and then the part of it that the base gives.
+        height = mass / jnp.where(width > 0, width, 1)
+        tails = before + height * (below - base_before), after + height * (above - base_after)
+        return Curves(log_density + jnp.log(height), *(each.clip(0, 1) for each in tails))  # type: ignore[arg-type]
 
     return jax.vmap(one_draw)(*draws)

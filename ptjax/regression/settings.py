@@ -12,8 +12,8 @@ class Settings:
         prior_width: How far β may move the fitted values, in spreads of the response.
         log_scale_sd: Of the errors' log scale, around the pilot's.
         component_freedom: The prior sd of a component's parameters, in their standard errors.
-        rows_per_concentration: The tree's concentration has the prior mean (n + 100) over this. A
-            looser tree would break the posterior of β into spikes.
+        concentration_per_row: The least that the tree's concentration has as its prior mean, for
+            each of n + 100 rows. A looser tree would break the posterior into spikes.
         least_concentration_shape: It is Gamma, with shape n / 100 or this.
         prior_odds: That the errors follow one feature: in scale, by ranks, and in any shape. They
             are divided by p (p - ¾) for p features, so a lone one gets the benefit of the doubt.
@@ -25,7 +25,7 @@ class Settings:
     """
 
     prior_width: float = 10.0
-    rows_per_concentration: float = 20.0
+    concentration_per_row: float = 32.0
     least_concentration_shape: float = 16.0
     log_scale_sd: float = 1.0
     component_freedom: float = 3.0
@@ -41,8 +41,10 @@ class Settings:
     def most_components(self, num_rows: int) -> int:
         return 5 if num_rows <= 2048 else 8
 
-    def typical_concentration(self, num_rows: Any) -> Any:
-        return (num_rows + 100) / self.rows_per_concentration
+    def typical_concentration(self, num_rows: Any, num_components: Any) -> Any:
+        """A shape that needs many components is one that they fit less well."""
+        simplicity = 4 / (num_components - 1).clip(1, 4)
+        return self.concentration_per_row * (num_rows + 100) * simplicity**1.5
 
 
 SETTINGS = Settings()

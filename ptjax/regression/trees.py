@@ -1,33 +1,17 @@
 """The errors' tree at one value of the parameters, with what the sampler needs of it."""
 
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Float
 
 from ptjax.numerics.variates import beta_logits, log_gamma
 from ptjax.tree import PolyaTree, bases
-from ptjax.tree.beta import split_log_evidence, stirling_remainder
-from ptjax.tree.layout import Balanced
+from ptjax.tree.beta import deviance, split_log_evidence, stirling_remainder
 from ptjax.tree.partition import locate
-
-DEPTH = 6
-
-
-def _under_branch() -> np.ndarray:
-    """Whether each cell lies under each branch below the root, (2, splits - 1, cells).
-
-    One product with this compiles and runs faster than a pass over the tree's levels.
-    """
-    # In heap order the root is node 1, and split s has the branches 2 s and 2 s + 1.
-    branches = 2 * np.arange(2, 2**DEPTH)[None] + np.arange(2)[:, None]
-    ancestors = (2**DEPTH + np.arange(2**DEPTH))[None] >> (DEPTH - Balanced(DEPTH).levels[1:, None])
-    return branches[..., None] == ancestors[None]
-
-
-_UNDER_BRANCH = _under_branch()
 
 
 class Bases(Protocol):
@@ -35,40 +19,39 @@ class Bases(Protocol):
         """The log density at each row's `x`, and the mass below and above it."""
 
 
-class HalvedTree(NamedTuple):
+@dataclass(frozen=True)
+class HalvedTree:
     """The default tree, whose splits all rows share. The root's is fixed at one half.
 
-    Alpha is concentration · 4^m at level m, the rate at which a smooth density's splits approach
-    one half. Cells lie at the quantiles of each row's base, so a value's cell follows from its CDF.
+    Alpha is concentration / 2^m at level m, so each half's masses are Dirichlet. That leaves the
+    broad shape to the base, and doubts the fine one. Cells lie at the quantiles of each row's base,
+    so a value's cell follows from its CDF.
     """
 
     bases: Bases
     concentration: Array
+    num_cells: ClassVar[int] = 1024
 
     @property
     def base_masses(self) -> Float[Array, " cells"]:
-        return jnp.full(2**DEPTH, 2.0**-DEPTH, self.concentration.dtype)
+        return jnp.full(self.num_cells, 1 / self.num_cells, self.concentration.dtype)
 
     def log_bayes_factor(self, counts: Float[Array, " cells"]) -> Array:
-        """Of the tree against its base: `split_log_evidence`, summed, for equal alphas.
+        """Of the tree against its base, in a form that does not cancel in float32."""
+        alpha, half = self.concentration / self.num_cells, self.concentration / 2
+        cells, halves = counts.reshape(2, -1), jnp.sum(counts.reshape(2, -1), axis=1, keepdims=True)
 
-        This form has a third of the logarithms, and it does not cancel in float32 either.
-        """
-        alpha, (left, right) = self._alpha(), self._branch_counts(counts)
-        first, second, total = alpha + left, alpha + right, 2 * alpha + left + right
-        lean = (left - right) / total
-        # One call: on large batches, jaxlib 0.10 gets a sum of log1p(x) and log1p(-x) wrong on CPU.
-        logs = jnp.log1p(jnp.stack([lean, -lean]))
-        leading = (first - 0.5) * logs[0] + (second - 0.5) * logs[1]
-        remainders = stirling_remainder(jnp.stack([first, second, 2 * alpha, total, alpha]))
-        signs = jnp.array([1, 1, 1, -1, -2], alpha.dtype)
-        return jnp.sum(leading - jnp.log(total / (2 * alpha)) / 2) + jnp.sum(signs @ remainders)
+        def corrections(prior: Array, added: Array) -> Array:
+            remainders = stirling_remainder(prior + added) - stirling_remainder(prior)
+            return jnp.sum(remainders - jnp.log1p(added / prior) / 2)
+
+        leading = jnp.sum(deviance(alpha + cells, alpha + halves * (2 / self.num_cells)))
+        return leading + corrections(alpha, cells) - corrections(half, halves)
 
     def draw_masses(self, key: Array, counts: Float[Array, " cells"]) -> Float[Array, " cells"]:
         """P(cell), from the tree's posterior given the `counts`."""
-        gammas = log_gamma(key, 0, self._alpha()[None] + self._branch_counts(counts))
-        log_shares = gammas - jnp.logaddexp(gammas[0], gammas[1])[None]
-        return jnp.exp(jnp.tensordot(log_shares, _UNDER_BRANCH.astype(counts.dtype), 2)) / 2
+        gammas = log_gamma(key, 0, self.concentration / self.num_cells + counts.reshape(2, -1))
+        return jax.nn.softmax(gammas, axis=1).ravel() / 2
 
     @property
     def least_mass(self) -> float:
@@ -81,17 +64,14 @@ class HalvedTree(NamedTuple):
     def cell_of(self, x: Array, below: Array) -> Array:
         return self.cell_at(below)
 
+    def base_cells(self, cell: Array) -> tuple[Array, Array, Array]:
+        """The base's mass in each of these cells, below it and above it."""
+        width = jnp.full(cell.shape, 1 / self.num_cells, self.concentration.dtype)
+        return width, cell * width, 1 - (cell + 1) * width
+
     def cell_at(self, probability: Array) -> Array:
         """The cell that holds this quantile of the base."""
-        return jnp.clip((probability * 2**DEPTH).astype(jnp.int32), 0, 2**DEPTH - 1)
-
-    def _alpha(self) -> Array:
-        return self.concentration * (4 ** Balanced(DEPTH).levels[1:]).astype(
-            self.concentration.dtype
-        )
-
-    def _branch_counts(self, counts: Array) -> Array:
-        return _UNDER_BRANCH.astype(counts.dtype) @ counts
+        return jnp.clip((probability * self.num_cells).astype(jnp.int32), 0, self.num_cells - 1)
 
 
 class StatedTree(NamedTuple):
@@ -121,6 +101,11 @@ class StatedTree(NamedTuple):
 
     def cell_of(self, x: Array, below: Array) -> Array:
         return self.tree.partition.locate(x)
+
+    def base_cells(self, cell: Array) -> tuple[Array, Array, Array]:
+        masses = self.base_masses
+        below, above = (jax.lax.cumsum(masses, reverse=way) - masses for way in (False, True))
+        return masses[cell], below[cell], above[cell]
 
     def cell_at(self, probability: Array) -> Array:
         return locate(jnp.cumulative_sum(self.base_masses, include_initial=True), probability)

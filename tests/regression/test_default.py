@@ -125,14 +125,14 @@ def _log_bayes_factors(concentration, counts):
     return jax.vmap(HalvedTree(None, concentration).log_bayes_factor)(counts)
 
 
-@given(st.floats(-3, 9), st.integers(0, 10**4), st.integers(0, 99))
+@given(st.floats(6, 18), st.integers(0, 2000), st.integers(0, 99))
 def test_the_default_trees_evidence_holds_in_float32(log_concentration, mean_count, seed):
     # A large batch, which XLA compiles in another way than a small one.
-    counts = np.random.default_rng(seed).poisson(mean_count, (256, 64)).astype(float)
+    counts = np.random.default_rng(seed).poisson(mean_count, (256, 1024)).astype(float)
     concentration, exact = np.exp(log_concentration), 0
-    for level in range(2, 7):
-        left, right = np.moveaxis(counts.reshape(256, -1, 2, 2 ** (6 - level)).sum(axis=-1), -1, 0)
-        alpha = concentration * 4**level
+    for level in range(2, 11):
+        left, right = np.moveaxis(counts.reshape(256, -1, 2, 2 ** (10 - level)).sum(axis=-1), -1, 0)
+        alpha = concentration / 2**level
         splits = betaln(alpha + left, alpha + right) - betaln(alpha, alpha)
         exact += np.sum(splits + (left + right) * np.log(2), axis=1)
     np.testing.assert_allclose(_log_bayes_factors(concentration, counts), exact, atol=0.01)
