@@ -91,7 +91,7 @@ class Model:
             even = np.full(counts.size, 1 / counts.size)
             intervals = Intervals.within(GridCells.under(edges, even), *data.censored_ends)
             counts = intervals.expected_counts(counts, even)
-        if np.count_nonzero(counts) < 2:  # Beside atoms, too little may be left to fit a base to.
+        if np.count_nonzero(counts[1:-1]) < 2:  # Too little to fit a base to, as beside atoms.
             counts = counts + 1 / counts.size
         base_masses = fit_base(edges, counts)
         if data.ends_at_a_visit and counts[-1] == 0:

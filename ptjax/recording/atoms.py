@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammainc
 
-from ptjax.recording.lattices import peak_height, shortness
+from ptjax.recording.lattices import shortness
+from ptjax.recording.uneven import from_neighbours
 
 # A value turns from no atom into a whole one as both of these run from first to last.
 _RATIOS = (1.8, 2.8)  # Its count over the most that its neighbours explain.
 _SURPRISES = (2.0, 4.0)  # -log10 of the chance that any value is tied so often.
 _WINDOW = 8
-_FAR = 20  # A gap this many times the next one parts two values that are not neighbours.
 
 
 def atom_counts(values: NDArray, counts: NDArray, groups: Sequence[NDArray]) -> NDArray:
@@ -20,9 +20,9 @@ def atom_counts(values: NDArray, counts: NDArray, groups: Sequence[NDArray]) -> 
 
     Each of `groups` holds the positions of values that were rounded alike, finest first.
     """
-    explained, background = _from_neighbours(values, counts)
+    explained, background = from_neighbours(values, counts)
     for group in groups:
-        most, background[group] = _from_neighbours(values[group], counts[group])
+        most, background[group] = from_neighbours(values[group], counts[group])
         explained[group] = np.maximum(explained[group], most)
     atoms, explained = np.zeros(values.size), np.maximum(explained, 1)
     index = np.flatnonzero(counts > _RATIOS[0] * explained)
@@ -40,16 +40,6 @@ def atom_counts(values: NDArray, counts: NDArray, groups: Sequence[NDArray]) -> 
     share = np.interp(-np.log10(chance + 1e-300), _SURPRISES, (0, 1))
     atoms[index] = share * np.interp(ratio, _RATIOS, (0, 1)) * (counts - background)[index]
     return atoms
-
-
-def _from_neighbours(values: NDArray, counts: NDArray) -> tuple[NDArray, NDArray]:
-    """The most and the likely count that rounding gives each value, judged by those beside it."""
-    gaps = np.pad(np.diff(values), 2, constant_values=np.inf)
-    close = gaps[1:-1] <= _FAR * np.minimum(gaps[:-2], gaps[2:])
-    tied = np.pad(np.where(counts > 1, counts, 0), 2)
-    left, right = tied[1:-3] * close[:-1], tied[3:-1] * close[1:]
-    most = np.maximum(peak_height(left, tied[:-4]), peak_height(right, tied[4:]))
-    return most, (left + right) / 2
 
 
 def _repeats_nearby(counts: NDArray, index: NDArray) -> tuple[NDArray, NDArray]:

@@ -43,8 +43,12 @@ def coarsest_intervals(readings: Iterable[Reading], only_certain: bool = False) 
                 sets.append(np.stack([layer.starts[clear], layer.stops[clear]]))
     chosen = np.zeros((2, 0))
     for starts, stops in sorted(sets, key=lambda ends: -np.median(ends[1] - ends[0])):
+        # Each interval keeps the part of it that lies in one gap between wider ones.
         slack = _OVERLAP * (stops - starts)
-        free = chosen[0].searchsorted(stops - slack) == chosen[1].searchsorted(starts + slack)
+        gap = chosen[0].searchsorted(starts + slack)
+        starts = np.maximum(starts, np.r_[-np.inf, chosen[1]][gap])
+        stops = np.minimum(stops, np.r_[chosen[0], np.inf][gap])
+        free = stops - starts > slack
         chosen = np.sort(np.c_[chosen, np.stack([starts[free], stops[free]])])
     return chosen
 

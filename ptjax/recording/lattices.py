@@ -15,7 +15,7 @@ _MOST_Z, _EVIDENCE = 3.0, (4.3, 5.0)
 # How far from linear a true density may be between neighbours, on a long and on a short scale.
 _ROUGHNESS = (0.01, 0.25)
 _FEW_VALUES = 14
-_FULL_CELL = 50
+_FULL_CELL, _NEARLY_ALL = 50, 0.9
 _NOISE_COUNT = 5  # Steadies a ratio of small counts.
 
 
@@ -150,11 +150,13 @@ def _strength(
     """Stouffer's z for an excess at the lattice's points, mapped onto 0 to 1.
 
     The points must beat those of every finer lattice, and unless `apart` is None, the nearest
-    values that are on none of those. A scale's ends are popular for other reasons, so are left out.
+    values that are on none of those. A scale's ends are popular for other reasons, so they count
+    only if the lattice holds nearly everything.
     """
     unit, steps = lattice.unit, (values - lattice.origin) / lattice.unit
     points = lattice.origin + unit * np.union1d(np.rint(steps - 0.01), np.rint(steps + 0.01))
     own = (points > values[0] + _TOLERANCE * unit) & (points < values[-1] - _TOLERANCE * unit)
+    own |= counts @ lattice.holds(values) > _NEARLY_ALL * counts.sum()
     points, below = points[own & ~on_any(coarser, points)], np.r_[0, np.cumsum(counts)]
     if points.size == 0:
         return 0.0

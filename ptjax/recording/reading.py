@@ -13,11 +13,12 @@ from ptjax.checks import InputError
 from ptjax.recording.atoms import atom_counts
 from ptjax.recording.lattices import Lattice, counts_at, find_lattices, nearest, on_any
 from ptjax.recording.noise import merge_noise
-from ptjax.recording.uneven import halfway, regular_ties
+from ptjax.recording.uneven import halfway, regular_ties, uneven_heaps
 
 MAX_DISTINCT = 2**16  # Beyond this many values, the gaps are far narrower than any cell.
 _NEGLIGIBLE_SHARE = 2.0**-14
 _UNIT_ERROR = 0.1
+_MOST = 0.8  # Lattices that hold less of the heaps than this only pass near them by chance.
 _REACH = 4  # Steps to a point that is on no coarser lattice.
 
 
@@ -61,7 +62,7 @@ def read_values(values: NDArray, counts: NDArray, rounding: float | None) -> Rea
     elif counts.max() <= 1:
         return Reading(values, counts, counts, np.zeros(values.size))
 
-    lattices = find_lattices(values, counts, rounding)
+    lattices, heaps = _lattices_and_heaps(values, counts, rounding)
     members = [_members(each, values) for each in lattices]
     if rounding:
         members[0] = np.arange(values.size)
@@ -71,19 +72,37 @@ def read_values(values: NDArray, counts: NDArray, rounding: float | None) -> Rea
     others = np.flatnonzero(uneven)
     regular = regular_ties(values[others], counts[others])
     series, others = others[regular], others[~regular]
-    atoms = atom_counts(values, counts, [each for each in (series, *members) if each.size > 1])
+    heaped = np.flatnonzero(heaps)
+    groups = [each for each in (series, *members, heaped) if each.size > 1]
+    atoms = atom_counts(values, counts, groups)
     if rounding and values.size == 1:
         atoms[:] = 0
 
     rest = counts - atoms
     if not rounding and rest.max() <= 1:  # Only the atoms were tied.
         return Reading(values, counts, rest, atoms)
+    coarsest = []
+    if heaped.size:
+        coarsest = [_take(rest, heaped, *halfway(values[heaped]), (heaps - atoms)[heaped], True)]
     layers = [
         *_tie_layer(values, rest, others, certain=False),
         *_tie_layer(values, rest, series, certain=True),
         *_lattice_layers(values, rest, lattices, members),
+        *coarsest,
     ]
     return Reading(values, counts, rest, atoms, tuple(each for each in layers if each.rows.size))
+
+
+def _lattices_and_heaps(
+    values: NDArray, counts: NDArray, rounding: float | None
+) -> tuple[list[Lattice], NDArray]:
+    """The lattices, and each value's excess in heaps that lie on none but the finest."""
+    lattices = find_lattices(values, counts, rounding)
+    if lattices and (rounding or lattices[0].holds(values).all()):
+        heaps = uneven_heaps(values, counts)
+        if heaps @ on_any(lattices[1:], values) < _MOST * heaps.sum():
+            return lattices[:1], heaps
+    return lattices, np.zeros(values.size)
 
 
 def _require_apart(values: NDArray, rounding: float) -> None:

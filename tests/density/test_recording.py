@@ -59,6 +59,12 @@ def test_precision_is_no_difference_and_hides_none(scale):
     assert ptjax.two_sample(coarse, shifted).log_bayes_factor > 5
 
 
+def test_a_few_coarse_values_leave_no_gaps_in_the_common_scale():
+    rng = np.random.default_rng(10)
+    x = recorded(rng, 30_000, 0.001, 7, 2.54, 1)
+    assert ptjax.two_sample(x, rng.normal(170, 7, x.size)).log_bayes_factor < -5
+
+
 @pytest.mark.parametrize(("sd", "coarse", "fine"), RECORDINGS.values(), ids=RECORDINGS)
 def test_the_coarse_share_is_found_from_none_to_all(sd, coarse, fine):
     rng = np.random.default_rng(3)
@@ -70,6 +76,14 @@ def test_the_coarse_share_is_found_from_none_to_all(sd, coarse, fine):
         # Its standard error is about 0.005, and a heap within 6 of those may be left alone.
         assert found_share == pytest.approx(share, abs=0.02) or found_share < share <= 0.03
         assert found.atoms.sum() < 10
+
+
+@pytest.mark.parametrize("decimals", [0, 1])
+def test_inches_rounded_again_as_centimetres_are_heaps(decimals):
+    x = recorded(np.random.default_rng(9), 5000, 0.5, 7, 2.54, 1e-9).round(decimals)
+    found = read(x)
+    assert found.layers[-1].counts.sum() / x.size == pytest.approx(0.5, abs=0.05)
+    assert found.atoms.sum() < 0.005 * x.size
 
 
 def test_the_share_of_zeros_is_found_from_none_to_all():
