@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import formulaic
@@ -103,14 +104,18 @@ class Design:
 
     def require_rows_alone(self) -> None:
         """A term such as I(x - x.mean()) would change with the rows that it is later given."""
-        matrix = self.values(self.frame)
-        for row in {0, len(matrix) // 2, len(matrix) - 1}:
-            alone = self.values(self.frame.iloc[[row]])[0]
-            for name in np.array(self.terms)[~np.isclose(alone, matrix[row], 1e-9, 1e-12)]:
-                raise InputError(
-                    f"the term {name} depends on the other rows, so it would change for new ones: "
-                    "use center() or scale(), or make it a column of the table"
-                )
+        for name in self._terms_of_other_rows:
+            raise InputError(
+                f"the term {name} depends on the other rows, so it would change for new ones: "
+                "use center() or scale(), or make it a column of the table"
+            )
+
+    @cached_property
+    def _terms_of_other_rows(self) -> NDArray:
+        rows = [0, len(self.frame) // 2, len(self.frame) - 1]
+        alone = np.vstack([self.values(self.frame.iloc[[row]]) for row in rows])
+        same = np.isclose(alone, self.values(self.frame)[rows], 1e-9, 1e-12)
+        return np.array(self.terms)[~same.all(axis=0)]
 
     def response(self, table: Any) -> NDArray[np.float64]:
         """The left side's values, which may be missing or infinite."""

@@ -286,8 +286,8 @@ class RegressionFit(SampledFit):
         ]
         if censored := self.responses.censored.sum():
             lines.append(f"Censored responses: {censored:,}.")
-        if self.responses.rounded.any():
-            lines.append("The responses count as rounded: each stands for the interval around it.")
+        if rounded := self.responses.rounded.sum():
+            lines.append(f"Responses that count as rounded, each to its interval: {rounded:,}.")
         predictor = self.thinned(_DRAWS_FOR_QUANTILES)._predictor()
         if self.model.reference is None or not isinstance(self.model.function, MissingCode):
             features = predictor.features(

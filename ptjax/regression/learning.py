@@ -70,7 +70,7 @@ def learn(design: Float[Array, "rows terms"], columns: Array, rows: Rows) -> Lea
     terms, count = SpreadTerms.of(columns, rows.present), rows.num_present
     features = jnp.where(rows.present[:, None], terms.features(columns), 0)
     q, r = orthonormalise(design, rows)
-    pilot, odds, rows = fit_pilot(q, features, terms.is_group, rows)
+    pilot, odds, rows = fit_pilot(q, features, terms.group_freedom, rows)
     first, median, third = pilot.base.quantile(jnp.array([0.25, 0.5, 0.75], q.dtype))
     spread, scale = (third - first) / _NORMAL_QUARTILE_RANGE, jnp.exp(features @ pilot.slopes)
     standard = (rows.points - q @ pilot.coefficients) / scale
@@ -85,7 +85,7 @@ def learn(design: Float[Array, "rows terms"], columns: Array, rows: Rows) -> Lea
     )
     shift_information = information * jnp.sum(features**2, axis=0) + SETTINGS.widest_shift**-2
     slope_errors = jnp.stack([shift_information**-0.5, pilot.slope_errors])
-    dependence = _dependence(odds, terms.is_group, slope_errors, location_error)
+    dependence = _dependence(odds, terms.group_freedom, slope_errors, location_error)
     concentration = SETTINGS.typical_concentration(count, jnp.sum(base.weights > 0, dtype=q.dtype))
     errors = LearnedErrors(base, spread, count, concentration, terms, dependence)
     to_terms = jnp.linalg.inv(r)
@@ -115,11 +115,12 @@ def without_unused_components(posterior: Posterior, guess: Guess) -> tuple[Poste
     return posterior._replace(errors=errors), Guess(*(x[kept] for x in guess))
 
 
-def _dependence(odds: Array, is_group: Array, errors: Array, location_error: Array) -> Dependence:
+def _dependence(
+    odds: Array, group_freedom: Array, errors: Array, location_error: Array
+) -> Dependence:
     """Spikes far inside the standard `errors` where the odds are low, and flat where high."""
     flat = 2 * SETTINGS.widest_log_scale
-    # As in Welch's test, groups are never presumed to be equally spread.
-    for_groups = jnp.outer(jnp.stack([SETTINGS.group_shift * location_error, flat]), is_group)
+    for_groups = jnp.outer(jnp.stack([SETTINGS.group_shift * location_error, flat]), group_freedom)
     spikes = jnp.minimum(odds[None] * errors.at[0].set(location_error) + for_groups, flat)
     unpooled, rate = errors[:, :0], jnp.asarray(SETTINGS.sinh_rate, errors.dtype)
     steepest = jnp.maximum(spikes, errors)

@@ -56,7 +56,7 @@ class Pilot(NamedTuple):
 def fit_pilot(
     design: Float[Array, "rows terms"],
     features: Float[Array, "rows features"],
-    is_group: Array,
+    group_freedom: Array,
     rows: Rows,
 ) -> tuple[Pilot, Array, Rows]:
     """Fit by EM, choosing the number of components by BIC.
@@ -84,7 +84,11 @@ def fit_pilot(
             0,
             _EM_STEPS,
             lambda _, now: _em_step(
-                design, features, residuals, now[1], (odds > 1) | (is_group & (odds >= 0))
+                design,
+                features,
+                residuals,
+                now[1],
+                (odds > 1) | ((group_freedom**2 * count > 1) & (odds >= 0)),
             ),
             (zero, first._replace(base=base)),
         )

@@ -50,6 +50,12 @@ class SpreadTerms(NamedTuple):
             lowest, highest, centres, whitening, jnp.all(at_an_end, 0, where=used) & (most > least)
         )
 
+    @property
+    def group_freedom(self) -> Float[Array, " columns"]:
+        """As in Welch's test, a few groups are not presumed to be alike. Many are pooled."""
+        groups = self.is_group.astype(self.centres.dtype)
+        return groups / jnp.maximum(jnp.sum(groups), 1) ** 2
+
     def features(self, columns: Float[AnyArray, "rows columns"]) -> Float[AnyArray, "rows columns"]:
         clipped = columns.clip(self.lowest[None], self.highest[None])
         return (clipped - self.centres[None]) @ self.whitening

@@ -135,11 +135,3 @@ def test_a_date_must_be_made_a_number():
     frame["end"] = frame["day"] + pd.to_timedelta(frame["x"], "D")
     days = Design.read("y ~ I((end - day).dt.days)", frame).matrix(frame)[:, 1]
     assert days.tolist() == frame["x"].tolist()
-
-
-def test_a_term_that_depends_on_other_rows_is_not_used_on_new_ones():
-    Design.read("y ~ center(x) + g", FRAME).require_rows_alone()
-    with pytest.warns(ptjax.ConvergenceWarning):
-        fit = ptjax.regress("y ~ I(x - np.mean(x))", FRAME, num_samples=10)
-    with pytest.raises(ptjax.InputError, match=r"use center\(\)"):
-        fit.predict(FRAME.head(3))
