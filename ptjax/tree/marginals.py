@@ -94,14 +94,9 @@ class _Assessed(NamedTuple):
     def failed(self) -> Bool[Array, " groups"]:
         return self.exceeds(_LIMIT) | jnp.all(self.log_largest == -jnp.inf, axis=0)
 
-    def span(self, grid: Grid) -> tuple[Array, Array]:
-        """Each group's first and last node that matters, (1, 1, groups)."""
-        s, axes = lax.stop_gradient(_nodes(grid, self.pieces)), (0, 1)
-        matters = self.log_terms >= self.log_largest.max(axis=0)[None, None] - _NEGLIGIBLE
-        return (
-            s.min(axes, where=matters, initial=_REACH, keepdims=True),
-            s.max(axes, where=matters, initial=-_REACH, keepdims=True),
-        )
+    @property
+    def matters(self) -> Bool[Array, "4 pieces groups"]:
+        return self.log_terms >= self.log_largest.max(axis=0)[None, None] - _NEGLIGIBLE
 
 
 @jax.jit(static_argnums=1)
@@ -136,7 +131,6 @@ def log_marginals(
     The error is about 0.001 if L is smooth, and up to 0.02 if it has kinks.
     """
     found, num_halvings = _search(grid, log_masses, log_likelihood)
-    low, high = found.span(grid)
 
     def total(known: Array, pieces: _Pieces | None, span: tuple[Array, Array]) -> Array:
         again = _terms(grid, log_masses, log_likelihood, pieces, span)
@@ -144,11 +138,11 @@ def log_marginals(
 
     # While no group has nodes of its own, they share the work that does not involve their outcomes.
     on_grid, s = found.log_terms[:, : grid.cells.size], _nodes(grid, _whole(grid))
-    span = low.min(keepdims=True), high.max(keepdims=True)
+    span = _span(s, found.matters[:, : grid.cells.size].any(axis=-1, keepdims=True))
     log_total = lax.cond(
         (num_halvings == 0) & jnp.all(jnp.isfinite(on_grid) | (s < span[0]) | (s > span[1])),
         lambda: total(on_grid, None, span),
-        jax.checkpoint(lambda: total(found.log_terms, found.pieces, (low, high))),
+        jax.checkpoint(lambda: total(found.log_terms, found.pieces, _own_span(grid, found))),
     )
     return jnp.where(found.failed, jnp.nan, log_total)
 
@@ -158,7 +152,7 @@ def posterior_nodes(
 ) -> Nodes:
     """The terms that `log_marginals` sums, which are each group's posterior up to a factor."""
     found = _search(grid, log_masses, log_likelihood)[0]
-    span = found.span(grid)
+    span = _own_span(grid, found)
     again = _terms(grid, log_masses, log_likelihood, found.pieces, span)
     log_terms = _with_gradient_of(found.log_terms, again)
     log_terms = jnp.where(found.failed[None, None], jnp.nan, log_terms)
@@ -185,6 +179,19 @@ def _whole(grid: Grid) -> _Pieces:
 def _nodes(grid: Grid, pieces: _Pieces) -> Float[Array, "4 pieces groups"]:
     shares = pieces.start[None] + pieces.size[None] * LOBATTO_NODES[:, None, None]
     return grid.ends[pieces.parent][None] + jnp.diff(grid.ends)[pieces.parent][None] * shares
+
+
+def _span(s: Array, matters: Array) -> tuple[Array, Array]:
+    """The first and the last node that matters, (1, 1, groups)."""
+    s = lax.stop_gradient(s)
+    return (
+        s.min((0, 1), where=matters, initial=_REACH, keepdims=True),
+        s.max((0, 1), where=matters, initial=-_REACH, keepdims=True),
+    )
+
+
+def _own_span(grid: Grid, found: _Assessed) -> tuple[Array, Array]:
+    return _span(_nodes(grid, found.pieces), found.matters)
 
 
 def _within(s: Array, span: tuple[Array, Array] | None) -> Array:
