@@ -33,10 +33,11 @@ def log_tree_factor(shares, concentration):
     return splits.sum(axis=1)
 
 
-def log_posterior_of(fit, conditional=False):
+def log_posterior_of(fit, location=None):
     """A function of points (walkers, coordinates), as `points_of` lays them out.
 
-    If `conditional`, it leaves out the prior of the components and the slopes.
+    Given each walker's `location`, it takes that as it is and leaves out the prior of the
+    components and the slopes.
     """
     design, y, prior, errors = fit.model.x, fit.responses.lower, fit.model.prior, fit.errors
     weights, locations, scales = (x[errors.base.weights > 0] for x in errors.base)
@@ -63,6 +64,7 @@ def log_posterior_of(fit, conditional=False):
         for _ in range(8):
             pdf, cdf = base(median)
             median += ((0.5 - cdf) / pdf).clip(-scales.min(), scales.min())
+        median = median if location is None else -location[:, None]
         slopes = spikes * np.sinh(rate * u.reshape(-1, 2, p)) / rate
         shift, log_stretch = errors.spread * slopes[:, 0] @ features.T, slopes[:, 1] @ features.T
         pdf, cdf = base((y - beta @ design.T) / np.exp(log_stretch) + shift + median)
@@ -74,7 +76,9 @@ def log_posterior_of(fit, conditional=False):
         total += log_tree_factor(quantiles, np.exp(log_c) * errors.typical_concentration)
 
         standard = [(beta - prior.mean) @ prior.whitening.T, log_scale]
-        standard += [] if conditional else [normals, u, slopes[:, 0] / 0.25, slopes[:, 1] / 0.5]
+        standard += (
+            [] if location is not None else [normals, u, slopes[:, 0] / 0.25, slopes[:, 1] / 0.5]
+        )
         total += max(16, n / 100) * (log_c - np.exp(log_c))[:, 0]
         return total - np.sum(np.hstack(standard) ** 2, axis=1) / 2
 

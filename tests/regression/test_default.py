@@ -56,8 +56,10 @@ def test_the_log_posterior_is_that_of_a_separate_implementation(unlike):
     ours = thin.log_posterior(
         thin.coefficients, given=thin.other_hyperparameters, **thin.hyperparameters
     )
-    theirs = log_posterior_of(unlike, conditional=True)(np.concatenate(points_of(thin)))
-    assert np.ptp(ours.ravel() - theirs) < 1e-3  # The draws of the location were made in float32.
+    theirs = log_posterior_of(unlike, thin.hyperparameters["location"].ravel())(
+        np.concatenate(points_of(thin))
+    )
+    assert np.ptp(ours.ravel() - theirs) < 1e-6
 
 
 def test_the_draws_agree_with_importance_sampling(fit):
