@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from ptjax.results import *  # noqa: F403
     from ptjax.robust import *  # noqa: F403
     from ptjax.studies import *  # noqa: F403
+    from ptjax.tables import *  # noqa: F403
     from ptjax.tree import *  # noqa: F403
 
 # A name is looked for in this order, so the main job imports nothing that it does not need.
 _PUBLIC_MODULES = (
     "checks",
     "results",
+    "tables",
     "inexact",
     "likelihoods",
     "empirical_bayes",

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptjax.cli.names import name_key
-from ptjax.cli.tables import Table
+from ptjax.tables.names import name_key
+from ptjax.tables.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,8 +41,10 @@ def like(table: Table, fitted: "pd.DataFrame", names: Iterable[str]) -> "pd.Data
 
 def _read(table: Table, name: str, categorical: bool) -> Any:
     """Labels if most cells are words; else numbers, so that a typo cannot make categories."""
-    from ptjax.cli.columns import is_number, is_word
+    from ptjax.tables.columns import is_number, is_word
 
+    if table.column(name).is_boolean and not categorical:
+        return table.numbers(name)
     labels = table.labels(name)
     sample = labels[:: -(-len(labels) // 1000)]
     if categorical:

@@ -31,7 +31,7 @@ def read_column(
     path: Path, arguments: argparse.Namespace, others: Iterable[str | None], remedy: str
 ) -> tuple[tables.Table, str]:
     """`read_sample` for any file. `remedy` says how to name the column."""
-    table = tables.read_table(path, arguments.decimal, filter(None, (arguments.column, *others)))
+    table = tables.read(path, arguments, (arguments.column, *others))
     if arguments.column is None and len(table.names) != 1:
         names = ", ".join(map(repr, table.names))
         raise InputError(f"{table.path} has the columns {names}: {remedy}")

@@ -1,151 +1,59 @@
 """The command line's tables. Importing this module loads neither pandas, Arrow nor JAX."""
 
 import argparse
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from os import PathLike
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ptjax.checks import InputError, RowError
-from ptjax.cli.names import distinct_names, name_key
+from ptjax.checks import InputError
+from ptjax.tables.table import TOTALS, FilePath, Table, open_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ptjax.cli.columns import Column
-
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
-
-FilePath = str | PathLike[str]
-
-
-@dataclass
-class Table:
-    """A file's data rows. Names match whatever their letter case and surrounding spaces."""
-
-    path: Path
-    names: list[str]
-    columns: list["Column"]
-    rows: NDArray[np.int64]  # Each data row's number in the file, as a spreadsheet shows it.
-    decimal: str | None = None  # The decimal mark that the user stated.
-    usual_decimal: str | None = "."  # The mark that this kind of file tends to have, if any.
-    _used: dict[int, NDArray] = field(default_factory=dict, init=False, repr=False)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def has(self, name: str) -> bool:
-        return name_key(name) in map(name_key, self.names)
-
-    def numbers(self, name: str) -> NDArray[np.float64]:
-        """A column as float64, with NaN for missing cells."""
-        index = self._find(name)
-        with self.naming_lines():
-            self._used[index] = self._parse(index)
-        return self._used[index].copy()
-
-    def labels(self, name: str) -> NDArray[np.object_]:
-        """A column as strings, with "" for empty cells."""
-        index = self._find(name)
-        self._used[index] = self.columns[index].labels()
-        return self._used[index].copy()
-
-    @property
-    def frame(self) -> "pd.DataFrame":
-        """A new DataFrame of every column, to be written back beside results.
-
-        A column holds numbers if it was read with `numbers`, or if it loses nothing by it.
-        """
-        import pandas as pd
-
-        names = distinct_names(self.names)
-        return pd.DataFrame({name: self._series(index) for index, name in enumerate(names)})
-
-    @contextmanager
-    def naming_lines(self) -> Iterator[None]:
-        """Restate a `RowError` about a whole column with the file's name and row number."""
-        try:
-            yield
-        except RowError as error:
-            raise InputError(
-                f"{self.path}, row {self.rows[error.row]}: "
-                f"{error.name} is {error.value}: {error.rule}"
-            ) from None
-
-    def _find(self, name: str) -> int:
-        found = [i for i, each in enumerate(self.names) if name_key(each) == name_key(name)]
-        exact = [i for i in found if self.names[i] == name.strip()]
-        if len(exact or found) == 1:
-            return (exact or found)[0]
-        problem = f"{len(found)} columns" if found else "no column"
-        raise InputError(
-            f"{self.path} has {problem} named {name!r}. "
-            f"Its columns are {', '.join(map(repr, self.names))}"
-        )
-
-    def _parse(self, index: int) -> NDArray[np.float64]:
-        column = self.columns[index]
-        mark = self.decimal or column.decimal
-        if mark is None and column.ambiguous.size:
-            mark = self._implied_decimal("," if column.has_commas else ".")
-        return column.numbers(self.names[index], mark)
-
-    def _implied_decimal(self, written: str) -> str | None:
-        """The decimal mark of a column whose cells, like 1,234, leave the `written` mark open."""
-        shown = {other.decimal for other in self.columns if other.is_numeric} - {None}
-        # A mark is taken to group thousands only if the kind of file and its columns agree.
-        if shown in ({written}, {self.usual_decimal}):
-            return shown.pop()
-        return "." if not shown and written == self.usual_decimal == "." else None
-
-    def _series(self, index: int) -> "pd.Series":
-        import pandas as pd
-
-        column, values = self.columns[index], self._used.get(index)
-        if values is None and column.is_text and column.is_numeric and not column.has_codes:
-            try:
-                values = self._parse(index)
-            except RowError:
-                values = None
-        if values is None or values.dtype == object or not column.is_text:
-            return column.series()
-        whole = np.all((np.abs(values) < 2**53) & (values == np.rint(values)))
-        return pd.Series(values.astype(np.int64) if whole else values)
 
 
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add ``file`` and ``decimal``, which a verb hands to `read_table`."""
-    parser.add_argument(
-        "file", metavar="FILE", type=Path, help="a table with a header: CSV, TSV, Parquet or xlsx"
-    )
-    parser.add_argument(
+    """Add ``file``, and the options that `read` uses."""
+    about = "a table with a header: CSV or other text, xlsx, Parquet or Stata; - for standard input"
+    parser.add_argument("file", metavar="FILE", type=Path, help=about)
+    add = parser.add_argument_group("reading the table").add_argument
+    add(
         "--decimal",
         choices=(".", ","),
         metavar="MARK",
         help="the decimal mark, '.' or ',', for a file that leaves it open, as 1,234 does",
     )
+    add("--encoding", metavar="NAME", help="default: UTF-8, UTF-16 or Windows-1252")
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="CELL",
+        help="a cell that stands for no value, such as '*'; give it once for each",
+    )
+    add("--totals", choices=TOTALS, help="rows like 'All' (default: drop the clear ones)")
 
 
-def read_table(path: FilePath, decimal: str | None = None, columns: Iterable[str] = ()) -> Table:
-    """Read Parquet or xlsx, by the suffix, or else delimited UTF-8 text.
+def read(path: Path, arguments: argparse.Namespace, columns: Iterable[str | None]) -> Table:
+    """`columns` are the names that the user asked for. They help to find the header."""
+    options = {name: getattr(arguments, name) for name in ("encoding", "missing", "totals")}
+    return open_table(path, arguments.decimal, filter(None, columns), **options)
 
-    `decimal` is the decimal mark of numbers stored as text. `columns` are the names that the user
-    asked for: they help to find the header, and need not all be in the file.
-    """
-    from ptjax.cli import reading
 
-    if decimal not in (None, ".", ","):
-        raise InputError(f"decimal is {decimal!r}: it must be '.' or ','")
-    path = Path(path)
-    if not path.exists():
-        raise InputError(f"cannot read {path}: there is no such file")
-    sheet = reading.read_sheet(path, list(columns))
-    return Table(path, sheet.names, sheet.columns, sheet.rows, decimal, sheet.usual_decimal)
+def add_label_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--label", metavar="COLUMN", help="the rows' names, for plots and saved fits"
+    )
+
+
+def row_labels(table: Table, arguments: argparse.Namespace) -> "pd.Index | None":
+    import pandas as pd
+
+    return (
+        pd.Index(table.labels(arguments.label), name=arguments.label) if arguments.label else None
+    )
 
 
 def check_output(

@@ -7,10 +7,18 @@ import numpy as np
 
 import ptjax
 from ptjax.checks import InputError
-from ptjax.cli.tables import Table
+from ptjax.tables.table import Table
 from ptjax.likelihoods import KINDS
 
 _BASES = ("Uniform", "Normal", "StudentT", "Beta", "Gamma", "LogNormal", "Weibull", "Exponential")
+# Each flag's keyword in Python, and the kinds of data that take it.
+_OPTIONS = {
+    "truncation": ("truncation", ("poisson",)),
+    "exact": ("exact", ("normal", "student_t")),
+    "ratios": ("log", ("intervals", "p_values")),
+    "interval_level": ("level", ("intervals",)),
+    "asymmetric": ("asymmetric", ("intervals",)),
+}
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +36,12 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
             metavar=words,
             help=f"to shrink {each.about}",
         )
+    kind("--intervals", nargs=3, metavar=("ESTIMATES", "LOWER", "UPPER"), help="or with limits")
+    kind("--p-values", nargs=2, metavar=("ESTIMATES", "P"), help="or with two-sided p-values")
     add = group.add_argument
+    add("--ratios", action="store_true", help="those are odds, risk or hazard ratios")
+    add("--interval-level", type=float, metavar="LEVEL", help="of the limits (default: 0.95)")
+    add("--asymmetric", action="store_true", help="use the width of limits that are lopsided")
     add("--frequencies", metavar="COLUMN", help="how many units each row stands for")
     add(
         "--truncation",
@@ -82,7 +95,7 @@ def named_columns(arguments: argparse.Namespace) -> list[str]:
 
 def value_name(arguments: argparse.Namespace) -> str:
     """What to call a unit's value in a plot."""
-    about = KINDS[_kind(arguments)].about
+    about = KINDS.get(_kind(arguments), KINDS["normal"]).about
     return named_columns(arguments)[0] if about == "estimates" else about.removesuffix("s")
 
 
@@ -92,16 +105,36 @@ def read_units(table: Table, arguments: argparse.Namespace) -> "ptjax.UnitData":
         raise InputError(
             f"--poisson takes counts and an exposure, not {len(names)} values: put FILE first"
         )
-    if arguments.truncation and kind != "poisson":
-        raise InputError("--truncation applies only to --poisson")
-    options = {"truncation": arguments.truncation} if arguments.truncation else {}
-    if arguments.exact:
-        if "std_errors" not in KINDS[kind].arguments:
-            raise InputError("--exact applies only to estimates with standard errors")
-        options["exact"] = True
+    options = {}
+    for flag, (keyword, kinds) in _OPTIONS.items():
+        if (value := getattr(arguments, flag)) is not None and value is not False:
+            if kind not in kinds:
+                allowed = " or ".join(f"--{each}" for each in kinds)
+                raise InputError(f"--{flag} applies only to {allowed}".replace("_", "-"))
+            options[keyword] = value
     if arguments.frequencies:
         options["frequencies"] = _column(table, arguments.frequencies)
-    return KINDS[kind].data_class(*(_column(table, name) for name in names), **options)
+    columns = [_column(table, name) for name in names]
+    if kind in ("normal", "student_t", "intervals"):
+        _require_per_cents_alike(table, names[: 3 if kind == "intervals" else 2])
+    if kind == "p_values" and table.has(names[1]):
+        # As text where a float has lost their digits.
+        tiny, columns[1] = columns[1] < np.finfo(float).tiny, columns[1].astype(object)
+        written = table.column(names[1]).labels()[tiny]
+        columns[1][tiny] = [
+            cell.replace(",", ".").replace("−", "-").strip(" %") for cell in written
+        ]
+    make = KINDS[kind].data_class if kind in KINDS else getattr(ptjax.NormalData, f"from_{kind}")
+    return make(*columns, **options)
+
+
+def _require_per_cents_alike(table: Table, names: list[str]) -> None:
+    marked = {name: table.column(name).has_sign("%") for name in filter(table.has, names)}
+    if any(marked.values()) and not all(marked.values()):
+        raise InputError(
+            f"{table.path}: {max(marked, key=marked.__getitem__)} is in per cents, which are read "
+            f"as shares, but {min(marked, key=marked.__getitem__)} has no % sign: mark both or neither"
+        )
 
 
 def read_prior(arguments: argparse.Namespace) -> "ptjax.PolyaTree | None":
@@ -127,7 +160,7 @@ def read_prior(arguments: argparse.Namespace) -> "ptjax.PolyaTree | None":
 
 
 def _kind(arguments: argparse.Namespace) -> str:
-    return next(kind for kind in KINDS if getattr(arguments, kind))
+    return next(kind for kind in (*KINDS, "intervals", "p_values") if getattr(arguments, kind))
 
 
 def _column(table: Table, name: str) -> Any:

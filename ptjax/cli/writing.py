@@ -3,6 +3,7 @@
 import codecs
 import io
 import math
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ptjax.checks import InputError
-from ptjax.cli.columns import matches
-from ptjax.cli.names import distinct_names
+from ptjax.tables.columns import matches
+from ptjax.tables.names import distinct_names
 from ptjax.results.storage import replacing
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ MAX_SHEET_ROWS, MAX_SHEET_COLUMNS, MAX_CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 _BATCH_ROWS = 100_000
 _FORMULA = r"^\s*[-=+@]"
+_ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")  # In xlsx, _x0041_ would stand for A.
 _SIGNED_NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
 
 
@@ -133,7 +135,9 @@ def _write_workbook(table: pa.Table, path: Path) -> None:
         if value is None or value == "":
             return None
         # Left to itself, openpyxl rounds to 16 digits and takes "=..." for a formula.
-        result = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
+        result = WriteOnlyCell(
+            sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", _ESCAPE.sub("_x005F_", str(value)))
+        )
         if isinstance(value, str):
             result.data_type = "s"
             if value.startswith(("=", "+", "-", "@")):

@@ -15,7 +15,7 @@ from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.support import Support
 from ptjax.results.plotting import BLUE, GREY, ORANGE, axes_or_new, draw_band, literal, new_panels
 
-_MOST_POINTS, _MOST_CURVES = 400, 8
+_MOST_POINTS, _MOST_CURVES, _MOST_NAMES = 400, 8, 25
 _MOST_CHECKED_UNITS, _REPLICATES = 5000, 200
 
 
@@ -93,6 +93,19 @@ def shrinkage(fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | Non
         label=f"{100 * level:g}% interval",
     )
     ax.plot(table["raw"], table["mean"], "o", color=BLUE, markersize=3, label="posterior mean")
+    if fit.data.index is not None and len(shown) <= _MOST_NAMES:
+        for name, *point in zip(table.index, table["raw"], table["upper"], strict=True):
+            ax.annotate(
+                literal(name),
+                point,
+                (0, 2),
+                textcoords="offset points",
+                rotation=90,
+                ha="center",
+                va="bottom",
+                fontsize="x-small",
+            )
+        ax.margins(y=0.2)
     ends = np.linspace(raw[order[0]], raw[order[-1]], 200)
     ax.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, label="no shrinkage")
     title = "Units" if len(shown) == len(order) else f"{len(shown)} of {len(order):,} units"
@@ -116,7 +129,8 @@ def check(
     observed = like.columns[0]
     low, high = np.quantile(observed, [0.002, 0.998])
     bins = int(np.clip(np.sqrt(len(observed)), 5, 40))
-    if data.family.support is Support.REAL:
+    are_counts = data.family.outcome_range(like.columns) is not None
+    if not are_counts:
         edges = np.histogram_bin_edges([low, high], bins)
     else:
         width = np.ceil((high - low + 1) / (2 * bins))
@@ -145,7 +159,7 @@ def check(
         markersize=4,
         label="data",
     )
-    what = literal(label) if data.family.support is Support.REAL else "count"
+    what = "count" if are_counts else literal(label)
     ax.set(
         xlabel=f"observed {what} (end bins hold the tails)",
         ylabel="units",
@@ -223,7 +237,9 @@ def _choose(
     fit: Fit, rows: Sequence[int] | None, names: Sequence[str] | None
 ) -> tuple[list[int], list[str]]:
     rows = list(range(min(len(fit.data), _MOST_CURVES)) if rows is None else rows)
-    names = [f"row {row}" for row in rows] if names is None else names
+    if names is None:
+        index = fit.data.index
+        names = [f"row {row}" for row in rows] if index is None else [*map(str, index[rows])]
     if not 0 < len(rows) <= _MOST_CURVES or len(names) != len(rows):
         raise InputError(f"give 1 to {_MOST_CURVES} rows, and a name for each or none at all")
     return rows, [literal(name) for name in names]

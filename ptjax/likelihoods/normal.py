@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import require_rows
+from ptjax.likelihoods import reported
 from ptjax.likelihoods.base import Columns, Likelihood, family
 from ptjax.likelihoods.curves import Curves, across, normal_average
 from ptjax.likelihoods.data import UnitData, read_columns, require_estimates
@@ -52,6 +53,31 @@ class Normal(Likelihood):
         return theta + rows[1] * normals(key, theta.shape)
 
 
+@family
+class Ratio(Likelihood):
+    """Columns: a ratio whose log is normal around log θ, and the standard error of that log."""
+
+    support = Support.POSITIVE
+    precision_name = "narrower intervals"
+    estimated_precision = True
+
+    def log_prob(self, theta: Array, row: Columns) -> Array:
+        return self.log_prob_at_link(jnp.log(theta), row)
+
+    def log_prob_at_link(self, x: Array, row: Columns) -> Array:
+        return Normal().log_prob(x, (jnp.log(row[0]), row[1])) - jnp.log(row[0])
+
+    def approximate(self, rows: Columns) -> tuple[Any, Any]:
+        return rows[0].__array_namespace__().log(rows[0]), rows[1]
+
+    def curves(self, rows: Columns, unit: float) -> tuple[Curves, NDArray]:
+        curves, log_unit = Normal().curves(rows, unit)
+        return curves, log_unit - np.log(rows[0])
+
+    def sample(self, key: Array, theta: Array, rows: Columns) -> Array:
+        return theta * jnp.exp(rows[1] * normals(key, theta.shape))
+
+
 class NormalData(UnitData):
     """Estimates with known standard errors: estimate ~ N(θ, std_error²).
 
@@ -82,6 +108,64 @@ class NormalData(UnitData):
         if not exact:
             refuse_wald_zeros(x, s, counts)
         super().__init__(self.likelihood, (x, s), counts, index)
+
+    @classmethod
+    def from_intervals(
+        cls,
+        estimates: ArrayLike,
+        lower: ArrayLike,
+        upper: ArrayLike,
+        level: float = 0.95,
+        log: bool = False,
+        *,
+        frequencies: ArrayLike = 1,
+        asymmetric: bool = False,
+    ) -> UnitData:
+        """Estimates with confidence limits: the standard error is (upper - lower) / 2z.
+
+        Args:
+            level: That of the limits.
+            log: For odds, risk or hazard ratios. They are fitted on the log scale, and every result
+                is a ratio, as is a `null` value.
+            asymmetric: Accepts limits that are not symmetric beyond their rounding.
+
+        >>> NormalData.from_intervals([2.0], lower=[1.0], upper=[4.0], log=True)
+        <Ratio data: 1 rows>
+        """
+        columns, counts, index = read_columns(
+            frequencies, estimates=estimates, lower=lower, upper=upper
+        )
+        errors = reported.errors_from_limits(*columns, level, log, asymmetric)  # type: ignore[call-arg]
+        return cls._reported(columns[0], errors, log, counts, index)
+
+    @classmethod
+    def from_p_values(
+        cls,
+        estimates: ArrayLike,
+        p_values: ArrayLike,
+        log: bool = False,
+        *,
+        frequencies: ArrayLike = 1,
+    ) -> UnitData:
+        """Estimates with two-sided p-values from z-tests: the standard error is |estimate| / z.
+
+        Give p-values below 1e-308 as text. `log` is as in `from_intervals`.
+
+        >>> NormalData.from_p_values([1.96, 45.0], [0.05, "1e-442"]).columns[1].round(2)
+        array([1., 1.])
+        """
+        (x, p), counts, index = read_columns(frequencies, estimates=estimates, p_values=p_values)
+        return cls._reported(
+            x, reported.errors_from_p_values(x, p, p_values, log), log, counts, index
+        )
+
+    @classmethod
+    def _reported(
+        cls, x: NDArray, errors: NDArray, log: bool, counts: NDArray, index: Any
+    ) -> UnitData:
+        data = cls(x, errors, frequencies=counts)
+        data.family, data.index = Ratio() if log else data.family, index
+        return data
 
 
 def refuse_wald_zeros(estimates: NDArray, errors: NDArray, frequencies: NDArray) -> None:

@@ -63,6 +63,7 @@ class Covariates:
         formula, table = formula.strip().removeprefix("~"), _as_table(table, len(weights))
         frame = table[[name for name in table.columns if name in formulas.names_in(formula)]]
         formulas.require_complete(frame, frame.columns)
+        formulas.require_meant_categories(frame, formula)
         pooled = {
             str(term): name
             for term in _parse(formula)

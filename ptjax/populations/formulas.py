@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ptjax.checks import MAX_TERMS, InputError, RowError, as_floats, require_rows
 from ptjax.results.records import plain
+from ptjax.tables.categories import require_no_stray_units, require_one_spelling
 
 _MISSING = "a formula needs every value, so drop that row or fill it in"
 _LISTED_CATEGORIES = 12
@@ -59,6 +60,7 @@ class Design:
         for name in frame.select_dtypes("category"):
             frame[name] = frame[name].cat.remove_unused_categories()
         _require_few_categories(frame, formula)
+        require_meant_categories(frame, formula)
         with explaining(formula, table):
             matrices = formulaic.model_matrix(formula, frame, context={}, na_action="ignore")
         sides = [getattr(matrices, side, None) for side in ("lhs", "rhs")]
@@ -225,6 +227,15 @@ def _require_few_categories(frame: pd.DataFrame, formula: str) -> None:
                 f"{name} has {count:,} categories, and a model can have at most {MAX_TERMS} terms. "
                 "If it holds numbers, convert it to numbers"
             )
+
+
+def require_meant_categories(frame: pd.DataFrame, formula: str) -> None:
+    """A categorical column has been stated, but plain text may hold typing errors."""
+    for name, column in frame.items():
+        if column.dtype.kind == "O" and column.dtype != "category":
+            require_one_spelling(column)
+            if not _in_a_category(formula, name):
+                require_no_stray_units(column)
 
 
 def _require_no_dates(columns: Any) -> None:

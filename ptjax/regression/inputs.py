@@ -120,6 +120,7 @@ def require_identified_off_piles(matrix: NDArray, terms: list[str], responses: R
 
 def read_covariates(x: Any) -> Any:
     """An array or a dict of arrays, with a row on the first axis. Integers stay integers."""
+    x = x.to_pandas() if hasattr(x, "to_pandas") else x
     if isinstance(x, Mapping) or hasattr(x, "columns"):
         columns = {name: _read_array(str(name), x[name]) for name in getattr(x, "columns", x)}
         if len({len(column) for column in columns.values()}) != 1:

@@ -17,9 +17,9 @@ from ptjax.cli.tables import (
     TABLE_SUFFIXES,
     add_table_arguments,
     check_output,
-    read_table,
     write_table,
 )
+from ptjax.tables.table import open_table
 
 CLEAN = "lot,town,lift,n\n007,Zürich,0.5,10\n012,Köln,-1.234,1200\n013,Évry,,3\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -58,7 +58,7 @@ def read(tmp_path):
     def read_text(text, **options):
         path = tmp_path / "in.csv"
         path.write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_table(path, **options)
+        return open_table(path, **options)
 
     return read_text
 
@@ -82,7 +82,7 @@ def assert_clean(table):
     assert table.labels("town").tolist() == ["Zürich", "Köln", "Évry"]
 
 
-@pytest.mark.filterwarnings("ignore:.*empty row")
+@pytest.mark.filterwarnings("ignore:.*as empty")
 @pytest.mark.parametrize("columns", [(), ("lift", "1")])
 @pytest.mark.parametrize("name", SAME_AS_CLEAN)
 def test_awkward_files_read_as_the_clean_one(read, name, columns):
@@ -92,7 +92,7 @@ def test_awkward_files_read_as_the_clean_one(read, name, columns):
 @pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
 def test_each_format_reads_back(read, tmp_path, suffix):
     write_table(read(EUROPEAN).frame, tmp_path / f"out{suffix}")
-    assert_clean(read_table(tmp_path / f"out{suffix}"))
+    assert_clean(open_table(tmp_path / f"out{suffix}"))
 
 
 @pytest.mark.parametrize(
@@ -131,8 +131,6 @@ def test_every_row_is_kept_in_place(read, text, expected, columns):
         ("x,\n5,13\n", "row 2: '13' lies past the last column"),
         ('x,id\n1,"a\n2,b\n3,c\n', "row 2: a quote"),
         ('x,id\n1,"a\n2,"b\n3,c\n', "row 2: a quote"),
-        ("id,x\na,1\nb,2\nTotal,3\n", "row 4: 'Total' looks like a row of totals"),
-        ("id,x\na,1\nSource: survey\n", "row 3: 'Source: survey' looks like a footnote"),
         ("1\n2\n3\n", "row 1 holds only numbers"),
         ("5,13\n2,5\n", "row 1 holds only numbers"),
         ("a,b\n1,2\n", "no column named 'x'. Its columns are 'a', 'b'"),
@@ -140,7 +138,6 @@ def test_every_row_is_kept_in_place(read, text, expected, columns):
         ("id,x\n", "no rows"),
         ("id,x", "no rows"),
         ("", "is empty"),
-        ("id,x\nKöln,1\n".encode("cp1252"), "not UTF-8.*line 2"),
     ],
 )
 @pytest.mark.parametrize("columns", [(), ("x",)])
@@ -159,7 +156,7 @@ def test_empty_labels_are_missing_in_the_frame(read):
 
 
 def test_a_title_and_blank_rows_keep_the_fast_path(read, monkeypatch):
-    monkeypatch.delattr("ptjax.cli.reading._split_any")
+    monkeypatch.delattr("ptjax.tables.reading._split_any")
     assert_clean(read("\ufeffLots\r\n\r\n" + EUROPEAN.replace("\n", "\r\n") + "\r\n"))
 
 
@@ -167,7 +164,7 @@ def test_a_title_and_blank_rows_keep_the_fast_path(read, monkeypatch):
 def test_a_misnamed_file_is_refused(tmp_path, suffix):
     (tmp_path / f"in{suffix}").write_text("x\n1\n")
     with pytest.raises(InputError, match="cannot read"):
-        read_table(tmp_path / f"in{suffix}")
+        open_table(tmp_path / f"in{suffix}")
 
 
 @pytest.mark.parametrize(("mark", "expected"), [(".", 1234), (",", 1.234)])
@@ -179,7 +176,7 @@ def test_the_decimal_option_settles_an_ambiguous_number(read, mark, expected):
 
 
 def test_row_errors_count_titles_and_blank_rows(read):
-    with pytest.warns(UserWarning, match="skipped 1 empty row.*row 5"):
+    with pytest.warns(UserWarning, match="left out 1 row.* as empty: row 5"):
         table = read("Title\n\nid,x\na,1\n\nb,-2\n")
     x = table.numbers("x")
     with pytest.raises(InputError, match=r"in\.csv, row 6: x is -2: no"), table.naming_lines():
@@ -196,14 +193,14 @@ def test_labels_that_look_like_numbers_stay_text(read):
 def test_a_workbook_with_notes_a_title_and_numbers_typed_as_text(tmp_path):
     rows = [["Lots"], [], [None, "id", "x"], [None, "a", 1.234], [None, 7, "2,5"], [None, "c"]]
     path = save_workbook(tmp_path / "in.xlsx", [["Notes"], ["none"]], rows)
-    table = read_table(path, decimal=",", columns=["x"])
+    table = open_table(path, decimal=",", columns=["x"])
     assert_array_equal(table.numbers("x"), [1.234, 2.5, np.nan])
     assert table.labels("id").tolist() == ["a", "7", "c"]
     assert table.rows.tolist() == [4, 5, 6]
 
 
 def test_ambiguous_text_in_a_workbook_is_refused(tmp_path):
-    table = read_table(save_workbook(tmp_path / "in.xlsx", [["x"], [45], ["1.200"]]))
+    table = open_table(save_workbook(tmp_path / "in.xlsx", [["x"], [45], ["1.200"]]))
     with pytest.raises(InputError, match=r"row 3: x is '1\.200'.*--decimal"):
         table.numbers("x")
 
@@ -219,13 +216,13 @@ def test_parquet_types_are_kept(tmp_path):
         }
     )
     frame.to_parquet(tmp_path / "in.parquet")
-    table = read_table(tmp_path / "in.parquet")
+    table = open_table(tmp_path / "in.parquet")
     assert_array_equal(table.numbers("x"), [1.5, np.nan])
     with pytest.raises(InputError, match="day holds timestamp"):
         table.numbers("day")
     for suffix in TABLE_SUFFIXES:
         write_table(table.frame, tmp_path / f"out{suffix}")
-        assert read_table(tmp_path / f"out{suffix}").labels("id").tolist() == [str(2**60 + 1), ""]
+        assert open_table(tmp_path / f"out{suffix}").labels("id").tolist() == [str(2**60 + 1), ""]
 
 
 @pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
@@ -239,14 +236,14 @@ def test_labels_and_floats_survive_exactly(tmp_path_factory, suffix, rows):
     path = tmp_path_factory.mktemp("trip") / f"out{suffix}"
     frame = pd.DataFrame(rows, columns=["label", "x"])
     write_table(frame, path)
-    table = read_table(path)
+    table = open_table(path)
     assert table.labels("label").tolist() == frame["label"].tolist()
     assert_array_equal(table.numbers("x"), frame["x"])
 
 
 def test_a_lone_missing_cell_is_written_as_a_row(tmp_path):
     write_table(pd.DataFrame({"x": [-0.1, np.nan, 2]}), tmp_path / "out.csv")
-    assert_array_equal(read_table(tmp_path / "out.csv").numbers("x"), [-0.1, np.nan, 2])
+    assert_array_equal(open_table(tmp_path / "out.csv").numbers("x"), [-0.1, np.nan, 2])
 
 
 def test_formulas_stay_text(tmp_path, capsys):

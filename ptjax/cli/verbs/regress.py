@@ -19,7 +19,7 @@ import ptjax
 from ptjax.checks import InputError
 from ptjax.cli import covariates, fitting, tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
-from ptjax.cli.names import distinct_names
+from ptjax.tables.names import distinct_names
 from ptjax.results.printing import summary_text
 
 if TYPE_CHECKING:
@@ -68,10 +68,10 @@ def run(arguments: argparse.Namespace) -> None:
     formula, level = arguments.formula, arguments.level
     censoring = [name for name in (arguments.event, arguments.upper) if name]
     asked = [*names_in(formula), *censoring]
-    table = tables.read_table(arguments.file, arguments.decimal, asked)
+    table = tables.read(arguments.file, arguments, asked)
     rows = table
     if arguments.predict:
-        rows = tables.read_table(arguments.predict, arguments.decimal, asked)
+        rows = tables.read(arguments.predict, arguments, asked)
     fit = _load(arguments) if arguments.load else _fit(table, censoring, arguments)
 
     predicting = bool(arguments.predict or arguments.load)

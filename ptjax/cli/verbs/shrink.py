@@ -3,6 +3,7 @@
     ptjax shrink lots.csv --binomial defects inspected --out estimates.csv --plot estimates.png
     ptjax shrink tests.csv --normal lift se --above 0 --by market
     ptjax shrink genes.csv --normal z 1 --null 0
+    ptjax shrink trials.csv --intervals odds_ratio lower upper --ratios --label trial
     ptjax shrink areas.csv --normal income se --covariates "poverty + C(state)"
     ptjax shrink claims.csv --poisson claims years --frequencies policies
 
@@ -42,6 +43,7 @@ _ROWS_ON_A_TERMINAL = 100
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables.add_table_arguments(parser)
+    tables.add_label_argument(parser)
     units.add_data_arguments(parser)
     units.add_prior_arguments(parser)
     add = parser.add_argument_group("the results").add_argument
@@ -91,17 +93,20 @@ def run(arguments: argparse.Namespace) -> None:
     if None not in (arguments.above, arguments.below) and not arguments.above < arguments.below:
         raise InputError("--above must be less than --below, since the unit must lie between them")
     names = units.named_columns(arguments)
-    asked = [*names, *filter(None, (arguments.frequencies, arguments.by))]
+    asked = [*names, arguments.frequencies, arguments.by, arguments.label]
     saved = _load(arguments) if arguments.load else None
     formula = arguments.covariates if saved is None else saved.covariates
     if formula is not None:
         from ptjax.populations.formulas import names_in
 
         asked += names_in(formula)
-    table = tables.read_table(arguments.file, arguments.decimal, asked)
+    table = tables.read(arguments.file, arguments, asked)
     with table.naming_lines():
         data, prior = units.read_units(table, arguments), units.read_prior(arguments)
+        data.index = tables.row_labels(table, arguments)
         import pandas as pd
+
+        from ptjax.tables.categories import require_one_spelling
 
         frame = None
         if saved is not None and formula is not None:
@@ -111,6 +116,7 @@ def run(arguments: argparse.Namespace) -> None:
             frame = pd.DataFrame(covariates.for_formula(table, formula))
         groups = {None: np.arange(len(table))}
         if arguments.by:
+            require_one_spelling(pd.Series(table.labels(arguments.by), name=arguments.by))
             groups = (
                 pd.Series(range(len(table))).groupby(table.labels(arguments.by), sort=False).indices
             )
@@ -165,9 +171,11 @@ def _analyse(
     if limits := fitting.given(arguments, ("above", "below")):
         results["probability"] = fit.probability(**limits)
     if arguments.ranks:
-        results = results.join(fit.ranks(arguments.level).add_prefix("rank_"))
+        results = results.assign(
+            **{f"rank_{k}": x.to_numpy() for k, x in fit.ranks(arguments.level).items()}
+        )
     if arguments.loo:
-        results["log_predictive"] = fit.loo()["log_predictive"]
+        results["log_predictive"] = fit.loo()["log_predictive"].to_numpy()
     return fit, results
 
 

@@ -1,9 +1,9 @@
-"""Delimited text, xlsx and Parquet files, read into named columns with their row numbers."""
+"""Delimited text, workbooks, Parquet and Stata files, as named columns with their row numbers."""
 
 import csv
 import io
 import re
-import warnings
+import struct
 from collections.abc import Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -16,12 +16,13 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
-from ptjax.cli.columns import Column, is_number, is_word
-from ptjax.cli.headers import HEAD_ROWS, Header, find_header, find_separator
+from ptjax.tables.columns import Column, is_number
+from ptjax.tables.headers import HEAD_ROWS, Header, find_header, find_separator
+from ptjax.tables.notes import find_notes
+from ptjax.tables.sources import read_text, require_small_archive
 
 _HEAD_LENGTH = 1 << 17  # The csv module's limit on one cell.
 _BATCH_ROWS = 50_000
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 class Sheet(NamedTuple):
@@ -29,32 +30,45 @@ class Sheet(NamedTuple):
     columns: list[Column]
     rows: NDArray[np.int64]
     usual_decimal: str | None = None
+    left_out: tuple[tuple[str, NDArray[np.int64]], ...] = ()  # Why, and the rows' numbers.
 
 
-def read_sheet(path: Path, wanted: Sequence[str]) -> Sheet:
+def read_sheet(path: Path, wanted: Sequence[str], encoding: str | None) -> Sheet:
     suffix = path.suffix.lower()
-    if suffix in (".parquet", ".pq"):
-        sheet = _read_parquet(path)
+    if suffix in (".parquet", ".pq", ".dta"):
+        sheet = _read_typed(path)
     elif suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        require_small_archive(path)
         sheet = _read_workbook(path, wanted)
     else:
-        sheet = _read_text(path, wanted)
+        sheet = _read_text(path, wanted, encoding)
     if not sheet.rows.size:
         raise InputError(f"{path} has no rows of data")
     return sheet
 
 
-def _read_parquet(path: Path) -> Sheet:
-    from pyarrow.parquet import ParquetFile
-
+def _read_typed(path: Path) -> Sheet:
     try:
-        table = ParquetFile(path).read()
-    except pa.ArrowException as error:
-        raise InputError(f"cannot read {path} as Parquet: {error}") from None
+        if path.suffix.lower() == ".dta":
+            import pandas as pd
+
+            frame = pd.read_stata(path)
+            # A column with labels for only some of its values mixes them with numbers.
+            for name in frame.select_dtypes("category"):
+                frame[name] = frame[name].cat.rename_categories(_spell)
+            table = pa.Table.from_pandas(frame)
+        else:
+            from pyarrow.parquet import ParquetFile
+
+            table = ParquetFile(path).read()
+    except (pa.ArrowException, ValueError, struct.error) as error:
+        raise InputError(f"cannot read {path} as a {path.suffix} file: {error}") from None
     columns = []
     for cells in table.columns:
         if pa.types.is_dictionary(cells.type):
             cells = cells.cast(cells.type.value_type)
+        if pa.types.is_string_view(cells.type):
+            cells = cells.cast(pa.large_string())
         columns.append(Column(pc.utf8_trim_whitespace(cells) if Column(cells).is_text else cells))
     return Sheet([name.strip() for name in table.column_names], columns, np.arange(len(table)) + 1)
 
@@ -90,30 +104,25 @@ def _spell(cell: object) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
-def _read_text(path: Path, wanted: Sequence[str]) -> Sheet:
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+def _read_text(path: Path, wanted: Sequence[str], encoding: str | None) -> Sheet:
+    text = read_text(path, encoding)
+    if "\0" in text[:_HEAD_LENGTH]:
         raise InputError(
-            f"{path} is not UTF-8 text (see line {line}): save it as CSV UTF-8, xlsx or Parquet"
-        ) from None
+            f"{path} is not plain text: give it its usual suffix, or state its --encoding"
+        )
     separator, header = find_separator(text[:_HEAD_LENGTH], wanted)
     if not any(header.cells):
         raise InputError(f"{path} is empty")
+    if separator == " " and ("  " in text or " \n" in text or "\n " in text or " \r" in text):
+        tidied = str.strip if '"' in text else lambda line: " ".join(line.split())
+        text = "\n".join(map(tidied, io.StringIO(text)))
+    data = text.encode()
     if len(header.cells) == 1:
         # This is how writers tell a lone missing cell from a blank row.
         data = re.sub(rb'(?<=[\r\n])""(?=[\r\n]|\Z)', b"NA", data) if b'""' in data else data
     cells = _split_regular(data, separator, header) or _split_any(path, data, separator, header)
-    sheet = _tidy(path, header, cells)._replace(usual_decimal="," if separator == ";" else ".")
-    last_line = re.split(r"[\r\n]", text[-_HEAD_LENGTH:].rstrip(" \r\n"))[-1]
-    if len(sheet.names) > 1 and is_word(last_line.strip()) and not {separator, '"'} & {*last_line}:
-        raise InputError(
-            f"{path}, row {sheet.rows[-1]}: {last_line[:60]!r} looks like a footnote. "
-            "Delete it, or give it its other cells if it is data"
-        )
-    return sheet
+    sheet = _tidy(path, header, cells, whole_rows=separator == " ")
+    return sheet._replace(usual_decimal="," if separator == ";" else ".")
 
 
 def _split_regular(data: bytes, separator: str, header: Header) -> list[pa.ChunkedArray] | None:
@@ -139,8 +148,8 @@ def _split_regular(data: bytes, separator: str, header: Header) -> list[pa.Chunk
 
 
 def _split_any(path: Path, data: bytes, separator: str, header: Header) -> list[pa.ChunkedArray]:
-    """Split rows of any length, with line breaks in their cells."""
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline="")
+    """Split rows of any length, with line breaks in their cells. Absent cells are null."""
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     width, row_number = len(header.cells), header.position + 1
     chunks: list[list[pa.Array]] = [[] for _ in range(width + 1)]
@@ -154,7 +163,7 @@ def _split_any(path: Path, data: bytes, separator: str, header: Header) -> list[
                 batch.append(row if len(row) <= width else [*row[:width], " ".join(row[width:])])
             if not batch:
                 return [pa.chunked_array(each, pa.string()) for each in chunks]
-            columns = zip_longest(chunks, *batch, fillvalue="")
+            columns = zip_longest(chunks, *batch)
             for each, *cells in columns:
                 each.append(pa.array(cells, pa.string()))
     except csv.Error as error:
@@ -168,22 +177,34 @@ def _tidy(
     header: Header,
     text: Sequence[pa.ChunkedArray],
     stored: Sequence[NDArray[np.float64]] = (),
+    whole_rows: bool = False,
 ) -> Sheet:
-    """Drop empty rows and empty unnamed columns, and refuse rows that are not plainly data."""
-    first = header.position + 2
+    """Drop empty rows, notes and empty unnamed columns, and refuse rows that are not plainly data.
+
+    With `whole_rows` no row may end early, since nothing would show which cell it lacks.
+    """
+    first, width = header.position + 2, len(header.cells)
     if all(map(is_number, filter(None, header.cells))):
         raise InputError(f"{path}, row {first - 1} holds only numbers: add column names above it")
     text = [pc.utf8_trim_whitespace(cells) for cells in text]
-    filled = [pc.not_equal(cells, "").to_numpy() for cells in text]
-    kept = np.logical_or.reduce(filled) if filled else np.empty(0, bool)
-    rows = np.flatnonzero(kept)
+    filled = [pc.not_equal(cells, "").fill_null(False).to_numpy() for cells in text]
+    if not filled or not (occupied := np.logical_or.reduce(filled[:width])).any():
+        return Sheet([], [], np.empty(0, np.int64))
+    notes = find_notes(text[:width], occupied)
+    kept = np.logical_or.reduce(filled) & ~notes
+    rows, filled = np.flatnonzero(kept), [each & kept for each in filled]
     if not rows.size:
         return Sheet([], [], rows)
+    if whole_rows and (short := kept & ~filled[width - 1]).any():
+        raise InputError(
+            f"{path}, row {first + short.argmax()} has too few cells, and spaces do not show which "
+            "is missing: write NA in its place"
+        )
 
     last_named = max(index for index, name in enumerate(header.cells) if name)
     names, columns = [], []
     for index, cells in enumerate(text):
-        name = header.cells[index] if index <= last_named else ""
+        name = header.names[index] if index <= last_named else ""
         if not name and not filled[index].any():
             continue
         if index > last_named:
@@ -192,21 +213,10 @@ def _tidy(
                 f"{path}, row {first + row}: {cells[row].as_py()!r} lies past the last column "
                 "name. Name its column, or put quotes around any cell that holds the separator"
             )
-        if _TOTAL.fullmatch(cells[rows[-1]].as_py()) and _stands_alone(cells, int(rows[-1])):
-            raise InputError(
-                f"{path}, row {first + rows[-1]}: {cells[rows[-1]].as_py()!r} looks like a row of "
-                "totals. Delete it, or change its label if it is data"
-            )
         names.append(name or f"column_{index + 1}")
         numbers = stored[index][kept] if stored else None
-        columns.append(Column(cells if kept.all() else cells.filter(kept), numbers))
+        columns.append(Column((cells if kept.all() else cells.filter(kept)).fill_null(""), numbers))
 
-    if gaps := rows[-1] - rows[0] + 1 - rows.size:
-        row = int(first + rows[0] + kept[rows[0] :].argmin())
-        warnings.warn(f"{path}: skipped {gaps} empty row(s), from row {row}", stacklevel=2)
-    return Sheet(names, columns, first + rows)
-
-
-def _stands_alone(cells: pa.ChunkedArray, row: int) -> bool:
-    """Whether no earlier row has this label, as it would if the label named a category."""
-    return pc.index(cells, cells[row]).as_py() == row
+    gaps = rows[0] + np.flatnonzero(~(kept | notes)[rows[0] : rows[-1]])
+    left_out = ("empty", first + gaps), ("comments or footnotes", first + np.flatnonzero(notes))
+    return Sheet(names, columns, first + rows, left_out=left_out)

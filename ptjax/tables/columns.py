@@ -1,6 +1,7 @@
 """One column of a file, and the numbers that its cells spell under either decimal mark."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -23,11 +24,16 @@ _NUMERALS = {
     rf"|[{mark}][0-9]+)(e[-+−]?[0-9]+)?|inf|infinity)$"
     for mark, groupers in _GROUPERS.items()
 }
-# Postcodes, telephone numbers, and identifiers too long for a float.
-_CODE = r"^(0[0-9]+|\+[0-9 ]{7,}|-?[0-9]{16,})$"
+# Postcodes, telephone numbers, identifiers too long for a float, and numbers too small for one.
+_CODE = r"^(0[0-9]+|\+[0-9 ]{7,}|-?[0-9]{16,}|.*[eE]-0*([3-9][0-9]{2}|[0-9]{4,}))$"
+_CURRENCY = "[$€£¥]"
+_SIGN = f"[ \u00a0\u202f]*({_CURRENCY}|%)[ \u00a0\u202f]*"
+_BRACKETED = r"^\((.*)\)$"
+_SUPPRESSED = re.compile(r"[*<>≤≥]")
 
 
 def is_number(cell: str) -> bool:
+    cell = re.sub(_BRACKETED, r"-\1", re.sub(_SIGN, "", cell))
     return any(re.match(pattern, cell) for pattern in _NUMERALS.values())
 
 
@@ -43,10 +49,16 @@ class Column:
     """Trimmed text, or values of a type that the file states.
 
     A spreadsheet column may mix text with true numbers. `stored` holds those, and NaN elsewhere.
+    `missing` lists further cells that stand for no value.
     """
 
-    def __init__(self, cells: pa.ChunkedArray, stored: NDArray[np.float64] | None = None) -> None:
-        self.cells, self.stored = cells, stored
+    def __init__(
+        self,
+        cells: pa.ChunkedArray,
+        stored: NDArray[np.float64] | None = None,
+        missing: Sequence[str] = (),
+    ) -> None:
+        self.cells, self.stored, self.missing = cells, stored, missing
         self.is_text = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
         self._readings: dict[str, tuple[NDArray[np.float64], NDArray[np.intp]]] = {}
 
@@ -57,12 +69,17 @@ class Column:
                 return self.cells.cast(pa.float64(), safe=False).to_numpy()
             except pa.ArrowException:
                 raise InputError(f"{name} holds {self.cells.type}: it must hold numbers") from None
+        if self.is_boolean:
+            return (
+                pc.index_in(pc.utf8_lower(self._given), pa.array(["false", "true"]))
+                .cast(pa.float64())
+                .to_numpy()
+            )
         values, unread = self._read(mark or ".")
         if unread.size:
             words = np.intersect1d(self._read(".")[1], self._read(",")[1])
             if words.size:
-                rule = "it must be a number, or empty if it is missing"
-                raise self._error(name, int(words[0]), rule)
+                raise self._error(name, int(words[0]), _remedy(self.cells[words[0]].as_py()))
             rule = f"the decimal mark is taken to be {mark or '.'!r}. Use one mark throughout"
             raise self._error(name, unread[0], f"{rule}, and give it with --decimal")
         if mark is None and self.ambiguous.size:
@@ -70,10 +87,38 @@ class Column:
             point, comma = (f"{self._read(each)[0][row]:g}" for each in ".,")
             rule = f"pass --decimal . if that means {point}, or --decimal , if it means {comma}"
             raise self._error(name, row, rule)
+        values = self._in_one_unit(name, values) if self._has_signs else values
+        return values if self.stored is None else np.fmax(values, self.stored)
+
+    def take(self, kept: NDArray[np.bool_]) -> "Column":
+        stored = None if self.stored is None else self.stored[kept]
+        return Column(self.cells.filter(kept), stored, self.missing)
+
+    @cached_property
+    def values(self) -> NDArray[np.float64] | None:
+        """Its numbers under the likelier mark, with NaN for the few words; None if it has labels."""
+        if not self.is_text:
+            kind = self.cells.type
+            return (
+                self.numbers("", None)
+                if pa.types.is_integer(kind) or pa.types.is_floating(kind)
+                else None
+            )
+        head = [cell or "" for cell in self._given[:100].to_pylist()]
+        if sum(map(is_number, head)) <= sum(map(is_word, head)):
+            return None
+        values = self._read(self.decimal or ".")[0]
+        if self.decimal is None and self.ambiguous.size:  # Marks that group thousands leave counts.
+            values = np.fmax(values, self._read(",")[0])
         return values if self.stored is None else np.fmax(values, self.stored)
 
     def labels(self) -> NDArray[np.object_]:
-        return self.cells.cast(pa.large_string()).fill_null("").to_numpy()
+        return (
+            (self._given if self.is_text else self.cells)
+            .cast(pa.large_string())
+            .fill_null("")
+            .to_numpy()
+        )
 
     def series(self) -> "pd.Series":
         import pandas as pd
@@ -125,17 +170,74 @@ class Column:
         return np.unique(values).size < values.size or bool(matches(self._text, _CODE).any())
 
     @cached_property
-    def _text(self) -> pa.ChunkedArray:
-        """The cells that are left to parse, with null for the rest."""
+    def is_boolean(self) -> bool:
+        def spelt(cells: pa.ChunkedArray) -> set[str]:
+            return {cell.lower() for cell in cells.unique().drop_null().to_pylist()} - {*MISSING}
+
+        parts = (self._given[:100], self._given) if self.is_text else ()
+        return (
+            self.is_text
+            and all(spelt(x) <= {"true", "false"} for x in parts)
+            and bool(spelt(self._given))
+        )
+
+    def has_sign(self, pattern: str) -> bool:
+        return self._has_signs and bool(matches(self.cells, pattern).any())
+
+    @cached_property
+    def _has_signs(self) -> bool:
+        """Whether any cell has a per cent sign, a currency or brackets."""
+        return (
+            self.is_text
+            and self._plain is None
+            and bool(matches(self.cells, f"{_CURRENCY}|[%(]").any())
+        )
+
+    @cached_property
+    def _plain(self) -> NDArray[np.float64] | None:
+        """The values, if Arrow reads them all as they stand. That spares most files other work."""
+        try:
+            self._given[:100].cast(pa.float64())  # Arrow is slow to fail on a long column.
+            return self._given.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+
+    @cached_property
+    def _given(self) -> pa.ChunkedArray:
+        """The cells, with null for the empty ones and those that were declared missing."""
         skip = pc.equal(self.cells, "")
-        if self.stored is not None:
-            skip = pc.or_(skip, pa.array(~np.isnan(self.stored)))
+        if self.missing:
+            skip = pc.is_in(self.cells, pa.array(["", *self.missing], self.cells.type))
         return pc.if_else(skip, None, self.cells) if pc.any(skip).as_py() else self.cells
+
+    @cached_property
+    def _text(self) -> pa.ChunkedArray:
+        """The numerals that are left to parse, with null for the rest."""
+        text = self._given
+        if self.stored is not None:
+            text = pc.if_else(pa.array(np.isnan(self.stored)), text, None)
+        if self._has_signs:
+            text = pc.replace_substring_regex(text, _SIGN, "")
+            text = pc.replace_substring_regex(text, _BRACKETED, r"-\1")
+        return text
+
+    def _in_one_unit(self, name: str, values: NDArray) -> NDArray:
+        """Per cents become shares. A column that mixes them with bare numbers, or two currencies,
+        has no one meaning."""
+        per_cent, some = matches(self.cells, "%"), np.abs(values) > 0
+        for row in np.flatnonzero(some & ~per_cent) if per_cent.any() else ():
+            raise self._error(name, row, "other cells are per cents, so give it a % sign too")
+        signs = pc.struct_field(pc.extract_regex(self.cells, f"(?P<sign>{_CURRENCY})"), "sign")
+        for other in signs.unique().drop_null()[1:]:
+            raise self._error(name, pc.index(signs, other).as_py(), "the column mixes currencies")
+        return np.where(per_cent, values / 100, values)
 
     def _contains(self, mark: str) -> bool:
         return bool(pc.any(pc.match_substring(self._text, mark)).as_py())
 
     def _read(self, mark: str) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+        if mark == "." and self.stored is None and self._plain is not None:
+            return self._plain, np.empty(0, np.intp)
         if mark not in self._readings:
             self._readings[mark] = _parse(self._text, mark)
         return self._readings[mark]
@@ -144,13 +246,18 @@ class Column:
         return RowError(name, int(row), repr(self.cells[row].as_py()[:60]), rule)
 
 
+def _remedy(cell: str) -> str:
+    rule = f"it must be a number. If it stands for a missing value, pass --missing {cell[:20]!r}"
+    if _SUPPRESSED.match(cell):
+        rule += (
+            ". But a cell that was hidden for its size, like <5, is not missing at random: "
+            "the fit then describes the other rows alone"
+        )
+    return rule
+
+
 def _parse(text: pa.ChunkedArray, mark: str) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """Values under one decimal mark, and the rows that are neither numbers nor missing."""
-    if mark == ".":
-        try:
-            return text.cast(pa.float64()).to_numpy(), np.empty(0, np.intp)
-        except pa.ArrowInvalid:
-            pass
     numeric = matches(text, _NUMERALS[mark])
     others = np.flatnonzero(~numeric)
     missing = pc.is_in(pc.utf8_lower(text.take(others)).fill_null(""), pa.array(MISSING))
