@@ -50,6 +50,11 @@ def as_floats(name: str, values: Any) -> NDArray[np.float64]:
         raise InputError(f"{name} must hold numbers: {error}") from None
 
 
+def pandas_index(*inputs: Any) -> Any:
+    """The index of the first of these that comes from pandas, or None."""
+    return next((each.index for each in inputs if hasattr(each, "iloc")), None)
+
+
 def as_column(name: str, values: Any, length: int | None = None) -> NDArray[np.float64]:
     """`as_floats` for one value a row. A scalar is repeated."""
     array = as_floats(name, values)

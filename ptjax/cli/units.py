@@ -7,8 +7,8 @@ import numpy as np
 
 import ptjax
 from ptjax.checks import InputError
-from ptjax.tables.table import Table
 from ptjax.likelihoods import KINDS
+from ptjax.tables.table import Table
 
 _BASES = ("Uniform", "Normal", "StudentT", "Beta", "Gamma", "LogNormal", "Weibull", "Exponential")
 # Each flag's keyword in Python, and the kinds of data that take it.

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ptjax.checks import InputError
+from ptjax.results.storage import replacing
 from ptjax.tables.columns import matches
 from ptjax.tables.names import distinct_names
-from ptjax.results.storage import replacing
 
 if TYPE_CHECKING:
     import pandas as pd

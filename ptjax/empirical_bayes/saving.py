@@ -43,12 +43,7 @@ def save_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
         from ptjax.tree.base_records import describe
 
         cells, base = replace(cells, base=None), describe(cells.base)
-    index = data.index
-    if index is not None:
-        index = (
-            [*map(records.plain, index.names)],
-            index.to_frame(False, range(index.nlevels) if index.nlevels > 1 else 0),
-        )
+    index = records.index_record(data.index)
     kept = {
         "data": (family, data.columns, data.frequencies, index, data.covariates),
         "cells": cells,
@@ -82,7 +77,7 @@ def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[s
         cells = _trusting(cells, code.pop("covariates"))
     if code:
         raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
-    data = UnitData(family, columns, frequencies, index and _index(*index), covariates)
+    data = UnitData(family, columns, frequencies, records.index_from(index), covariates)
     return fields | {"data": data, "cells": cells}
 
 
@@ -98,12 +93,3 @@ def _trusting(cells: KernelCells, formula: str) -> KernelCells:
         raise InputError(f"covariates is {formula!r}, but this fit has {saved.formula!r}")
     trusted = replace(saved, formula=formula.strip().removeprefix("~"), trusted=True)
     return replace(cells, predictors=replace(cells.predictors, covariates=trusted))
-
-
-def _index(names: list[Any], levels: Any) -> Any:
-    import pandas as pd
-
-    arrays = [pd.Index(column.to_numpy()) for _, column in levels.items()]
-    return (
-        pd.MultiIndex.from_arrays(arrays, names=names) if names[1:] else arrays[0].rename(names[0])
-    )

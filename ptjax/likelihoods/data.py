@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ptjax.checks import InputError, as_floats, require_rows
+from ptjax.checks import InputError, as_floats, pandas_index, require_rows
 from ptjax.likelihoods.base import Columns, Likelihood
 
 MAX_ROWS = 10**8
@@ -91,11 +91,7 @@ def read_columns(frequencies: Any, **arguments: Any) -> tuple[list[NDArray], NDA
     require_rows(~np.isnan(frequencies), "frequencies", frequencies, "it cannot be missing")
     require_counts("frequencies", frequencies)
     *rest, frequencies = (np.broadcast_to(column, length) for column in columns.values())
-    return (
-        rest,
-        frequencies,
-        next((x.index for x in arguments.values() if hasattr(x, "iloc")), None),
-    )
+    return rest, frequencies, pandas_index(*arguments.values())
 
 
 def require_counts(name: str, values: NDArray) -> None:

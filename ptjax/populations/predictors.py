@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError
+from ptjax.checks import InputError, pandas_index
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.data import UnitData
 from ptjax.populations.dependence import Features
@@ -49,7 +49,7 @@ class Predictors:
         if self.covariates is None and table is not None:
             raise InputError("this fit has no covariates: leave table out")
         columns = () if self.covariates is None else self.covariates.columns(table, len(data))
-        index, other = data.index, table.index if hasattr(table, "iloc") else None
+        index, other = data.index, pandas_index(table)
         if index is None:
             index = other
         elif other is not None and not index.equals(other) and index.isin(other).all():

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ptjax.checks import InputError
+from ptjax.checks import InputError, pandas_index
 from ptjax.numerics.padding import bucket
 from ptjax.numerics.precision import cast, full_precision
 from ptjax.regression import inputs, limits, nonlinear
@@ -93,7 +93,7 @@ def regress(
     """
     from ptjax.populations.formulas import Design, as_frame
 
-    frame, key = as_frame(frame), seed_key(seed)
+    index, frame, key = pandas_index(frame), as_frame(frame), seed_key(seed)
     design = Design.read(formula, frame, [name for name in (event, upper) if name])
     limits.require_size(len(frame), len(design.terms))
     matrix, ends = design.matrix(frame), inputs.table_ends(design, frame, event, upper)
@@ -131,7 +131,15 @@ def regress(
     packing = Packing(None, ((len(design.terms),),))
     model = Model(linear_function, packing, matrix, _prior_of(linear))
     return RegressionFit(
-        design.terms, *samples, responses, model, posterior.errors, formula, design.frame, design
+        design.terms,
+        *samples,
+        responses,
+        model,
+        posterior.errors,
+        formula,
+        design.frame,
+        design,
+        index,
     )
 
 
@@ -165,6 +173,7 @@ def regress_nonlinear(
         errors: With a function from β to a `PolyaTree`, the base, cells and alphas may all depend
             on β. Parts of β may serve that function alone.
     """
+    index = pandas_index(x, y)
     key, x, ends = seed_key(seed), inputs.read_covariates(x), inputs.read_ends("y", y)
     if not callable(function):
         raise InputError(f"function is {function!r}: it must be a function of x and β")
@@ -209,7 +218,7 @@ def regress_nonlinear(
         samples = run.by_tempering(posterior, start, size + len(guess.sds))
 
     warn_if_poor(samples.diagnostics)
-    return RegressionFit(packing.terms, *samples, responses, model, posterior.errors)
+    return RegressionFit(packing.terms, *samples, responses, model, posterior.errors, index=index)
 
 
 def _num_cells(stated: Any, beta: Any) -> int:

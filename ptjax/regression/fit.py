@@ -15,6 +15,7 @@ from ptjax.checks import (
     as_floats,
     as_probabilities,
     interval_probabilities,
+    pandas_index,
     require_count,
     require_one_of,
 )
@@ -58,6 +59,7 @@ class RegressionFit(SampledFit):
         formula: As text, or None for `regress_nonlinear`.
         table: The columns that the formula uses.
         design: The evaluated formula. A loaded fit has none, unless it was given the formula again.
+        index: That of the pandas input, or None.
     """
 
     terms: list[str]
@@ -72,6 +74,7 @@ class RegressionFit(SampledFit):
     formula: str | None = None
     table: "pd.DataFrame | None" = None
     design: "Design | None" = None
+    index: Any = None
 
     _OTHER_DRAWS = ("coefficients", "other_hyperparameters")
 
@@ -105,9 +108,8 @@ class RegressionFit(SampledFit):
             return np.column_stack([fitted.mean(axis=1), _sorted_quantiles(fitted, ends)])
 
         table = np.hstack([predictor.over_blocks(medians, x), self._quantiles(x, ends)])
-        index = new.index if isinstance(new, pd.DataFrame) else None
         return pd.DataFrame(
-            table, index, ["fitted", "fitted_lower", "fitted_upper", "lower", "upper"]
+            table, self._index_of(new), ["fitted", "fitted_lower", "fitted_upper", "lower", "upper"]
         )
 
     def spread(self, new: Any = None, level: float = 0.9) -> "pd.DataFrame":
@@ -123,8 +125,7 @@ class RegressionFit(SampledFit):
             )
 
         table = np.exp(predictor.over_blocks(scales, self._covariates(new)))
-        index = new.index if isinstance(new, pd.DataFrame) else None
-        return pd.DataFrame(table, index, ["median", "lower", "upper"])
+        return pd.DataFrame(table, self._index_of(new), ["median", "lower", "upper"])
 
     def predictive_quantiles(self, new: Any, probabilities: ArrayLike) -> NDArray:
         """Quantiles of a new response in each row, (rows, len(probabilities))."""
@@ -178,7 +179,7 @@ class RegressionFit(SampledFit):
             return np.column_stack([count - total, np.exp(2 * total - squares - count)])
 
         table = self._over_log_likelihoods(reweight)
-        return pd.DataFrame(table, columns=["log_predictive", "efficiency"])
+        return pd.DataFrame(table, self.index, ["log_predictive", "efficiency"])
 
     def error_pdf(self, grid: ArrayLike) -> NDArray:
         """Draws of the errors' density in an average row, (chains, draws, len(grid))."""
@@ -306,6 +307,9 @@ class RegressionFit(SampledFit):
         named = np.broadcast_to(named, (len(masses), named.shape[-1]))
         hyper = np.hstack([named, np.concatenate(self.other_hyperparameters)])
         return Predictor(self.model, self.errors, self.responses.piles, coefficients, hyper, masses)
+
+    def _index_of(self, new: Any) -> Any:
+        return self.index if new is None else pandas_index(new)
 
     def _covariates(self, new: Any) -> Any:
         if new is None:

@@ -52,7 +52,8 @@ def save_fit(fit: Any, path: str | os.PathLike[str]) -> None:
     arrays = {"coefficients": fit.coefficients, "masses": fit.masses, **fit.hyperparameters}
     arrays |= _numbered("responses", fit.responses[1:4])
     learned = None if isinstance(fit.errors, StatedErrors) else fit.errors
-    additions = learned, fit.other_hyperparameters, fit.model.reference, fit.responses[4:]
+    index = records.index_record(fit.index)
+    additions = learned, fit.other_hyperparameters, fit.model.reference, fit.responses[4:], index
     header["additions"] = records.encode(additions, arrays)
     arrays |= _numbered("x", x.values() if isinstance(x, dict) else [x])
     if fit.formula is not None:
@@ -69,7 +70,7 @@ def read_fields(header: Header, arrays: dict[str, NDArray], code: dict[str, Any]
     packing = Packing(names and tuple(names), tuple(map(tuple, shapes)))
     columns, table, design = _take("x", arrays), None, None
     x = columns[0] if header["x"] is None else dict(zip(header["x"], columns, strict=True))
-    learned, other_hyperparameters, reference, piling = _additions(header, arrays)
+    learned, other_hyperparameters, reference, piling, index = _additions(header, arrays)
     if header["formula"] is None:
         function = code.pop("function", MissingCode("function"))
         model = Model(
@@ -96,16 +97,17 @@ def read_fields(header: Header, arrays: dict[str, NDArray], code: dict[str, Any]
         header["formula"],
         table,
         design,
+        records.index_from(index),
     )
 
 
 def _additions(header: Header, arrays: Arrays) -> tuple:
-    """What format 2 added: learned errors as a record, their draws and reference, and piles."""
+    """What format 2 added: learned errors, their draws and reference, piles and an index."""
     if header["format_version"] > 1:
         return records.decode(header["additions"], arrays, {x.__name__: x for x in _RECORDS})
     values, piled = _take("errors", arrays), np.zeros(len(arrays["responses_0"]), bool)
     learned = None if header["errors"] else HalvedErrors(StudentMixture(*values[:3]), *values[3:])
-    return learned, arrays["coefficients"][..., :0], None, (piled, Piles())
+    return learned, arrays["coefficients"][..., :0], None, (piled, Piles()), None
 
 
 def _numbered(prefix: str, values: Any) -> Arrays:

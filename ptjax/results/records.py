@@ -90,6 +90,25 @@ def table_from(columns: list[tuple[Any, list | None, Any]]) -> "pd.DataFrame":
     )
 
 
+def index_record(index: Any) -> tuple | None:
+    """A pandas index, or None, as its names and a table of its levels."""
+    if index is None:
+        return None
+    columns = range(index.nlevels) if index.nlevels > 1 else 0
+    return [*map(plain, index.names)], index.to_frame(False, columns)
+
+
+def index_from(record: tuple | None) -> Any:
+    if record is None:
+        return None
+    import pandas as pd
+
+    names, arrays = record[0], [pd.Index(column.to_numpy()) for _, column in record[1].items()]
+    return (
+        pd.MultiIndex.from_arrays(arrays, names=names) if names[1:] else arrays[0].rename(names[0])
+    )
+
+
 def plain(label: Any) -> Any:
     """A label as a number or as text."""
     return label if label is None or isinstance(label, int | float) else str(label)

@@ -96,7 +96,7 @@ class Column:
 
     @cached_property
     def values(self) -> NDArray[np.float64] | None:
-        """Its numbers under the likelier mark, with NaN for the few words; None if it has labels."""
+        """Its numbers under the likelier mark, with NaN for any words; None if it has labels."""
         if not self.is_text:
             kind = self.cells.type
             return (

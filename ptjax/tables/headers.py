@@ -46,8 +46,8 @@ def find_header(head: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     # A row with numbers is the header only if no row above could name its last cell. R writes
     # one name too few.
     if (
-        any(map(is_number, rows[last]))
-        and any(_extent(row) >= _extent(rows[last]) for row in rows[:last])
+        (any(map(is_number, rows[last]))
+        and any(_extent(row) >= _extent(rows[last]) for row in rows[:last]))
         or _is_one_name_short(rows[last - 1] if last else [], rows[last])
     ):
         last -= 1

@@ -56,7 +56,7 @@ def find_totals(names: Sequence[str], columns: Sequence[Column], sure: bool) -> 
 
 
 def _is_category(column: Column, rows: NDArray) -> bool:
-    """Whether these labels repeat as the column's others do, like "All" beside "Men" and "Women"."""
+    """Whether these labels repeat as the others do, like "All" beside "Men" and "Women"."""
     repeats = len(column.cells.take(rows).unique()) < len(rows)
     return repeats and 2 * len(column.cells.unique()) <= len(column.cells)
 

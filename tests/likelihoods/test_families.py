@@ -27,6 +27,10 @@ FAMILIES = {
         ptjax.StudentTData(X, ERRORS, [3, 8, 100]),
         lambda x: stats.t.pdf(X, [3, 8, 100], x, ERRORS),
     ),
+    "ratio": (
+        ptjax.NormalData.from_p_values(np.exp(X), 2 * stats.norm.sf(abs(X) / ERRORS), log=True),
+        lambda x: stats.lognorm.pdf(np.exp(X), ERRORS, scale=np.exp(x)),
+    ),
     "binomial": (ptjax.BinomialData(Y, N), lambda x: stats.binom.pmf(Y, N, special.expit(x))),
     "poisson": (ptjax.PoissonData(Y, N), lambda x: stats.poisson.pmf(Y, N * np.exp(x))),
     "truncated": (

@@ -270,11 +270,12 @@ def test_a_seed_fixes_the_draws_and_a_short_run_warns():
 
 
 def test_a_loaded_fit_runs_only_the_callers_formula(tmp_path):
-    frame = FRAME.assign(x1=np.where(FRAME["x1"] > 0, "=a", "b"), x0=FRAME["x0"] + 5)
+    frame = FRAME.assign(x1=np.where(FRAME["x1"] > 0, "=a", "b"), x0=FRAME["x0"] + 5).rename(str)
     formula, path = "y ~ center(x0) + x1", tmp_path / "fit.npz"
     fit, new = ptjax.regress(formula, frame).thinned(200), frame.head(1)
     fit.save(path)
     assert ptjax.load(path, formula=formula).predict(new).equals(fit.predict(new))
+    assert ptjax.load(path).loo().index.equals(frame.index)
     with pytest.raises(ptjax.InputError, match="not the one"):
         ptjax.load(path, formula="y ~ x0 + x1")
     with pytest.raises(ptjax.InputError, match=r"x1 is 'c' in row 0.*only '=a', 'b'"):

@@ -70,7 +70,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _compare(table: tables.Table, column: str, arguments: argparse.Namespace) -> "ptjax.Comparison":
+    import pandas as pd
+
     from ptjax.density.observations import require_finite, require_weights
+    from ptjax.tables.categories import require_one_spelling
 
     values, concentration = table.numbers(column), arguments.concentration
     weights = table.numbers(arguments.weights) if arguments.weights else np.ones(len(table))
@@ -93,6 +96,7 @@ def _compare(table: tables.Table, column: str, arguments: argparse.Namespace) ->
             )
             return replace(result, names=(column, result.names[1]))
         labels = table.labels(arguments.by)
+        require_one_spelling(pd.Series(labels, name=arguments.by))
         names, samples = _two_labels(arguments.by, labels), (values, values)
         x_weights, y_weights = (weights * (labels == name) for name in names)
     result = ptjax.two_sample(

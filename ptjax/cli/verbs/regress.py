@@ -19,8 +19,8 @@ import ptjax
 from ptjax.checks import InputError
 from ptjax.cli import covariates, fitting, tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
-from ptjax.tables.names import distinct_names
 from ptjax.results.printing import summary_text
+from ptjax.tables.names import distinct_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +39,7 @@ _OUTPUTS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables.add_table_arguments(parser)
+    tables.add_label_argument(parser)
     add = parser.add_argument
     add("--formula", required=True, help="such as 'y ~ x + log(dose) + C(site)'")
     censoring = parser.add_mutually_exclusive_group().add_argument
@@ -67,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     formula, level = arguments.formula, arguments.level
     censoring = [name for name in (arguments.event, arguments.upper) if name]
-    asked = [*names_in(formula), *censoring]
+    asked = [*names_in(formula), *censoring, arguments.label]
     table = tables.read(arguments.file, arguments, asked)
     rows = table
     if arguments.predict:
@@ -90,9 +91,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _fit(table: tables.Table, censoring: list[str], arguments: argparse.Namespace) -> Any:
+    import pandas as pd
+
     columns = covariates.for_formula(table, arguments.formula, censoring)
+    frame = pd.DataFrame(columns, tables.row_labels(table, arguments))
     with table.naming_lines():
-        return ptjax.regress(arguments.formula, columns, **fitting.given(arguments, _FITTING))
+        return ptjax.regress(arguments.formula, frame, **fitting.given(arguments, _FITTING))
 
 
 def _load(arguments: argparse.Namespace) -> Any:
