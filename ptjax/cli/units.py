@@ -133,7 +133,8 @@ def _require_per_cents_alike(table: Table, names: list[str]) -> None:
     if any(marked.values()) and not all(marked.values()):
         raise InputError(
             f"{table.path}: {max(marked, key=marked.__getitem__)} is in per cents, which are read "
-            f"as shares, but {min(marked, key=marked.__getitem__)} has no % sign: mark both or neither"
+            f"as shares, but {min(marked, key=marked.__getitem__)} has no % sign: "
+            "mark both or neither"
         )
 
 

@@ -27,12 +27,7 @@ def from_tree(tree: PolyaTree, support: Support, null: Array | None) -> tuple[Fi
     base = in_float64(tree.base)
     edges = np.array(in_float64(tree.edges))
     edges[[0, -1]] = bases.support(base)
-    low, high = support.value
-    if edges[0] < low or edges[-1] > high:
-        raise InputError(
-            f"the prior's base lives on ({edges[0]:g}, {edges[-1]:g}), but these units' values lie "
-            f"in ({low:g}, {high:g}): choose a base within that range"
-        )
+    support.require_base_within(edges[0], edges[-1])
     # Knots follow the base into its tails, and close in on a finite end, where it may be singular.
     quantiles = np.asarray(_quantiles(base))
     middle = quantiles[len(_TAIL)]

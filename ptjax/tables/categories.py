@@ -17,13 +17,10 @@ def require_one_spelling(labels: "pd.Series") -> None:
     """Refuse labels that differ only in letter case or spacing."""
     seen: dict[str, str] = {}
     for label in labels.value_counts().index:
-        if (
-            isinstance(label, str)
-            and len(key := " ".join(label.casefold().split())) >= _SHORTEST_WORD
-        ):
-            if (usual := seen.setdefault(key, label)) != label:
-                rule = f"other rows have {usual!r}: spell them alike, or rename one if they differ"
-                raise _error(labels, label, rule)
+        key = " ".join(str(label).casefold().split())
+        if len(key) >= _SHORTEST_WORD and (usual := seen.setdefault(key, label)) != label:
+            rule = f"other rows have {usual!r}: spell them alike, or rename one if they differ"
+            raise _error(labels, label, rule)
 
 
 def require_no_stray_units(labels: "pd.Series") -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,6 +32,7 @@ _BRACKETED = r"^\((.*)\)$"
 _SUPPRESSED = re.compile(r"[*<>≤≥]")
 
 
+@lru_cache(maxsize=4096)
 def is_number(cell: str) -> bool:
     cell = re.sub(_BRACKETED, r"-\1", re.sub(_SIGN, "", cell))
     return any(re.match(pattern, cell) for pattern in _NUMERALS.values())
@@ -43,6 +44,12 @@ def is_word(cell: str) -> bool:
 
 def matches(cells: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
     return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy()
+
+
+def _may_hold(cells: pa.ChunkedArray, characters: str) -> bool:
+    """False if no cell has any of these. Raw bytes are far quicker to search than cells."""
+    blocks = (bytes(chunk.buffers()[2] or b"") for chunk in cells.chunks)
+    return any(each.encode() in block for block in blocks for each in characters)
 
 
 class Column:
@@ -105,7 +112,7 @@ class Column:
                 else None
             )
         head = [cell or "" for cell in self._given[:100].to_pylist()]
-        if sum(map(is_number, head)) <= sum(map(is_word, head)):
+        if sum(map(is_number, head)) <= sum(is_word(x) and not _SUPPRESSED.match(x) for x in head):
             return None
         values = self._read(self.decimal or ".")[0]
         if self.decimal is None and self.ambiguous.size:  # Marks that group thousands leave counts.
@@ -136,8 +143,12 @@ class Column:
         if not self.is_text or not (self.has_commas or self._contains(".")):
             return None
         head = self._text[:100]
-        if not self.has_commas and _parse(head, ",")[1].size > _parse(head, ".")[1].size:
-            return "."  # Spares most files a second reading.
+        for mark, other in (".,", ",."):
+            if (
+                not self._contains(other)
+                and _parse(head, other)[1].size > _parse(head, mark)[1].size
+            ):
+                return mark  # Spares most files a second reading.
         point, comma = (self._read(mark)[1].size for mark in ".,")
         return None if point == comma else "." if point < comma else ","
 
@@ -167,7 +178,12 @@ class Column:
         spellings = pc.unique(self._text[:10_000]).drop_null()
         values = Column(pa.chunked_array([spellings]))._read(self.decimal or ".")[0]
         values = values[~np.isnan(values)]
-        return np.unique(values).size < values.size or bool(matches(self._text, _CODE).any())
+        if np.unique(values).size < values.size:
+            return True
+        sizes = np.abs(self._read(self.decimal or ".")[0])
+        padded = pc.or_(*(pc.starts_with(self._text, x) for x in "0+")).fill_null(False).to_numpy()
+        suspects = (padded & ~(sizes > np.floor(sizes))) | (sizes >= 1e15) | (sizes < 1e-299)
+        return bool(matches(self._text.filter(suspects), _CODE).any())
 
     @cached_property
     def is_boolean(self) -> bool:
@@ -187,20 +203,7 @@ class Column:
     @cached_property
     def _has_signs(self) -> bool:
         """Whether any cell has a per cent sign, a currency or brackets."""
-        return (
-            self.is_text
-            and self._plain is None
-            and bool(matches(self.cells, f"{_CURRENCY}|[%(]").any())
-        )
-
-    @cached_property
-    def _plain(self) -> NDArray[np.float64] | None:
-        """The values, if Arrow reads them all as they stand. That spares most files other work."""
-        try:
-            self._given[:100].cast(pa.float64())  # Arrow is slow to fail on a long column.
-            return self._given.cast(pa.float64()).to_numpy()
-        except pa.ArrowInvalid:
-            return None
+        return self.is_text and _may_hold(self.cells, "$€£¥%(")
 
     @cached_property
     def _given(self) -> pa.ChunkedArray:
@@ -226,18 +229,19 @@ class Column:
         has no one meaning."""
         per_cent, some = matches(self.cells, "%"), np.abs(values) > 0
         for row in np.flatnonzero(some & ~per_cent) if per_cent.any() else ():
-            raise self._error(name, row, "other cells are per cents, so give it a % sign too")
+            raise self._error(name, int(row), "other cells are per cents, so give it a % sign too")
         signs = pc.struct_field(pc.extract_regex(self.cells, f"(?P<sign>{_CURRENCY})"), "sign")
         for other in signs.unique().drop_null()[1:]:
             raise self._error(name, pc.index(signs, other).as_py(), "the column mixes currencies")
         return np.where(per_cent, values / 100, values)
 
     def _contains(self, mark: str) -> bool:
-        return bool(pc.any(pc.match_substring(self._text, mark)).as_py())
+        return _may_hold(self.cells, mark) and any(
+            pc.any(pc.match_substring(part, mark)).as_py()
+            for part in (self._text[:100], self._text)
+        )
 
     def _read(self, mark: str) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-        if mark == "." and self.stored is None and self._plain is not None:
-            return self._plain, np.empty(0, np.intp)
         if mark not in self._readings:
             self._readings[mark] = _parse(self._text, mark)
         return self._readings[mark]
@@ -258,6 +262,13 @@ def _remedy(cell: str) -> str:
 
 def _parse(text: pa.ChunkedArray, mark: str) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """Values under one decimal mark, and the rows that are neither numbers nor missing."""
+    if not _may_hold(text, "," if mark == "." else "."):
+        plain = text if mark == "." else pc.replace_substring(text, ",", ".")
+        try:
+            plain[:100].cast(pa.float64())  # Arrow is slow to fail on a long column.
+            return plain.cast(pa.float64()).to_numpy(), np.empty(0, np.intp)
+        except pa.ArrowInvalid:
+            pass
     numeric = matches(text, _NUMERALS[mark])
     others = np.flatnonzero(~numeric)
     missing = pc.is_in(pc.utf8_lower(text.take(others)).fill_null(""), pa.array(MISSING))

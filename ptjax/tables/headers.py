@@ -46,16 +46,25 @@ def find_header(head: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     # A row with numbers is the header only if no row above could name its last cell. R writes
     # one name too few.
     if (
-        (any(map(is_number, rows[last]))
-        and any(_extent(row) >= _extent(rows[last]) for row in rows[:last]))
-        or _is_one_name_short(rows[last - 1] if last else [], rows[last])
-    ):
+        any(map(is_number, rows[last]))
+        and any(_extent(row) >= _extent(rows[last]) for row in rows[:last])
+    ) or _is_one_name_short(rows[last - 1] if last else [], rows[last]):
         last -= 1
     # In a file of one column, only the blank row below a title tells it from the header.
-    position = max(
-        range(last + 1),
-        key=lambda i: (sum(map(is_word, rows[i])), filled[i] > 0, filled[i + 1] > 0),
-    )
+    # A title that spaces have split is wider than the rows below it.
+    widest = max(map(len, rows[last + 1 :]), default=len(rows[last]))
+
+    def merit(i: int) -> tuple:
+        words, is_comment = sum(map(is_word, rows[i])), "".join(rows[i]).startswith("#")
+        return (
+            words * (len(rows[i]) <= widest),
+            words,
+            not is_comment,
+            filled[i] > 0,
+            filled[i + 1] > 0,
+        )
+
+    position = max(range(last + 1), key=merit)
     return Header(0, position, rows[position])
 
 
@@ -89,7 +98,7 @@ def find_separator(text: str, wanted: Sequence[str]) -> tuple[str, Header]:
     A header of one cell makes a table of one column, so the comma in 5,13 splits nothing.
     """
 
-    def attempt(separator: str) -> tuple[tuple[int, float, float], str, Header]:
+    def attempt(separator: str) -> tuple[tuple[float, ...], str, Header]:
         lines = io.StringIO(text, newline="")
         stripped = (line.strip(" \r\n") for line in lines) if separator == " " else lines
         head = list(
@@ -107,7 +116,8 @@ def find_separator(text: str, wanted: Sequence[str]) -> tuple[str, Header]:
         if separator == " " and (
             share < _LEAST_SPACED_SHARE or not any(is_number(x) for row in body for x in row[1:])
         ):
-            return (-1, 0, 0), separator, header
-        return (header.matches, share * (width > 1), share), separator, header
+            return (-1,), separator, header
+        named = not any(map(is_number, header.cells)) and '"' not in "".join(header.cells)
+        return (header.matches, share * (width > 1) * (1 + named), share), separator, header
 
     return max(map(attempt, _SEPARATORS), key=lambda result: result[0])[1:]

@@ -19,7 +19,7 @@ Cells = Sequence[pa.ChunkedArray]
 
 def find_notes(text: Cells, filled: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Which rows are prose. A cell is null where its row ended early. `filled` is by row."""
-    notes = np.zeros(len(filled), bool)
+    notes: NDArray[np.bool_] = np.zeros(len(filled), bool)
     marked = np.flatnonzero(pc.starts_with(text[0], "#").fill_null(False).to_numpy())
     notes[marked] = [_is_comment(row) for row in _rows(text, marked)]
     if len(text) > 1:

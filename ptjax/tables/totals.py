@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,9 @@ from ptjax.tables.columns import Column, is_word, matches
 
 _TOTAL = r"((grand |sub-? ?)?totals?)"
 _SUMMARY = rf"({_TOTAL}|sum|average|mean|all|overall)"
-_MENTION = re.compile(rf"(?i)\b{_SUMMARY}\b")
-# Odds against a chance agreement, that a sum needs: within the table, and at either end of it.
-_CONVINCING, _CONVINCING_AT_AN_END = 1e4, 30
+_MENTION = re.compile(rf"(?i)\b({_TOTAL}|sum)\b|^{_SUMMARY}$")
+# The odds against chance that a sum needs: in general, at an end, and with a telling label.
+_CONVINCING, _CONVINCING_AT_AN_END, _CONVINCING_IF_LABELLED = 1000, 30, 4
 _ROUNDING = 1e-3
 _FIRST_WINDOW = 64
 
@@ -26,7 +27,7 @@ def find_totals(names: Sequence[str], columns: Sequence[Column], sure: bool) -> 
         for name, column, values in zip(names, columns, numeric, strict=True)
         if column.is_text and values is None
     ]
-    totals = np.zeros(len(columns[0].cells), bool)
+    totals: NDArray[np.bool_] = np.zeros(len(columns[0].cells), bool)
     amounts = [x for x in numeric if x is not None and not (x < 0).any() and not np.isinf(x).any()]
     if amounts and len(columns) > 1:
         ends = np.array([np.isnan(x[[0, -1]]) for x in numeric if x is not None]).any()
@@ -48,8 +49,8 @@ def find_totals(names: Sequence[str], columns: Sequence[Column], sure: bool) -> 
         totals[rows[plain | (sure and place == 0)]] = True
         for row in rows[~totals[rows]] if place == 0 else ():
             rule = (
-                "that may summarise the other rows. Pass --totals drop if it does, or --totals keep "
-                "if it is a unit (totals= in Python)"
+                "that may summarise the other rows. Pass --totals drop if it does, or "
+                "--totals keep if it is a unit (totals= in Python)"
             )
             raise RowError(name, int(row), repr(column.cells[row].as_py()), rule)
     return totals
@@ -63,21 +64,17 @@ def _is_category(column: Column, rows: NDArray) -> bool:
 
 def _sums(amounts: list[NDArray], rows: NDArray, labels: list[Column]) -> Iterator[int]:
     """Those of `rows` that add up the rows since the last such one, or all before them."""
-    values = np.stack([x[rows] for x in amounts])
-    before = np.cumsum(known := np.nan_to_num(values), axis=1) - known
-    start, window, removed, kept = (
-        0,
-        _FIRST_WINDOW,
-        np.zeros((len(values), 1)),
-        np.ones(len(rows), bool),
-    )
-    searched = 0
+    values: Any = np.stack([x[rows] for x in amounts])
+    before: Any = np.cumsum(known := np.nan_to_num(values), axis=1) - known
+    kept: NDArray[np.bool_] = np.ones(len(rows), bool)
+    removed: Any = np.zeros((len(values), 1))
+    start, searched, window = 0, 0, _FIRST_WINDOW
     while searched < len(rows):
         part = slice(searched, searched + window)
         sums = before[:, part] - before[:, [start]], before[:, part] - removed
         near = [(np.abs(each - values[:, part]) < _ROUNDING * each).any(axis=0) for each in sums]
         searched, window = searched + window, min(4 * window, 2**16)
-        for index in part.start + np.flatnonzero(near[0] | near[1]):
+        for index in (part.start + np.flatnonzero(near[0] | near[1])).tolist():
             firsts = [
                 first for first, ok in zip((start, 0), near, strict=True) if ok[index - part.start]
             ]
@@ -87,7 +84,7 @@ def _sums(amounts: list[NDArray], rows: NDArray, labels: list[Column]) -> Iterat
                 cell for each in labels if is_word(cell := each.cells[rows[index]].as_py() or "")
             ]
             least = _CONVINCING_AT_AN_END if index == len(rows) - 1 and index > 2 else _CONVINCING
-            if odds >= (2 if any(map(_MENTION.search, words)) else least):
+            if odds >= (_CONVINCING_IF_LABELLED if any(map(_MENTION.search, words)) else least):
                 yield rows[index]
                 removed += known[:, [index]]
                 kept[index], start, searched, window = False, index + 1, index + 1, _FIRST_WINDOW
@@ -103,6 +100,7 @@ def _odds_of_sum(block: NDArray, row: NDArray) -> float:
             odds *= 0.1 / _ROUNDING if is_sum and abs(total - value) < _ROUNDING * total else 1
         elif is_sum and total == value:
             odds *= total / np.gcd.reduce(terms.astype(np.int64))
-        elif value > 0 and total != value and not (terms.min() <= value <= terms.max()):
-            return 0  # A count that is neither a sum nor like the rest.
+        elif value > 0 and total != value and not (terms == value).all():
+            # Such as a rate per thousand, if it is like the rest; else a count that is no sum.
+            odds *= 0.1 if terms.min() <= value <= terms.max() else 0
     return odds

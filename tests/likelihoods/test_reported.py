@@ -74,7 +74,8 @@ def test_ratios_are_fitted_as_logs_and_reported_as_ratios_with_their_labels(tmp_
     expected = on_logs.summary()
     gaps = np.log(found[["lower", "upper"]]) - expected[["lower", "upper"]]
     assert (gaps.abs().max(axis=1) < 0.25 * expected["sd"]).all()
-    np.testing.assert_allclose(found["probability"], on_logs.probability(below=0), atol=0.03)
+    error = 0.25 * np.sqrt(2 / on_logs.diagnostics.min_ess)
+    np.testing.assert_allclose(found["probability"], on_logs.probability(below=0), atol=4 * error)
     np.testing.assert_allclose(found["raw"], frame["or"])
     loaded = ptjax.load(tmp_path / "fit.npz")
     assert loaded.summary().index.equals(frame.index)
