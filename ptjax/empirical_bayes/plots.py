@@ -94,10 +94,10 @@ def shrinkage(fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | Non
     )
     ax.plot(table["raw"], table["mean"], "o", color=BLUE, markersize=3, label="posterior mean")
     if fit.data.index is not None and len(shown) <= _MOST_NAMES:
-        for name, *point in zip(table.index, table["raw"], table["upper"], strict=True):
+        for name, x, top in zip(table.index, table["raw"], table["upper"], strict=True):
             ax.annotate(
                 literal(name),
-                point,
+                (x, top),
                 (0, 2),
                 textcoords="offset points",
                 rotation=90,

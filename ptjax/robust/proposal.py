@@ -101,11 +101,10 @@ class Fitter:
         self._powers[cells.children.ravel()] += cells.alpha.ravel()
 
     def fit(self, chart: Chart) -> Proposal:
-        # Typed loosely, since the type checker takes minutes over NumPy's overloads in this loop.
-        gaps: Any = self._starting_gaps(chart)
-        sd: Any = np.abs(np.diag(self._expand(chart, gaps)[1]) + 1) ** -0.5
+        gaps = self._starting_gaps(chart)
+        sd = np.abs(np.diag(self._expand(chart, gaps)[1]) + 1) ** -0.5
         gaps = np.where(chart.walled, np.maximum(gaps, sd / len(gaps)), gaps)
-        sites: Any = np.zeros((2, len(gaps)))
+        sites = np.zeros((2, len(gaps)))
         for _ in range(_MOST_EXPANSIONS):
             gradient, curvature, heights = self._expand(chart, gaps)
             # Just enough curvature to be a Gaussian, where the density is flat or convex.
@@ -116,7 +115,7 @@ class Fitter:
                 mean, variance = _marginals(precision, linear, sites)
                 sites += 0.6 * (chart.walled * _matched_sites(mean, variance, sites) - sites)
             mean, variance = _marginals(precision, linear, sites)
-            step: Any = np.where(chart.walled, np.maximum(mean, gaps / 10), mean) - gaps
+            step = np.where(chart.walled, np.maximum(mean, gaps / 10), mean) - gaps
             change = np.sqrt(variance) / sd
             if max(np.abs(step / sd).max(), np.abs(change - 1).max()) < _SETTLED:
                 break
