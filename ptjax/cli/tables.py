@@ -18,6 +18,10 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     """Add ``file``, and the options that `read` uses."""
     about = "a table with a header: CSV or other text, xlsx, Parquet or Stata; - for standard input"
     parser.add_argument("file", metavar="FILE", type=Path, help=about)
+    add_reading_arguments(parser)
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the table").add_argument
     add(
         "--decimal",

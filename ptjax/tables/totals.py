@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import RowError
-from ptjax.tables.columns import Column, is_word, matches
+from ptjax.tables.columns import Column, matches
 
 _TOTAL = r"((grand |sub-? ?)?totals?)"
 _SUMMARY = rf"({_TOTAL}|sum|average|mean|all|overall)"
@@ -80,15 +80,23 @@ def _sums(amounts: list[NDArray], rows: NDArray, labels: list[Column]) -> Iterat
             ]
             blocks = [values[:, first:index][:, kept[first:index]] for first in firsts]
             odds = max(_odds_of_sum(block, values[:, index]) for block in blocks)
-            words = [
-                cell for each in labels if is_word(cell := each.cells[rows[index]].as_py() or "")
-            ]
-            least = _CONVINCING_AT_AN_END if index == len(rows) - 1 and index > 2 else _CONVINCING
-            if odds >= (_CONVINCING_IF_LABELLED if any(map(_MENTION.search, words)) else least):
+            at_an_end = index == len(rows) - 1 and index > 2
+            if odds >= _odds_needed(labels, rows[index], rows[index - 1], at_an_end):
                 yield rows[index]
                 removed += known[:, [index]]
                 kept[index], start, searched, window = False, index + 1, index + 1, _FIRST_WINDOW
                 break
+
+
+def _odds_needed(labels: list[Column], row: int, neighbour: int, at_an_end: bool) -> float:
+    own, other = ([each.cells[at].as_py() or "" for each in labels] for at in (row, neighbour))
+    if any(map(_MENTION.search, own)):
+        return _CONVINCING_IF_LABELLED
+    # A label such as "lot 12" after "lot 11" continues a series of units.
+    in_series = bool(own) and all(
+        re.sub(r"\d+", "0", a) == re.sub(r"\d+", "0", b) for a, b in zip(own, other, strict=True)
+    )
+    return _CONVINCING_AT_AN_END if at_an_end and not in_series else _CONVINCING
 
 
 def _odds_of_sum(block: NDArray, row: NDArray) -> float:

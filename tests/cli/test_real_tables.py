@@ -73,6 +73,7 @@ def test_rows_that_are_not_units_are_left_out_and_counted(read, name):
         "arm,n\na,50\nb,50\nc,100\n",
         "arm,n\na,1\nb,2\nc,3\nd,4\n",
         "sex,year,n\nAll,1,9\nMen,1,5\nAll,2,7\nMen,2,3\n",
+        "id,n\nlot 1,11\nlot 2,16\nlot 3,25\nlot 4,52\n",
         "id,n\n#1,5\n#2,7\n",
         "id,n\nfirst,5\nlast,\n",
     ],

@@ -169,7 +169,7 @@ def test_each_rows_base_is_a_density_with_median_zero(log_scale, shift):
 
 
 def test_the_errors_density_is_proper_with_median_zero(fit):
-    thin, grid = fit.thinned(200), np.linspace(-2, 6, 6001)
+    thin, grid = fit.thinned(40), np.linspace(-2, 6, 30_001)  # Finer than the cells.
     pdf, cdf = thin.error_pdf(grid), thin.error_cdf(grid)
     np.testing.assert_allclose(np.trapezoid(pdf, grid), cdf[..., -1] - cdf[..., 0], atol=2e-3)
     np.testing.assert_allclose(thin.error_cdf([-np.inf, 0, np.inf])[0, 0], [0, 0.5, 1], atol=1e-6)

@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("config", metavar="CONFIG", type=Path, help="the prior and what to bound, in TOML")
     add("data", metavar="DATA", type=Path, nargs="?", help="a table of observed points")
     add("--column", metavar="NAME", help="the column of DATA to read, if it has several")
-    add("--decimal", choices=(".", ","), metavar="MARK", help="DATA's decimal mark, '.' or ','")
+    tables.add_reading_arguments(parser)
     add("--out", metavar="FILE", type=Path, help="also write the bounds as a table")
     add("--plot", metavar="FILE", type=Path, help="draw the prior, the envelope and the extremes")
 
