@@ -9,7 +9,12 @@ from hypothesis import settings
 from jax.experimental.compilation_cache import compilation_cache
 
 # Compiling and tracing take most of the time, and each worker has only one core to use.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+# `test_user_flags.py` runs the tests that are most exposed to the compiler again without these.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 gc.set_threshold(200_000)
 

@@ -83,8 +83,11 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = [path for path in (arguments.config, arguments.data) if path]
     tables.check_output(arguments.out, inputs=inputs)
     tables.check_output(arguments.plot, PLOT_SUFFIXES, inputs)
-    if arguments.data is None and (arguments.column or arguments.decimal):
-        raise InputError("--column and --decimal describe a data file: name one after CONFIG")
+    reading = ("column", "decimal", "encoding", "missing", "totals")
+    if arguments.data is None and any(getattr(arguments, name) for name in reading):
+        raise InputError(
+            "--column, --decimal and the like describe a data file: name one after CONFIG"
+        )
     config = read_config(arguments.config, Config)
 
     import jax
