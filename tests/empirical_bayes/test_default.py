@@ -181,11 +181,10 @@ def test_a_frequency_table_with_a_null_follows_precision_as_its_rows_do():
     assert table["lfdr"][0] > 0.9 and table["lfdr"][2] < 0.05
 
 
-@pytest.mark.filterwarnings("ignore::ptjax.ConvergenceWarning")
 def test_ones_own_tree_follows_precision_only_if_asked():
     data, _, oracle = cases.dependent(np.random.default_rng(6), "normal", -1.2, 0, size=120)
     tree = ptjax.PolyaTree(dist.Normal(0.0, 1.0), depth=4)
-    plain, asked = (ptjax.shrink(data, tree, by_precision=x, num_samples=250) for x in (None, True))
+    plain, asked = (ptjax.shrink(data, tree, by_precision=x) for x in (None, True))
     assert rmse(asked.summary()["mean"], oracle) < rmse(plain.summary()["mean"], oracle) / 2
     with pytest.raises(ptjax.InputError, match="no location"):
         plain.coefficients()
