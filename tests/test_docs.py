@@ -16,7 +16,9 @@ EXAMPLES = {
 
 
 @pytest.mark.filterwarnings("error::ptjax.ConvergenceWarning")
-@pytest.mark.parametrize("page", EXAMPLES)
+@pytest.mark.parametrize(
+    "page", [pytest.param(x, marks=[pytest.mark.slow] * (x == "numpyro.md")) for x in EXAMPLES]
+)
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {})

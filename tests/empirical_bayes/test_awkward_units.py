@@ -191,6 +191,7 @@ def test_a_frequency_table_equals_its_rows_in_any_order():
 
 
 @given(st.permutations(range(100)), st.floats(-9, 9), st.floats(-1e3, 1e3))
+@pytest.mark.slow
 def test_the_sampled_model_ignores_row_order_and_units(order, log_factor, shift):
     errors, factor = np.linspace(0.3, 2, 100), 10**log_factor
     expected = ptjax.make_model(ptjax.NormalData(X, errors))

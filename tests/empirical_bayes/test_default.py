@@ -173,6 +173,7 @@ def test_leaving_out_a_lone_outlier_matches_a_fit_without_it():
     )
 
 
+@pytest.mark.slow
 def test_a_frequency_table_with_a_null_follows_precision_as_its_rows_do():
     y, errors, counts = np.array([0.1, -0.3, 4, 9.0]), np.array([0.5, 1, 1, 3]), [20, 9, 5, 3]
     table = ptjax.shrink(ptjax.NormalData(y, errors, frequencies=counts), null=0).summary()
@@ -206,6 +207,7 @@ def test_the_index_of_pandas_input_is_kept(tmp_path):
     assert fit.summary(rows=[2]).index.tolist() == ["b"]
 
 
+@pytest.mark.slow
 def test_batters_with_few_at_bats_are_not_given_the_regulars_average(data_dir):
     batters = pd.read_csv(data_dir / "lahman_career.csv")[::10]
     estimates = ptjax.shrink(ptjax.BinomialData(batters["y"], batters["n"])).summary()["mean"]

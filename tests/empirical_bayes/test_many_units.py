@@ -51,6 +51,7 @@ def test_many_units_get_the_oracles_answers(fit):
     )
 
 
+@pytest.mark.slow
 def test_a_spike_and_its_slab_each_get_a_part_of_the_base():
     theta = np.where(np.arange(THETA.size) % 5, 0, THETA)
     fit = ptjax.shrink(ptjax.NormalData(np.random.default_rng(3).normal(theta, ERRORS), ERRORS))

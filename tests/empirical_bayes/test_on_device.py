@@ -20,6 +20,7 @@ def assert_agree(found, fit):
         assert np.all((np.abs(getattr(found, name) - table[name]) < 4 * error)[smooth])
 
 
+@pytest.mark.slow
 def test_a_tree_with_a_null_agrees_with_shrink():
     rng, tree = np.random.default_rng(0), ptjax.PolyaTree(dist.Normal(2.0, 3.0), depth=3)
     data = ptjax.NormalData(np.repeat([0, 4], 20) + rng.normal(size=40), 1)
@@ -32,6 +33,7 @@ def test_a_tree_with_a_null_agrees_with_shrink():
     assert_agree(found, ptjax.shrink(data, tree, null=0))
 
 
+@pytest.mark.slow
 def test_a_fixed_tree_mapped_over_data_sets_agrees_with_shrink():
     tree = ptjax.PolyaTree(dist.Uniform(0, 1), depth=3)
     sets = [ptjax.BinomialData(x, [5, 5, 0]) for x in ([0, 1, 0], [5, 4, 0])]

@@ -177,6 +177,7 @@ def test_the_errors_density_is_proper_with_median_zero(fit):
     assert np.abs(cdf.mean(axis=(0, 1)) - ERRORS["log-normal"].cdf(grid)).max() < 1.63 / 20
 
 
+@pytest.mark.slow
 def test_bands_hold_a_sharply_skewed_error_density_as_often_as_they_should():
     truth, shares = ERRORS["log-normal"], []
     for seed in range(10):
@@ -240,6 +241,7 @@ def test_rounded_responses_make_no_spikes():
     assert np.abs(fit.error_density(grid)["pdf"] - stats.norm.pdf(grid)).max() < 0.1
 
 
+@pytest.mark.slow
 def test_a_nonlinear_fit_finds_one_narrow_mode_among_many():
     rng = np.random.default_rng(3)
     x = rng.uniform(0, 10, 200)
@@ -251,6 +253,7 @@ def test_a_nonlinear_fit_finds_one_narrow_mode_among_many():
     assert summary.loc["height", "sd"] < 0.05  # Least squares would give 0.10.
 
 
+@pytest.mark.slow
 def test_the_kernel_maps_over_data_sets_and_returns_trouble_as_data(fit):
     responses = np.stack([FRAME["y"], FRAME["y"].mask(FRAME.index == 0)])
     keys = jax.random.split(jax.random.key(0))

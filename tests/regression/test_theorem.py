@@ -83,6 +83,7 @@ def widening_tree(beta):
     return ptjax.PolyaTree(dist.Logistic(0.0, beta["width"]), concentration=0.1, cut_points=cuts)
 
 
+@pytest.mark.slow
 def test_two_coefficients_with_censoring_and_a_tree_that_depends_on_them(tmp_path):
     x = np.linspace(-1, 1, 9)
     lower = np.array([1.4, 0.1, 1.7, 1.8, 0.3, 2.1, 0.9, 1.2, 1.5])

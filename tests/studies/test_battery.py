@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,6 +21,7 @@ def test_every_drawn_table_is_valid_and_in_order_of_precision(seed):
     assert (np.diff(units.family.log_precision(units.columns)) >= 0).all()
 
 
+@pytest.mark.slow
 def test_a_battery_scores_each_table_by_fifths_and_reports_the_worst_class_first():
     study = ptjax.run_study(CONFIG)
     truth, data = ptjax.simulate_replicate(CONFIG, "any", 0)
