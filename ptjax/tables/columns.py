@@ -49,7 +49,8 @@ def matches(cells: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
 def _may_hold(cells: pa.ChunkedArray, characters: str) -> bool:
     """False if no cell has any of these. Raw bytes are far quicker to search than cells."""
     blocks = (bytes(chunk.buffers()[2] or b"") for chunk in cells.chunks)
-    return any(each.encode() in block for block in blocks for each in characters)
+    last_bytes = {each.encode()[-1] for each in characters}
+    return any(byte in block for block in blocks for byte in last_bytes)
 
 
 class Column:

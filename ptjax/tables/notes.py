@@ -29,7 +29,10 @@ def find_notes(text: Cells, filled: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 
 def _rows(text: Cells, positions: NDArray) -> list[tuple[str | None, ...]]:
-    return list(zip(*(cells.take(positions).to_pylist() for cells in text), strict=True))
+    # Taking rows joins all of a column's chunks, so cut it short first.
+    first = positions.min(initial=len(text[0]))
+    columns = (cells[first:].take(positions - first).to_pylist() for cells in text)
+    return list(zip(*columns, strict=True))
 
 
 def _is_comment(row: Sequence[str | None]) -> bool:

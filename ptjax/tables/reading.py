@@ -127,7 +127,8 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str | None) -> Sheet
 
 def _split_regular(data: bytes, separator: str, header: Header) -> list[pa.ChunkedArray] | None:
     """Split with Arrow, which is fast, if every row is one line as wide as the header."""
-    if f'{separator} "'.encode() in data:
+    quoted = b'"' in data
+    if quoted and f'{separator} "'.encode() in data:
         return None
     names = [str(index) for index in range(len(header.cells))]
     try:
@@ -135,12 +136,14 @@ def _split_regular(data: bytes, separator: str, header: Header) -> list[pa.Chunk
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, skip_rows_after_names=header.position + 1),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, ignore_empty_lines=False, newlines_in_values=True
+                delimiter=separator, ignore_empty_lines=False, newlines_in_values=quoted
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
         return None
+    if not quoted:
+        return table.columns
     # Arrow lets a stray quote swallow the rows after it, so count them.
     ends = data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
     lines = ends + (not data.endswith((b"\n", b"\r")))

@@ -34,12 +34,9 @@ def find_totals(names: Sequence[str], columns: Sequence[Column], sure: bool) -> 
         # With no label, only an empty cell can mark a total.
         if labels or ends:
             for order in (slice(None), slice(None, None, -1)):
-                rows = (
-                    np.flatnonzero(~totals)[order]
-                    if totals.any()
-                    else np.arange(len(totals))[order]
-                )
-                totals[list(_sums(amounts, rows, [column for _, column in labels]))] = True
+                rows = np.flatnonzero(~totals)[order]
+                values = np.stack([(x[~totals] if totals.any() else x)[order] for x in amounts])
+                totals[list(_sums(values, rows, [column for _, column in labels]))] = True
 
     for place, (name, column) in enumerate(labels):
         rows = np.flatnonzero(matches(column.cells, rf"(?i)^{_SUMMARY}( ?:.*)?$"))
@@ -62,10 +59,10 @@ def _is_category(column: Column, rows: NDArray) -> bool:
     return repeats and 2 * len(column.cells.unique()) <= len(column.cells)
 
 
-def _sums(amounts: list[NDArray], rows: NDArray, labels: list[Column]) -> Iterator[int]:
+def _sums(values: NDArray, rows: NDArray, labels: list[Column]) -> Iterator[int]:
     """Those of `rows` that add up the rows since the last such one, or all before them."""
-    values: Any = np.stack([x[rows] for x in amounts])
-    before: Any = np.cumsum(known := np.nan_to_num(values), axis=1) - known
+    before: Any = np.cumsum(known := np.fmax(values, 0), axis=1)
+    before -= known
     kept: NDArray[np.bool_] = np.ones(len(rows), bool)
     removed: Any = np.zeros((len(values), 1))
     start, searched, window = 0, 0, _FIRST_WINDOW
