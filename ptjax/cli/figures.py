@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ptjax.results.storage import replacing
+from ptjax.numerics.files import replacing
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ptjax.checks import InputError, interval_probabilities
 from ptjax.cli import tables
-from ptjax.results.storage import replacing
+from ptjax.numerics.files import replacing
 
 SAMPLING = ("num_chains", "num_warmup", "num_samples", "seed")
 _MOST_LOG_LIKELIHOODS = 2**24

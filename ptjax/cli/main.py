@@ -10,8 +10,6 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from platformdirs import user_cache_path
-
 from ptjax.checks import InputError
 from ptjax.cli import verbs
 
@@ -54,9 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _configure_process() -> None:
-    """Settings for a process that ptjax owns. JAX and matplotlib read them when imported."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("ptjax")))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    """Settings for a process that ptjax owns. Matplotlib reads its own when imported."""
     os.environ["MPLBACKEND"] = "agg"
     # Importing and tracing make many lasting objects, which the collector would keep rescanning.
     gc.set_threshold(200_000)

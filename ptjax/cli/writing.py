@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ptjax.checks import InputError
-from ptjax.results.storage import replacing
+from ptjax.numerics.files import replacing
 from ptjax.tables.columns import matches
 from ptjax.tables.names import distinct_names
 

@@ -29,11 +29,11 @@ from numpy.typing import NDArray
 from ptjax.density.atoms import log_dirichlet_evidence
 from ptjax.density.intervals import Intervals
 from ptjax.density.one_tree import draw_masses, subtree_totals, tree_splits
-from ptjax.density.priors import States
 from ptjax.density.recursion import Splits
 from ptjax.numerics.padding import bucket
 from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.numerics.variates import log_gamma
+from ptjax.tree.hidden_states import States
 
 _BLOCK, _LEAST_BLOCKS = 64, 256
 

@@ -15,8 +15,6 @@ from ptjax.checks import (
     require_count,
     require_one_of,
 )
-from ptjax.density.cells import BaseCells
-from ptjax.density.distributions import Distributions
 from ptjax.density.model import MAX_DRAWN_MASSES, Model, Prior, read_model
 from ptjax.density.observations import Observations, observe, read_support
 from ptjax.density.posterior import Posterior, draw_exactly, infer
@@ -28,6 +26,8 @@ from ptjax.results.draws import as_dataset
 from ptjax.sampling.chains import warn_if_poor
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree import PolyaTree
+from ptjax.tree.cells import BaseCells
+from ptjax.tree.distributions import Distributions
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,16 +12,17 @@ from numpyro.distributions import Distribution
 
 from ptjax.checks import as_floats, require_count, require_rows
 from ptjax.density.comparison import PLOTTED_LEVELS, Comparison, concentrations_around
-from ptjax.density.factors import log_split_factor
 from ptjax.density.hypotheses import Family, read_family
 from ptjax.density.observations import Observations, observe_exact
 from ptjax.density.quadrature import NODES_PER_AXIS, integrate
 from ptjax.density.recursion import node_positions
+from ptjax.numerics.programs import program
 from ptjax.recording.intervals import between_intervals, coarsest_intervals, main_intervals
 from ptjax.recording.lattices import nearest
 from ptjax.recording.reading import Reading
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree.beta import shares
+from ptjax.tree.gamma_ratios import log_split_factor
 from ptjax.tree.layout import Balanced
 
 MAX_DEPTH = 10
@@ -156,7 +157,7 @@ def _require_possible(family: Family, data: Observations, x: NDArray) -> None:
         require_rows(~(np.isin(x, data.values) & bad[nearest(values, x)]), "x", x, rule)
 
 
-@jax.jit
+@program
 def _split_factors(layout: Balanced, counts: Array, c: float, masses: Array) -> Array:
     """Each split's log Bayes factor against each member, given their masses (members, cells)."""
     expected = shares(layout.branch_totals(masses.clip(min=_LEAST_MASS)))
@@ -165,7 +166,7 @@ def _split_factors(layout: Balanced, counts: Array, c: float, masses: Array) -> 
     return log_split_factor(concentration, *((x[..., 0], x[..., 1]) for x in (expected, counts)))
 
 
-@jax.jit
+@program
 def _describe_splits(
     layout: Balanced, edges: Array, counts: Array, c: float, masses: Array
 ) -> list[Array]:

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError, as_floats, require_count
-from ptjax.density import families
-from ptjax.density.cells import BaseCells
 from ptjax.density.observations import Observations
 from ptjax.density.quadrature import NODES_PER_AXIS
 from ptjax.numerics.padding import bucket
+from ptjax.numerics.programs import program
 from ptjax.sampling.threads import map_chunks
-from ptjax.tree import bases
+from ptjax.tree import bases, families
 from ptjax.tree.base_records import in_float64
+from ptjax.tree.cells import BaseCells
 
 MAX_PARAMETERS = 3
 
@@ -141,6 +141,6 @@ def _itself(base: Distribution) -> Distribution:
     return base
 
 
-@jax.jit(static_argnums=0)
+@program(static_argnums=0)
 def _for_each_member(function: Any, member: Partial, x: Array, parameters: Array) -> Any:
     return jax.vmap(lambda row: function(member(*row), x))(parameters)

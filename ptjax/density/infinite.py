@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import as_floats, require_rows
-from ptjax.density.cells import on_host
 from ptjax.density.guarantees import read_schedule
 from ptjax.tree import Schedule, bases
 from ptjax.tree.base_records import in_float64
+from ptjax.tree.cells import on_host
 
 _LEVELS_SUMMED, _LOG_LEVELS_INTEGRATED = 256, 40.0
 

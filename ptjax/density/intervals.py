@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.density.cells import Cells
-from ptjax.density.families import masses_between
+from ptjax.numerics.tails import masses_between
+from ptjax.tree.cells import Cells
 
 _EM_STEPS = 50
 _NARROW = 1e-8  # A smaller part of a tail is lost when two tails are subtracted.

@@ -5,24 +5,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError, require_count
-from ptjax.density.cells import BaseCells, Cells, GridCells
-from ptjax.density.families import fit_base
 from ptjax.density.grid import choose_edges
 from ptjax.density.intervals import Intervals
 from ptjax.density.observations import Observations
 from ptjax.density.one_tree import draw_shifted_masses
-from ptjax.density.priors import AdaptiveTree, OptionalTree, PlainTree, States
 from ptjax.density.recursion import ShiftedPosterior, shifted_posterior, shifted_splits
 from ptjax.tree import PolyaTree, bases
 from ptjax.tree.base_records import in_float64
+from ptjax.tree.cells import BaseCells, Cells, GridCells
+from ptjax.tree.families import fit_base
+from ptjax.tree.hidden_states import AdaptiveTree, OptionalTree, PlainTree, States
 from ptjax.tree.layout import Balanced
+from ptjax.tree.polya_tree import proper_alpha
 
 DEPTH, CENSORED_DEPTH, MAX_DEPTH = 11, 8, 13
 MAX_DRAWN_MASSES = 2**27
@@ -134,9 +134,6 @@ def _num_cells(depth: int, shift: bool) -> int:
     return 2**depth * 7 // 8 if shift else 2**depth
 
 
-_proper_alpha = jax.jit(lambda tree: tree.proper_alpha)
-
-
 def _from_tree(tree: PolyaTree) -> Model:
     layout = tree.layout
     if not isinstance(layout, Balanced) or layout.depth > MAX_DEPTH:
@@ -144,7 +141,7 @@ def _from_tree(tree: PolyaTree) -> Model:
             f"prior is {tree!r}: it must be a balanced tree of depth at most {MAX_DEPTH}. "
             "Use its own update method otherwise"
         )
-    alphas = np.asarray(_proper_alpha(tree), np.float64)
+    alphas = np.asarray(proper_alpha(tree), np.float64)
     levels = np.split(alphas, 2 ** np.arange(1, layout.depth) - 1)
     masses = np.ones(1)
     for alpha in levels:

@@ -15,10 +15,11 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.density import recursion
-from ptjax.density.priors import States
 from ptjax.density.recursion import Splits
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.numerics.variates import beta_logits
+from ptjax.tree.hidden_states import States
 from ptjax.tree.layout import Balanced
 
 _WINDOW = 32
@@ -90,7 +91,7 @@ def draw_masses(key: Array, transition: Array, splits: Splits) -> Float[Array, "
     return layout.masses(jnp.where(stopped, jnp.log(left) - jnp.log(right), logits)[0])
 
 
-@jax.jit
+@program
 @partial(jax.vmap, in_axes=(None, None, None, None, 0))
 def draw_shifted_masses(
     transition: Array, splits: Splits, num_shifts: int, key: Array, index: Array

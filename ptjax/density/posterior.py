@@ -10,7 +10,6 @@ from scipy.special import logsumexp, xlogy
 
 from ptjax.checks import InputError
 from ptjax.density import atoms
-from ptjax.density.cells import Cells
 from ptjax.density.intervals import Intervals, log_probability_in_cells
 from ptjax.density.model import Model
 from ptjax.density.observations import Observations
@@ -18,6 +17,7 @@ from ptjax.density.runs import sample_censored
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.threads import map_chunks
+from ptjax.tree.cells import Cells
 
 _DRAWS_PER_CALL = 50
 

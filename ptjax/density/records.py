@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
-from ptjax.density.cells import BaseCells, Cells, GridCells
 from ptjax.density.model import Model
 from ptjax.density.observations import Observations
 from ptjax.density.posterior import Exact, Posterior
-from ptjax.density.priors import States
 from ptjax.results import storage
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree.base_records import describe, rebuild
+from ptjax.tree.cells import BaseCells, Cells, GridCells
+from ptjax.tree.hidden_states import States
 
 _DATA = ("values", "cumulative", "knots", "knot_cumulative", "lower", "upper")
 _DATA_ATOMS = ("knot_atoms", "knot_atom_counts")

@@ -14,8 +14,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from ptjax.density.factors import Pair, log_split_factor
-from ptjax.density.priors import States
+from ptjax.numerics.programs import program
+from ptjax.tree.gamma_ratios import Pair, log_split_factor
+from ptjax.tree.hidden_states import States
 from ptjax.tree.layout import Balanced
 
 
@@ -49,7 +50,7 @@ class ShiftedPosterior(NamedTuple):
     root_states: Float[Array, " states"]
 
 
-@jax.jit
+@program
 def shifted_posterior(
     states: States,
     base_masses: Float[Array, " cells"],
@@ -87,7 +88,7 @@ def shifted_posterior(
     return ShiftedPosterior(masses.sum(axis=0), log_bayes_factors, root_states.sum(axis=1))
 
 
-@jax.jit
+@program
 def shifted_splits(states: States, base_masses: Array, counts: Array) -> Splits:
     """The nodes of every shift: number level · N + i, at levels from 0, starts at cell i."""
     levels = _pass_up(states, base_masses, counts)[1]

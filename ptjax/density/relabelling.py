@@ -14,8 +14,8 @@ from jax import Array
 from jax.nn import logsumexp
 from jaxtyping import Float
 
-from ptjax.density.factors import Pair, gamma_ratio, rising_base
 from ptjax.tree.beta import stirling_remainder
+from ptjax.tree.gamma_ratios import Pair, gamma_ratio, rising_base
 
 _END_TERMS, _GAUSS_NODES = 6, 20
 _TERMS = 2 * _END_TERMS + _GAUSS_NODES

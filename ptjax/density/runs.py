@@ -13,21 +13,21 @@ from scipy.special import logsumexp, softmax
 
 from ptjax.checks import require_count
 from ptjax.density import atoms
-from ptjax.density.cells import Cells
 from ptjax.density.censoring import Arcs, CensoredModel, Run, gibbs_step
 from ptjax.density.intervals import Intervals
 from ptjax.density.model import MAX_DRAWN_MASSES, Model
 from ptjax.density.observations import Observations
 from ptjax.numerics.padding import bucket, pad
-from ptjax.sampling.chains import Chains, seed_key
-from ptjax.sampling.diagnostics import Diagnostics, diagnose
+from ptjax.sampling.chains import Chains, Lengths, seed_key
+from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
+from ptjax.tree.cells import Cells
 
 NUM_CHAINS, NUM_TREES = 4, 16
 _NUM_RUNS = NUM_CHAINS * NUM_TREES
 _SETTLING_SWEEPS, _GUESSING_SWEEPS = 16, 8
 _HEATS, _MOST_HEATS, _WANTED_ERROR = 32, 1024, 0.2
-_FIRST_SWEEPS, _MOST_SWEEPS, _MOST_KEPT_SWEEPS = 32, 2048, 128
+_SWEEPS = Lengths(most_steps=2048, first_draws=32, most_kept=128)
 _TIED_DECIMALS = 12
 _LEAST_PARTS = 3  # So that fits with up to two atoms share a program.
 _MONITORED_LEVELS = np.linspace(0.05, 0.95, 10)
@@ -85,25 +85,18 @@ def sample_censored(
     runs = Run(shifts.astype(np.int32), masses, masses, placed, placed, zeros, zeros)
     watched = np.unique(np.cumsum(rough).searchsorted(_MONITORED_LEVELS).clip(1, cells.size - 1))
 
-    def check(draws: NDArray) -> Diagnostics:
+    def monitor(draws: NDArray) -> dict[str, NDArray]:
         cdfs = {f"CDF at {cells.edges[i]:.6g}": draws[..., :i].sum(axis=-1) for i in watched}
         cdfs |= {f"atom at {x:.6g}": draws[..., size + i] for i, x in enumerate(data.atoms[0])}
-        return diagnose({name: _as_chains(each) for name, each in cdfs.items()})
+        return {name: _as_chains(each) for name, each in cdfs.items()}
 
-    if num_samples is None:
-        first, most = _FIRST_SWEEPS, min(_MOST_SWEEPS, MAX_DRAWN_MASSES // _NUM_RUNS >> model.depth)
-    else:
-        first = most = max(2, -(-num_samples // NUM_TREES))
+    num_sweeps = None if num_samples is None else max(2, -(-num_samples // NUM_TREES))
     with jax.enable_x64(True), Progress(progress) as bar:
         chains = Chains(seed_key(seed), runs, bar)
         chains.run(gibbs_step, target, _SETTLING_SWEEPS, keep=False, label="warm-up")
         evidence = _anneal(chains, target)
-        draws = chains.run(gibbs_step, target, first)
-        while not (diagnostics := check(draws)).converged and draws.shape[1] < most:
-            more = chains.run(gibbs_step, target, min(draws.shape[1], most - draws.shape[1]))
-            draws = np.concatenate([draws, more], axis=1)
-    thin = -(-draws.shape[1] // max(first, _MOST_KEPT_SWEEPS))
-    kept = draws[:, ::thin].reshape(NUM_CHAINS, -1, draws.shape[-1])
+        draws, diagnostics = chains.sample(gibbs_step, target, monitor, num_sweeps, _SWEEPS)
+    kept = draws.reshape(NUM_CHAINS, -1, draws.shape[-1])
     return Sampled(
         kept[..., : cells.size], kept[..., size:][..., :num_atoms], diagnostics, *evidence
     )

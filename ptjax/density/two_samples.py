@@ -20,6 +20,7 @@ from ptjax.density.quantiles import RankedSample
 from ptjax.density.recursion import children
 from ptjax.density.relabelling import log_relabelled_factor
 from ptjax.density.simple_differences import with_simple_differences
+from ptjax.numerics.programs import program
 from ptjax.recording.intervals import coarsest_intervals
 from ptjax.recording.noise import merge_noise
 from ptjax.sampling.threads import thread_map
@@ -83,7 +84,7 @@ def two_sample(
     )
 
 
-@jax.jit
+@program
 def two_sample_factors(
     counts: Float[Array, "2 cells"], concentration: ArrayLike
 ) -> tuple[Float[Array, " cells"], Float[Array, "levels cells"]]:

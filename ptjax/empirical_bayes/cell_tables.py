@@ -17,6 +17,7 @@ from ptjax.empirical_bayes import tables
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.compression import distinct
 from ptjax.likelihoods.data import UnitData
+from ptjax.numerics.programs import program
 from ptjax.tree import PolyaTree, RandomMeasure, marginals
 from ptjax.tree.arguments import visible
 from ptjax.tree.bases import normal_quantile
@@ -133,7 +134,7 @@ class ShiftedRows:
         return Table(ratios, jnp.where(self._known, log_unit, 0))
 
 
-@jax.jit
+@program
 def for_normal_base(
     partition: Partition, estimates: Float[Array, "*rows"], std_errors: Float[Array, "*rows"]
 ) -> Table:

@@ -18,18 +18,19 @@ from ptjax.empirical_bayes.targets import Draw
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.precision import full_precision
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey
 from ptjax.populations.cells import FixedTree
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Smoothed
 from ptjax.sampling.adaptation import SCHEDULE, HMCRun
-from ptjax.sampling.chains import Chains, require_run, seed_key
+from ptjax.sampling.chains import Chains, Lengths, require_run, seed_key
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
 
 SAMPLERS = ("auto", "gibbs", "collapsed", "hmc")
-_MOST_SWEEPS = {"gibbs": 200_000, "collapsed": 50_000}
+_SWEEPS = {"gibbs": Lengths(200_000), "collapsed": Lengths(50_000)}
 _UNITS_WORTH_A_SWEEP, _UNITS_FOR_PLAIN_GIBBS, _LEAST_ALPHA_FOR_HMC = 2048, 128, 0.1
 _CHECKED_DRAWS, _MOST_WARM_UPS = 512, 4
 
@@ -67,7 +68,7 @@ def infer(data: UnitData, population: Choice | Learned, run: Run) -> Inference:
     key, rows = seed_key(run.seed), tables.informative_rows(data)
     dtype = np.float64 if jax.enable_x64.value else np.float32
     if isinstance(population, Learned):
-        uses_hmc, sweep = True, run.sampler if run.sampler in _MOST_SWEEPS else None
+        uses_hmc, sweep = True, run.sampler if run.sampler in _SWEEPS else None
         predictors, width = population.predictors, 2 << population.settings.depth
     else:
         uses_hmc, sweep = choose_sampler(run.sampler, population.prior, rows.weights.sum())
@@ -130,7 +131,7 @@ def _sample_hmc(
     return draws, diagnostics
 
 
-@jax.jit
+@program
 def _draws_at(target: Any, positions: Array) -> Draw:
     return jax.vmap(target.draw)(positions)
 
@@ -142,12 +143,12 @@ def _sample_gibbs(
     step: Any = blocked_sweep if sweep == "gibbs" else _collapsed_sweep
     chains = Chains(key, starting_states(sweep, run.num_chains, key, model), bar)
     chains.run(step, model, run.num_warmup, keep=False, label="warm-up")
-    return chains.sample(step, model, problem.monitored, run.num_samples, _MOST_SWEEPS[sweep])
+    return chains.sample(step, model, problem.monitored, run.num_samples, _SWEEPS[sweep])
 
 
 def choose_sampler(sampler: str, prior: FixedTree, num_units: float) -> tuple[bool, str | None]:
     """For a stated tree: whether to use HMC, and which Gibbs sweep, if any."""
-    if sampler in _MOST_SWEEPS:
+    if sampler in _SWEEPS:
         return False, sampler
     least_alpha, fits = np.min(prior.alphas), prior.layout.num_splits <= tables.MAX_HMC_CELLS
     if sampler == "auto":
@@ -171,7 +172,7 @@ def _draw(state: State, model: Model) -> Draw:
     return Draw(model.prior.layout.masses(state.logits), state.logits[:0])
 
 
-@jax.jit(static_argnums=(0, 1))
+@program(static_argnums=(0, 1))
 def starting_states(sweep: str, num_chains: int, key: Array, model: Model) -> Any:
     init: Any = gibbs.init if sweep == "gibbs" else collapsed.init
     # Chains use the subkeys from 0 up, so these come from the other end.

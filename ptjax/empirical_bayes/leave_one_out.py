@@ -21,6 +21,7 @@ from ptjax.empirical_bayes.tables import scaled_likelihoods
 from ptjax.likelihoods.compression import Rows, compress, merge
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.precision import full_precision
+from ptjax.numerics.programs import program
 from ptjax.populations.cells import Cells
 from ptjax.populations.shapes import Parts
 from ptjax.sampling.threads import map_chunks, thread_map
@@ -84,7 +85,7 @@ def _integrated(
     return harmonic_mean(densities) + log_unit[: len(rows), None] * [1, 0]
 
 
-@jax.jit
+@program
 def _densities(
     prior: Any, hyper: Array, counts: Array, likelihood: Array, own_cells: Array
 ) -> Float[Array, "rows draws"]:

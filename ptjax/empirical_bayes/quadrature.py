@@ -15,6 +15,7 @@ from jaxtyping import Float, Int
 
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.support import Support
+from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import NODES, WEIGHTS
 from ptjax.populations.cells import Cells
 
@@ -96,7 +97,7 @@ def cut(family: Likelihood, cells: Cells, row: Columns) -> Pieces:
     )
 
 
-@jax.jit
+@program
 def cell_likelihoods(
     family: Likelihood, cells: Cells, rows: Columns
 ) -> tuple[Float[Array, "rows cells"], Float[Array, " rows"]]:

@@ -15,6 +15,7 @@ from ptjax.empirical_bayes.unit_posterior import Posterior
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.precision import full_precision
+from ptjax.numerics.programs import program
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks
 
@@ -137,6 +138,6 @@ class Scorer(ABC):
         return values
 
 
-@jax.jit
+@program
 def _sample(key: Array, family: Likelihood, labels: Array, theta: Array, rows: Columns) -> Array:
     return family.sample(jax.random.fold_in(key, labels[0]), theta, rows)

@@ -19,6 +19,7 @@ from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.bisection import bisect
 from ptjax.numerics.precision import full_precision
+from ptjax.numerics.programs import program
 from ptjax.populations.cells import Cells
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks
@@ -103,7 +104,7 @@ class ShiftedScorer(StepScorer):
         return (*(x.repeat(len(draws)) for x in columns[:-1]), shifts.ravel())
 
 
-@jax.jit
+@program
 @partial(jax.vmap, in_axes=(None, None, None, 0, 0, 0, 0))
 def _draw(
     key: Array,
@@ -119,7 +120,7 @@ def _draw(
     return family.support.shifted(found[0, 0], row[-1])
 
 
-@jax.jit
+@program
 def _summarise(
     family: _Shifted,
     cells: Cells,

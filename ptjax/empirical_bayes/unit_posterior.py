@@ -13,6 +13,7 @@ from ptjax.empirical_bayes.quadrature import Pieces, cut
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.bisection import bisect
+from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import NODES, WEIGHTS
 from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.numerics.variates import choose_cells
@@ -45,7 +46,7 @@ def own_weights(likelihood: Any, masses: Any) -> Any:
     return (1 / (likelihood @ masses.T)) @ masses / len(masses)
 
 
-@jax.jit
+@program
 def summarise(
     family: Likelihood,
     cells: Cells,
@@ -88,7 +89,7 @@ def summarise_pieces(
     return Posterior(mean, jnp.sqrt(variance), jnp.where(on_atom, null, quantiles), below, above)
 
 
-@jax.jit
+@program
 def draw_units(
     key: Array,
     family: Likelihood,

@@ -16,6 +16,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.numerics.padding import bucket, pad
+from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import hermite_rule
 
 
@@ -122,7 +123,7 @@ def normal_average(mean: Array, variance: Array) -> Array:
     return root * jnp.exp(-0.5 * (mean * root) ** 2) / math.sqrt(2 * math.pi)
 
 
-@jax.jit
+@program
 def _log_heights(family: Any, rows: tuple, knots: Array) -> Array:
     def one_row(row: tuple) -> Array:
         centre, width = family.approximate(row)

@@ -6,7 +6,6 @@ density, in a heavy tail and where 1 - CDF rounds to 0. On the host, panels can 
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,6 +14,8 @@ from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
 from ptjax.linear_bayes.levels import quantiles
+from ptjax.numerics.programs import program
+from ptjax.numerics.tails import probability_between
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree import bases
 from ptjax.tree.partition import Partition
@@ -106,7 +107,7 @@ def _refine(
     return [np.concatenate(each) for each in zip(*finished, strict=True)]
 
 
-@jax.jit
+@program
 def _panels(base: Distribution, start: Array, stop: Array) -> tuple[Array, ...]:
     """Gauss–Legendre points and weights, and each panel's mass by a coarser rule and the CDF."""
     half = (stop - start)[:, None] / 2
@@ -115,6 +116,6 @@ def _panels(base: Distribution, start: Array, stop: Array) -> tuple[Array, ...]:
     # Far enough out, some densities overflow on their way to 0.
     weights = jnp.where(jnp.isfinite(weights), weights, 0) * np.r_[_WEIGHTS, _CHECK_WEIGHTS][None]
     below, above = bases.tails(base, jnp.stack([start, stop]))
-    exact = bases.probability_between((below[0], above[0]), (below[1], above[1]))
+    exact = probability_between((below[0], above[0]), (below[1], above[1]))
     size = len(_NODES)
     return points[:, :size], weights[:, :size], weights[:, size:].sum(axis=1), jnp.nan_to_num(exact)

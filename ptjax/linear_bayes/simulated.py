@@ -22,6 +22,7 @@ from ptjax.linear_bayes.least_squares import Problem
 from ptjax.linear_bayes.levels import in_float64
 from ptjax.linear_bayes.orders import orders_up_to
 from ptjax.linear_bayes.symmetric import second_moments
+from ptjax.numerics.programs import program
 from ptjax.sampling.chains import seed_key
 from ptjax.tree import PolyaTree
 
@@ -136,7 +137,7 @@ class SimulatedPrior:
         return Problem(polynomials, float(average[: moment + 1] @ expansion), matrices, _RESOLUTION)
 
 
-@jax.jit(static_argnums=4)
+@program(static_argnums=4)
 def _batch(draw: Partial, summarise: Partial, key: Array, start: int, size: int) -> Array:
     def one(index: Array) -> Array:
         for_measure, for_summary = jax.random.split(jax.random.fold_in(key, index))

@@ -24,7 +24,7 @@ from ptjax.linear_bayes.polynomials import Polynomials
 from ptjax.linear_bayes.quadrature import cell_atoms
 from ptjax.linear_bayes.symmetric import second_moments
 from ptjax.tree.arguments import visible
-from ptjax.tree.polya_tree import PolyaTree, require_tree
+from ptjax.tree.polya_tree import PolyaTree, proper_alpha, require_tree
 
 MAX_ORDER = 24
 MAX_PRODUCTS = 2**31
@@ -72,7 +72,7 @@ class TreeMoments:
         self.table, self.levels = table, Levels(tree.layout)
         with jax.enable_x64(True):
             tree = in_float64(tree)
-            self.alpha = np.asarray(_proper_alpha(tree)).T
+            self.alpha = np.asarray(proper_alpha(tree)).T
             shares = self.alpha / self.alpha.sum(axis=0)
             nodes = self.levels.down(np.ones(()), lambda splits, mass: mass * shares[:, splits])
             masses = nodes[self.levels.num_splits :]
@@ -151,7 +151,6 @@ class _Join:
 
 
 _join_for = lru_cache(maxsize=8)(_Join)
-_proper_alpha = jax.jit(lambda tree: tree.proper_alpha)
 
 
 def _summing(rows: NDArray, weights: NDArray | int) -> Any:

@@ -1,6 +1,7 @@
 """Quadrature rules."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,3 +27,14 @@ def tanh_sinh_rule(reach: float, size: int) -> tuple[NDArray, NDArray, NDArray]:
     nodes = 1 / (1 + np.exp(-np.pi * np.sinh(t)))
     weights = np.cosh(t) * nodes * nodes[::-1]
     return nodes, nodes[::-1], weights / weights.sum()
+
+
+def tanh_sinh_sum(terms: Any, unbounded: Any) -> Any:
+    """The sum of that rule's terms (..., intervals, nodes), or ±inf for a tail that diverges.
+
+    A convergent integral gets nothing from the outermost nodes.
+    """
+    xp, outermost = terms.__array_namespace__(), terms[..., 0] + terms[..., -1]
+    diverges = abs(outermost) > 1e-3 * abs(terms).sum(axis=-1)
+    diverges &= xp.broadcast_to(unbounded, diverges.shape)
+    return xp.where(diverges, xp.where(outermost > 0, xp.inf, -xp.inf), terms.sum(axis=-1))

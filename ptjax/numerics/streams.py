@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from ptjax.numerics.programs import program
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 # jax.random.split and fold_in count from 0 in the first word, so streams start well above.
@@ -35,6 +37,7 @@ def threefry(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
     return high, low
 
 
+@program
 def subkey(key: Array, index: ArrayLike) -> Array:
     """A new key for each `index`, like `jax.random.fold_in`."""
     words = threefry(key, jnp.asarray(_SUBKEY_STREAM), jnp.asarray(index).astype(jnp.uint32))

@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
+from ptjax.numerics.tails import probability_between
 from ptjax.tree.layout import Layout
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class Cells:
         if self.base is None:
             part, whole = x - start, stop - start
         else:
-            from ptjax.tree.bases import probability_between, tails
+            from ptjax.tree.bases import tails
 
             left = tails(self.base, start)
             part, whole = (probability_between(left, tails(self.base, end)) for end in (x, stop))

@@ -15,6 +15,7 @@ from ptjax.likelihoods.curves import Curves, across
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.precision import AnyArray, cast
+from ptjax.numerics.programs import program
 from ptjax.populations.dependence import Dependence, Features
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Kernels, Shape
@@ -96,7 +97,7 @@ class Frame:
         return Observations(curves, centres, widths / self.unit, features, atom, wide, log_unit)
 
 
-@jax.jit
+@program
 def _fixed_terms(
     frame: Frame, family: Likelihood, columns: Columns, curves: Curves, centres: Array
 ) -> tuple[Array, Array]:

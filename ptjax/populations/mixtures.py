@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ptjax.likelihoods.compression import Rows
 from ptjax.numerics.padding import bucket, pad
+from ptjax.numerics.programs import program
 from ptjax.numerics.quantiles import quantile_rows, quantiles
 from ptjax.populations.dependence import Features
 from ptjax.populations.location_scale import LocationScale
@@ -232,7 +233,7 @@ def _mixture_curve(
     return values
 
 
-@jax.jit(static_argnums=4)
+@program(static_argnums=4)
 def _block(weights: Array, means: Array, sds: Array, points: Array, density: bool) -> Array:
     # Once the difference is taken, float32 is enough and much faster.
     z = ((points[None, None] - means[..., None]) * (0.5**0.5 / sds[..., None])).astype(jnp.float32)

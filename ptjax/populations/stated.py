@@ -2,14 +2,15 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ptjax.checks import InputError
 from ptjax.likelihoods.support import Support
+from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import NODES, WEIGHTS
+from ptjax.numerics.tails import masses_between
 from ptjax.populations.cells import Cells, FixedTree
 from ptjax.populations.settings import NULL_ALPHA
 from ptjax.populations.shapes import Smoothed
@@ -79,15 +80,15 @@ def smoothed(prior: FixedTree, cells: Cells, support: Support) -> Smoothed:
     return Smoothed(prior.layout, prior.alphas, *kernels)
 
 
-@jax.jit
+@program
 def _quantiles(base: bases.Distribution) -> Array:
     return bases.quantile(base, jnp.asarray(_BELOW), jnp.asarray(_BELOW[::-1]))
 
 
-@jax.jit
+@program
 def _measure(tree: PolyaTree, base: bases.Distribution, breaks: Array) -> tuple[Array, ...]:
     below, above = bases.tails(base, breaks)
-    exact = bases.probability_between((below[:-1], above[:-1]), (below[1:], above[1:]))
+    exact = masses_between(below, above)
     widths = jnp.diff(breaks)
     density = jnp.exp(bases.log_density(base, breaks[None, :-1] + NODES[:, None] * widths[None]))
     return (

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ptjax.checks import InputError, pandas_index
 from ptjax.numerics.padding import bucket
 from ptjax.numerics.precision import cast, full_precision
+from ptjax.numerics.programs import program
 from ptjax.regression import inputs, limits, nonlinear
 from ptjax.regression.fit import RegressionFit
 from ptjax.regression.learning import Guess, without_unused_components
@@ -26,10 +27,10 @@ from ptjax.regression.model import (
 from ptjax.regression.posterior import Posterior
 from ptjax.regression.rows import Rows
 from ptjax.regression.running import Run
-from ptjax.regression.trees import HalvedTree
 from ptjax.sampling.chains import require_run, seed_key, warn_if_poor
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.threads import map_chunks
+from ptjax.tree.error_trees import HalvedTree
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
@@ -254,6 +255,6 @@ def _first_guess(regression: nonlinear.Unconstrained) -> tuple[int, Any]:
     return size, regression.model.beta(_constrain(regression, np.zeros((1024, size)))[0])
 
 
-@jax.jit
+@program
 def _constrain(regression: nonlinear.Unconstrained, free: Any) -> Any:
     return jax.vmap(regression.constrain)(free)[0]

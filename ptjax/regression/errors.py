@@ -12,12 +12,12 @@ from jaxtyping import Float
 
 from ptjax.numerics.precision import AnyArray
 from ptjax.populations.dependence import Dependence
-from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.row_bases import RowBases
 from ptjax.regression.settings import SETTINGS
 from ptjax.regression.spread import SpreadTerms
-from ptjax.regression.trees import HalvedTree, StatedTree
 from ptjax.tree import PolyaTree
+from ptjax.tree.error_trees import HalvedTree, StatedTree
+from ptjax.tree.student_mixture import StudentMixture
 
 HYPERPARAMETERS = ("location", "scale", "concentration")
 # Alphas that no count can move. They hold the root's split at one half, and so the median at 0.

@@ -11,9 +11,9 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ptjax.numerics.streams import uniform_pair
+from ptjax.numerics.tails import probability_between
 from ptjax.regression.rows import Rows
-from ptjax.regression.trees import ErrorTree
-from ptjax.tree.bases import probability_between
+from ptjax.tree.error_trees import ErrorTree
 
 _TRIES_AT_A_POSITION = 3
 

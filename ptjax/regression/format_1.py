@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from ptjax.regression.errors import MixtureErrors
-from ptjax.regression.mixture import StudentMixture
-from ptjax.regression.trees import HalvedTree
 from ptjax.tree.beta import split_log_evidence
+from ptjax.tree.error_trees import HalvedTree
 from ptjax.tree.layout import Balanced
+from ptjax.tree.student_mixture import StudentMixture
 
 
 class HalvedMixture(NamedTuple):

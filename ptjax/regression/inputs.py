@@ -14,6 +14,7 @@ from ptjax.regression.limits import MAX_CELLS
 from ptjax.regression.piles import Piles
 from ptjax.regression.rows import Responses, Rows
 from ptjax.tree import PolyaTree
+from ptjax.tree.arguments import branch_totals
 from ptjax.tree.base_records import in_float64
 
 if TYPE_CHECKING:
@@ -170,7 +171,7 @@ def read_errors(errors: Any, median_zero: bool, beta: Any) -> StatedErrors | Non
 
 def _require_cut_at_zero(tree: PolyaTree) -> None:
     edges = np.asarray(tree.edges)
-    index = int(jax.jit(tree.layout.branch_totals)(np.ones(len(edges) - 1))[0, 0])
+    index = int(np.asarray(branch_totals(tree.layout, np.ones(len(edges) - 1)))[0, 0])
     neighbours = np.abs(edges[[index - 1, index + 1]] - edges[index])
     if abs(edges[index]) > 1e-4 * np.min(neighbours[np.isfinite(neighbours)], initial=1e4):
         raise InputError(

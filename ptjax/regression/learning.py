@@ -11,7 +11,6 @@ from jaxtyping import Float
 from ptjax.numerics.precision import AnyArray
 from ptjax.populations.dependence import Dependence
 from ptjax.regression.errors import LearnedErrors
-from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.pilot import Pilot, fit_pilot
 from ptjax.regression.posterior import Posterior, Regression, Shear
 from ptjax.regression.robust_start import weighted_step
@@ -20,6 +19,7 @@ from ptjax.regression.rows import Rows
 from ptjax.regression.screening import tameness
 from ptjax.regression.settings import SETTINGS
 from ptjax.regression.spread import SpreadTerms
+from ptjax.tree.student_mixture import StudentMixture
 
 _NORMAL_QUARTILE_RANGE = 1.349
 

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import to_normal, uniform_pair
 from ptjax.regression.errors import StatedErrors
 from ptjax.regression.learning import Guess, learn, orthonormalise
@@ -53,7 +53,7 @@ class NormalStart(NamedTuple):
         return to_normal(uniforms) * self.sds[None]
 
 
-@jax.jit
+@program
 def linear_posterior(
     design: Float[Array, "rows terms"], rows: Rows, stated: StatedErrors | None = None
 ) -> tuple[Posterior, Guess]:

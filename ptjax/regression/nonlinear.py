@@ -9,16 +9,17 @@ from jax import Array
 from jaxtyping import Float
 from numpyro.distributions import biject_to
 
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey
 from ptjax.regression.evidence import log_base_likelihood
 from ptjax.regression.learning import Guess, learn
 from ptjax.regression.linear import NormalStart
-from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.model import Model, StatedPrior, split_into
 from ptjax.regression.posterior import Posterior
 from ptjax.regression.row_bases import RowBases
 from ptjax.regression.rows import Rows
-from ptjax.regression.trees import HalvedTree
+from ptjax.tree.error_trees import HalvedTree
+from ptjax.tree.student_mixture import StudentMixture
 
 _SEARCHED_LOG_SCALES = 4.0
 
@@ -111,7 +112,7 @@ class Search(NamedTuple):
         return None, None
 
 
-@jax.jit
+@program
 def learned_posterior(
     regression: Unconstrained, rows: Rows, free: Array
 ) -> tuple[Posterior, Guess]:

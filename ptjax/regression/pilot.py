@@ -12,19 +12,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ptjax.regression.mixture import (
+from ptjax.numerics.tails import probability_between
+from ptjax.regression.robust_start import robust_start, weighted_step
+from ptjax.regression.rows import Rows
+from ptjax.regression.screening import odds_of_dependence
+from ptjax.regression.settings import SETTINGS
+from ptjax.sampling.metropolis import choose
+from ptjax.tree.student_mixture import (
     DEGREES_OF_FREEDOM,
     StudentMixture,
     finite,
     student_density,
     student_tails,
 )
-from ptjax.regression.robust_start import robust_start, weighted_step
-from ptjax.regression.rows import Rows
-from ptjax.regression.screening import odds_of_dependence
-from ptjax.regression.settings import SETTINGS
-from ptjax.sampling.metropolis import choose
-from ptjax.tree.bases import probability_between
 
 _EM_STEPS = 60
 _ROWS_PER_COMPONENT = 12

@@ -11,12 +11,13 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.numerics.precision import AnyArray
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.regression.errors import Errors, LearnedErrors
 from ptjax.regression.evidence import log_base_likelihood, log_tree_factor, redraw_positions
 from ptjax.regression.rows import Rows
-from ptjax.regression.trees import ErrorTree
 from ptjax.sampling.threads import map_chunks
+from ptjax.tree.error_trees import ErrorTree
 
 _RESIDUALS_PER_CALL = 2**18
 
@@ -149,7 +150,7 @@ def log_posteriors(posterior: Posterior, positions: NDArray, *parts: NDArray) ->
         return map_chunks(lambda x: _log_densities(*given, *x), points, together).reshape(batch)
 
 
-@jax.jit
+@program
 def _log_densities(posterior: Posterior, positions: Array | None, *points: Array) -> Array:
     return jax.vmap(lambda free, hyper: posterior.log_density_at(free, hyper, positions)[0])(
         *points

@@ -168,7 +168,7 @@ class Predictor:
             return map_chunks(lambda part: _fitted(model, part), coefficients, _DRAWS_PER_CALL)
 
 
-@jax.jit
+@program
 def _fitted(model: Model, coefficients: Array) -> Array:
     return jax.vmap(model.fitted)(coefficients)
 
@@ -204,7 +204,7 @@ def _quantiles(
     return jax.lax.while_loop(lambda c: (c[0] < _MOST_STEPS) & ~c[-1], refine, first)[1]
 
 
-@jax.jit
+@program
 def _curves(errors: Errors, packing: Packing, features: Array, *draws: Array) -> Curves:
     def one_draw(coefficients: Array, hyper: Array, *tables: Array) -> Curves:
         tree, x = errors.tree(packing.unpack(coefficients), hyper, features), tables[-1]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from ptjax.regression.mixture import StudentMixture
+from ptjax.tree.student_mixture import StudentMixture
 
 _SOFTNESS = 0.2  # The tilt turns over between the mixture's quantiles 0.4 and 0.6.
 _END = math.hypot(1, _SOFTNESS)

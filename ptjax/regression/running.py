@@ -16,7 +16,7 @@ from ptjax.regression.limits import MOST_DRAWS
 from ptjax.regression.posterior import Draw, Posterior
 from ptjax.sampling import metropolis, tempering
 from ptjax.sampling.adaptation import SCHEDULE, HMCRun, delayed_transition
-from ptjax.sampling.chains import Chains
+from ptjax.sampling.chains import Chains, Lengths
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
 
@@ -63,7 +63,7 @@ class Run(NamedTuple):
         cloud, errors = self.temper(posterior, start, size), posterior.errors
         states = tempering.starting_states(cloud, self.num_chains)
         chains, model = (
-            Chains(_subkey(self.key, 1), states, self.progress),
+            Chains(subkey(self.key, 1), states, self.progress),
             (posterior, cloud.proposal),
         )
         chains.run(metropolis.step, model, self.num_warmup, keep=False, label="warming up")
@@ -72,14 +72,14 @@ class Run(NamedTuple):
             model,
             lambda x: self._monitored(errors, x),
             self.num_samples,
-            MOST_DRAWS,
+            Lengths(MOST_DRAWS),
         )
         return Samples(*self._read(errors, draws), diagnostics)
 
     def temper(
         self, target: metropolis.Target, start: metropolis.Start, size: int
     ) -> tempering.Cloud:
-        key, (target, start) = _subkey(self.key, 0), jax.device_put((target, start))
+        key, (target, start) = subkey(self.key, 0), jax.device_put((target, start))
         cloud = tempering.scatter(key, target, start, *tempering.effort(size))
         while jax.device_get(cloud._replace(paths=None, latent=None)).unfinished:  # type: ignore[arg-type]
             cloud = tempering.advance(key, target, start, cloud)
@@ -106,6 +106,3 @@ class Run(NamedTuple):
         coefficients, named, *_ = self._read(errors, draws)
         labelled = {f"the errors' {name}": values for name, values in named.items()}
         return dict(zip(self.terms, np.moveaxis(coefficients, -1, 0), strict=True)) | labelled
-
-
-_subkey = jax.jit(subkey)

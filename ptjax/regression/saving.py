@@ -12,7 +12,6 @@ from ptjax.checks import InputError
 from ptjax.populations.dependence import Dependence
 from ptjax.regression.errors import Errors, LearnedErrors, StatedErrors
 from ptjax.regression.format_1 import HalvedErrors
-from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.model import (
     MissingCode,
     Model,
@@ -29,6 +28,7 @@ from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree import PolyaTree, base_records
 from ptjax.tree.layout import Balanced, Unbalanced
 from ptjax.tree.partition import Partition
+from ptjax.tree.student_mixture import StudentMixture
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.rows import Rows
 from ptjax.regression.settings import SETTINGS
+from ptjax.tree.student_mixture import StudentMixture
 
 _WILD = 6  # A residual of this many spreads halves its row's weight.
 

@@ -2,10 +2,8 @@
 
 import json
 import os
-import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ptjax.checks import InputError
+from ptjax.numerics.files import replacing
 
 FORMAT_VERSION = 2
 
@@ -22,24 +21,6 @@ _RESTORERS = {
     "density": "ptjax.density.saving",
     "regression": "ptjax.regression.fit",
 }
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise InputError(f"cannot write {path}: the folder {target.parent} does not exist")
-    scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
-    try:
-        yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            scratch.chmod(target.stat().st_mode)
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def save(

@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, as_floats, require_one_of
+from ptjax.numerics.programs import program
 from ptjax.tree.polya_tree import PolyaTree, require_tree
 
 SHAPES = ("none", "nonincreasing", "nondecreasing", "unimodal")
@@ -140,7 +141,7 @@ def read_cells(tree: Any, shape: str | None, mode: Any) -> Cells:
     return Cells(edges, kept, log_means[kept], shape, mode, precision, alpha[random], children)
 
 
-@jax.jit
+@program
 def _describe_splits(tree: PolyaTree) -> tuple[Array, Array, Array, Array]:
     """Alphas, log expected masses, and under each branch the number of live cells and the first."""
     layout, log_means = tree.layout, tree.predictive.log_masses

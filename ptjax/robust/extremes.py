@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, as_floats, require_rows
+from ptjax.numerics.programs import program
 from ptjax.robust.cells import NEGLIGIBLE, Cells, read_cells
 from ptjax.robust.kernels import Sharp
 from ptjax.robust.per_draw import pose
@@ -135,7 +136,7 @@ def _shaped(problem: Problem, masses: NDArray, sign: int) -> ExtremeDistribution
     return ExtremeDistribution(value, atoms, atom_masses, edges, heights, mode)
 
 
-@jax.jit
+@program
 def _by_mode(tables: Sharp, masses: jax.Array) -> jax.Array:
     return jax.tree.map(lambda x: x[0], tables).by_mode(masses[:, None])[:, 0]
 

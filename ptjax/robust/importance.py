@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 from scipy.special import betaln, logsumexp, softmax
 
 from ptjax.checks import InputError
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey, to_normal, uniform_pair
 from ptjax.robust import proposal
 from ptjax.robust.cells import Cells
@@ -112,7 +113,7 @@ class Importance:
         return np.hstack(masses)[:, :count], np.hstack(log_weights)[:count]
 
 
-@jax.jit
+@program
 def _anneal(
     key: Array, block: int, fit: Proposal, target: Target, num_stages: int
 ) -> tuple[Float[Array, "cells draws"], Float[Array, " draws"]]:

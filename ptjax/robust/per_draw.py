@@ -14,6 +14,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, require_one_of
+from ptjax.numerics.programs import program
 from ptjax.robust import kernels
 from ptjax.robust.cells import Cells, read_cells
 from ptjax.robust.pieces import tabulate
@@ -93,7 +94,7 @@ def pose(cells: Cells, quantities: Sequence[Quantity]) -> tuple[list[Problem], l
     return [Problem(cells, g) for g in tabulated], [Problem(cells, -g) for g in tabulated]
 
 
-@jax.jit
+@program
 def evaluate(
     tables: tuple[kernels.Tables, kernels.Tables], masses: Float[Array, "cells draws"]
 ) -> tuple[Float[Array, "quantities draws"], Float[Array, "quantities draws"]]:

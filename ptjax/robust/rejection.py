@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import DTypeLike, NDArray
 
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey
 from ptjax.numerics.variates import log_gamma, try_log_gamma
 from ptjax.robust.cells import Cells
@@ -104,7 +104,7 @@ class Rejection:
 
 
 # Two programs, since in one XLA recomputes the variates for each of their uses.
-@jax.jit(static_argnums=(3, 4))
+@program(static_argnums=(3, 4))
 def _draw_logits(
     key: Array, block: int, alpha: Float[Array, "splits 2"], size: int, retry: bool
 ) -> Float[Array, "splits draws"]:
@@ -114,7 +114,7 @@ def _draw_logits(
     return draw(key, 0, left) - draw(key, 1, right)
 
 
-@jax.jit
+@program
 def _to_masses(
     logits: Float[Array, "splits draws"], turns: Float[Array, "2 cells splits"], order: Order
 ) -> tuple[Float[Array, "cells draws"], Float[Array, " draws"]]:

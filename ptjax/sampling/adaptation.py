@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.sampling import hmc
-from ptjax.sampling.chains import Chains, Monitor, Step, advance
+from ptjax.sampling.chains import Chains, Lengths, Monitor, Step, advance
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
 
@@ -134,7 +134,7 @@ class HMCRun:
             self._context(),
             lambda records: monitor(records.draw),
             num_samples,
-            SCHEDULE.most_steps,
+            Lengths(SCHEDULE.most_steps),
             self._retune,
         )
         return records.draw, replace(diagnostics, divergences=int(records.info.divergent.sum()))

@@ -8,7 +8,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,15 @@ MAX_KEPT_VALUES = 2**28
 _DRAWS_PER_CHUNK = 250
 _SECONDS_PER_CHUNK = 0.25
 _CHAINS_IN_CACHE = 16
-_FIRST_DRAWS, _MOST_KEPT_DRAWS = 250, 2000
+_MOST_KEPT_DRAWS = 4000
+
+
+class Lengths(NamedTuple):
+    """For each chain of an open-ended run: the most steps, the first draws, and the most kept."""
+
+    most_steps: int
+    first_draws: int = 250
+    most_kept: int = _MOST_KEPT_DRAWS
 
 
 def require_run(num_chains: int, num_warmup: int, num_samples: int | None, width: int) -> None:
@@ -41,7 +49,7 @@ def require_run(num_chains: int, num_warmup: int, num_samples: int | None, width
     require_count("num_warmup", num_warmup, 0, MAX_STEPS)
     if num_samples is not None:
         require_count("num_samples", num_samples, 4, MAX_STEPS)
-    if (size := num_chains * (num_samples or 2 * _MOST_KEPT_DRAWS) * width) > MAX_KEPT_VALUES:
+    if (size := num_chains * (num_samples or _MOST_KEPT_DRAWS) * width) > MAX_KEPT_VALUES:
         raise InputError(
             f"keeping the draws needs up to {size:,} numbers, and the limit is "
             f"{MAX_KEPT_VALUES:,}: lower num_chains or num_samples"
@@ -126,25 +134,24 @@ class Chains:
         model: Any,
         monitor: Monitor,
         num_samples: int | None,
-        max_steps: int,
+        lengths: Lengths,
         retune: Callable[[Any, Diagnostics, int], Any] = lambda *_: None,
     ) -> tuple[Any, Diagnostics]:
         """Keep `num_samples` draws a chain or, given None, run until the diagnostics are good.
 
-        An open-ended run stops at `max_steps` a chain, and thins to keep at most 4,000 draws a
-        chain. `monitor` maps the records to the named quantities (chains, draws) to diagnose.
+        `monitor` maps the records to the named quantities (chains, draws) to diagnose.
         Before a run is lengthened, `retune` gets its records, diagnostics and steps so far. If that
         returns a new `model`, the run starts over with it.
         """
-        kept, thin = num_samples or _FIRST_DRAWS, 1
+        kept, thin, max_steps = num_samples or lengths.first_draws, 1, lengths.most_steps
         records = self.run(step, model, kept)
         diagnostics = diagnose(monitor(records))
         while num_samples is None and not diagnostics.converged and kept * thin < max_steps:
             if (retuned := retune(records, diagnostics, kept * thin)) is not None:
-                return self.sample(step, retuned, monitor, None, max_steps, retune)
+                return self.sample(step, retuned, monitor, None, lengths, retune)
             growth = float(np.clip(1.2 * TARGET_ESS / diagnostics.min_ess, 1.4, 4))
             steps = min(math.ceil(kept * thin * growth), max_steps)
-            while steps > 2 * _MOST_KEPT_DRAWS * thin:
+            while steps > lengths.most_kept * thin:
                 records = jax.tree.map(lambda x: x[:, ::-2][:, ::-1], records)
                 kept, thin = -(-kept // 2), 2 * thin
             more = max(1, -(-steps // thin) - kept)

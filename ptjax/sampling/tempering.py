@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from ptjax.numerics.bisection import bisect
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.sampling.metropolis import NUM_KINDS, Path, Proposal, Start, State, Target, walk
 from ptjax.sampling.threads import on_cpu
@@ -44,7 +45,7 @@ def effort(size: int) -> tuple[int, int]:
     return 64, 32 * -(-size // 8)
 
 
-@jax.jit(static_argnums=(3, 4))
+@program(static_argnums=(3, 4))
 def scatter(key: Array, target: Target, start: Start, num_walks: int, length: int) -> Cloud:
     """Draws from the start, which the first stage evaluates."""
     points = start.draw(subkey(key, MAX_STAGES), num_walks * length)
@@ -59,7 +60,7 @@ def scatter(key: Array, target: Target, start: Start, num_walks: int, length: in
     return Cloud(paths, latent, proposal, jnp.zeros((), dtype), count, count)
 
 
-@jax.jit
+@program
 def advance(key: Array, target: Target, start: Start, cloud: Cloud) -> Cloud:
     """One stage: raise the temperature, refit the proposal, resample, and walk."""
     key, first = subkey(key, cloud.stage), cloud.stage == 0
@@ -94,7 +95,7 @@ def advance(key: Array, target: Target, start: Start, cloud: Cloud) -> Cloud:
     return Cloud(paths, latent, proposal, temperature, cloud.stage + 1, settled)
 
 
-@jax.jit(static_argnums=1)
+@program(static_argnums=1)
 def starting_states(cloud: Cloud, num_chains: int) -> State:
     """The ends of walks that lie far apart in the cloud's order, and so have other ancestors."""
     num_walks, length, _ = cloud.paths.points.shape

@@ -20,7 +20,7 @@ import jax
 import numpy as np
 
 from ptjax.checks import InputError
-from ptjax.results.storage import replacing
+from ptjax.numerics.files import replacing
 from ptjax.studies.scores import LABELS, SCORES
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from jax import Array
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError, require_count, require_rows
+from ptjax.numerics.programs import program
 from ptjax.tree import bases
 from ptjax.tree.layout import Balanced, Layout, Unbalanced
 from ptjax.tree.partition import Partition
@@ -94,8 +95,8 @@ def require_alpha(alpha: Array, layout: Layout, partition: Partition) -> None:
     if not visible(alpha, partition):
         return
     values = np.asarray(alpha)
-    with jax.ensure_compile_time_eval():
-        masses = np.asarray(_branch_totals(layout, partition.base_masses))
+    with jax.core.eval_context():
+        masses = np.asarray(branch_totals(layout, partition.base_masses))
     if np.isnan(masses).any() or np.isnan(np.asarray(partition.edges)).any():
         raise InputError("the base's CDF is NaN: check its parameters")
     only_this_side_empty = (masses == 0) & (masses[:, ::-1] > 0)
@@ -109,7 +110,9 @@ def require_alpha(alpha: Array, layout: Layout, partition: Partition) -> None:
             raise InputError(f"alpha is {values[split, side]:g} for cell '{path}{side}': {rule}")
 
 
-_branch_totals = jax.jit(lambda layout, cells: layout.branch_totals(cells))
+@program
+def branch_totals(layout: Layout, cells: Array) -> Array:
+    return layout.branch_totals(cells)
 
 
 def read_splits(
@@ -140,7 +143,7 @@ def read_splits(
         spans[path + "0"], spans[path + "1"] = (start, cut), (cut, stop)
     edges = [spans[path][0] for path in layout.cell_paths] + [support[1]]
     alpha = [tuple(splits[path][1:]) for path in layout.paths]
-    return layout, jnp.asarray(edges, float), jnp.asarray(alpha, float)
+    return layout, _as_array(edges), _as_array(alpha)
 
 
 def read_counts(name: str, counts: Any, shape: tuple[int, ...]) -> Array:
@@ -180,6 +183,11 @@ def require_draws(shape: tuple[int, ...], layout: Layout) -> None:
             f"{math.prod(shape):,} measures of {layout.num_cells:,} cells need {size:,} numbers, "
             f"and the limit is {MAX_DRAWN_MASSES:,}: draw them in batches"
         )
+
+
+def _as_array(values: Any) -> Array:
+    """Through the host if it can be, where converting compiles nothing."""
+    return jax.device_put(_as_float(values))
 
 
 def _as_float(values: Any) -> Any:

@@ -71,11 +71,6 @@ def rough_cdf(base: Distribution, x: Array) -> Array:
     return tails(base, x)[0]
 
 
-def probability_between(start: tuple[Array, Array], stop: tuple[Array, Array]) -> Array:
-    """The mass between two points given their `tails`, taken from the nearer tail."""
-    return jnp.maximum(jnp.where(start[0] < 0.5, stop[0] - start[0], start[1] - stop[1]), 0)
-
-
 def quantile(
     base: Distribution, below: Array, above: Array, bracket: tuple[Array, Array] | None = None
 ) -> Array:

@@ -11,7 +11,9 @@ from jaxtyping import Float, Int
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
-from ptjax.numerics.quadrature import tanh_sinh_rule
+from ptjax.numerics.programs import program
+from ptjax.numerics.quadrature import tanh_sinh_rule, tanh_sinh_sum
+from ptjax.numerics.tails import masses_between, probability_between
 from ptjax.tree import bases
 
 
@@ -76,7 +78,7 @@ class Partition:
     def fraction_below(self, cell: Array, x: Array) -> Array:
         """G(X < x | cell)."""
         below, above = bases.tails(self.base, self.edges)
-        part = bases.probability_between((below[cell], above[cell]), bases.tails(self.base, x))
+        part = probability_between((below[cell], above[cell]), bases.tails(self.base, x))
         mass = self.base_masses[cell]
         fraction = part / jnp.where(mass > 0, mass, 1)
         return jnp.where((x >= self.edges[cell + 1]) | (fraction > 1), 1, fraction)
@@ -105,20 +107,14 @@ class Partition:
         points = self.quantile(cell, fraction[None], complement[None])
         values = function(jnp.where(jnp.isfinite(points), points, 0))
         terms = values * jnp.broadcast_to(weights, values.shape)
-        # A convergent integral gets nothing from the outermost nodes.
-        outermost = terms[..., 0] + terms[..., -1]
-        diverges = jnp.abs(outermost) > 1e-3 * jnp.sum(jnp.abs(terms), axis=-1)
-        unbounded = jnp.broadcast_to(jnp.isinf(jnp.diff(self.edges)), diverges.shape)
-        infinity = jnp.where(outermost > 0, jnp.inf, -jnp.inf)
-        return jnp.where(diverges & unbounded, infinity, jnp.sum(terms, axis=-1))
+        return tanh_sinh_sum(terms, jnp.isinf(jnp.diff(self.edges)))
 
 
-@jax.jit
+@program
 def _quantile_edges(base: Distribution, below: Array) -> Array:
     return bases.quantile(base, below, 1 - below)
 
 
-@jax.jit
+@program
 def _masses_between(base: Distribution, edges: Array) -> Array:
-    below, above = bases.tails(base, edges)
-    return bases.probability_between((below[:-1], above[:-1]), (below[1:], above[1:]))
+    return masses_between(*bases.tails(base, edges))

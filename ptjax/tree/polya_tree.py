@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,6 +13,7 @@ from jaxtyping import Float
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
+from ptjax.numerics.programs import program
 from ptjax.numerics.variates import beta_logits
 from ptjax.tree import arguments, bases
 from ptjax.tree.beta import branch_sum, shares, split_log_evidence
@@ -122,7 +124,7 @@ class PolyaTree:
         """
         layout, edges, alpha = arguments.read_splits(support, splits, base)
         if base is None and all(abs(end) < float("inf") for end in support):
-            base = dist.Uniform(edges[0], edges[-1])
+            base = dist.Uniform(*np.asarray(support, edges.dtype))
         partition = Partition.at_edges(base, edges)
         arguments.require_alpha(alpha, layout, partition)
         return cls.from_parts(alpha, partition, layout)
@@ -312,3 +314,9 @@ def _log_evidence(tree: PolyaTree, x: Array, weights: Array | None) -> Array:
     counts = tree.layout.branch_totals(_count(tree.partition, x, weights))
     log_ratio = jnp.sum(split_log_evidence(tree.proper_alpha, counts, tree.base_shares))
     return jnp.where(under_base == -jnp.inf, -jnp.inf, under_base + log_ratio)
+
+
+@program
+def proper_alpha(tree: PolyaTree) -> Array:
+    """The property, for drivers, which run nothing operation by operation."""
+    return tree.proper_alpha

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.special import betaln, logsumexp
 
 import ptjax
-from ptjax.density.factors import log_split_factor
+from ptjax.tree.gamma_ratios import log_split_factor
 from tests.density.oracles import log_marginal
 
 UNIFORM = dist.Uniform(0, 1)

@@ -15,10 +15,10 @@ from scipy.special import betaln
 import ptjax
 from benchmarks.regression_cases import AWKWARD, ERRORS, simulate
 from benchmarks.regression_numpy import log_posterior_of, points_of
-from ptjax.regression.mixture import StudentMixture
 from ptjax.regression.row_bases import RowBases
-from ptjax.regression.trees import HalvedTree
 from ptjax.sampling import chains
+from ptjax.tree.error_trees import HalvedTree
+from ptjax.tree.student_mixture import StudentMixture
 
 pytestmark = pytest.mark.filterwarnings("error::ptjax.ConvergenceWarning")
 

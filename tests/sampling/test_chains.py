@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 from ptjax.numerics.padding import bucket
 from ptjax.numerics.streams import to_normal, uniform_pair
 from ptjax.sampling import chains as chains_module
-from ptjax.sampling.chains import Chains, seed_key
+from ptjax.sampling.chains import Chains, Lengths, seed_key
 from ptjax.sampling.diagnostics import diagnose, split_r_hat_and_ess, worst_figures
 from ptjax.sampling.progress import Progress
 
@@ -34,13 +34,15 @@ def test_draws_do_not_depend_on_chunks_or_thinning():
 
 def test_an_open_ended_run_goes_on_until_it_converges_in_bounded_memory():
     chains = start()
-    draws, diagnostics = chains.sample(autoregression, 0.995, lambda x: {"x": x}, None, 10**6)
+    draws, diagnostics = chains.sample(
+        autoregression, 0.995, lambda x: {"x": x}, None, Lengths(10**6)
+    )
     assert diagnostics.converged and draws.shape[1] <= 4001 < chains.num_steps
 
 
 def test_it_gives_up_at_the_cap():
     chains = start()
-    diagnostics = chains.sample(autoregression, 1.0, lambda x: {"x": x}, None, 3000)[1]
+    diagnostics = chains.sample(autoregression, 1.0, lambda x: {"x": x}, None, Lengths(3000))[1]
     assert not diagnostics.converged and chains.num_steps == 3000
 
 

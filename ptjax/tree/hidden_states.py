@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, require_count
-from ptjax.tree import Power, Schedule
+from ptjax.tree.schedules import Power, Schedule
 
 _ADAPTIVE_STATES = 9  # ν = 1, 4, ..., 4^8
 _LEARNED_CONCENTRATIONS = 10 ** np.linspace(-3, 3, 13)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, as_floats, require_rows
-from ptjax.density.cells import Cells
+from ptjax.tree.cells import Cells
 
 MAX_VALUES = 2**28
 

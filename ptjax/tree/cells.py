@@ -12,8 +12,9 @@ from jax import Array
 from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
-from ptjax.density.families import masses_between
-from ptjax.numerics.quadrature import tanh_sinh_rule
+from ptjax.numerics.programs import program
+from ptjax.numerics.quadrature import tanh_sinh_rule, tanh_sinh_sum
+from ptjax.numerics.tails import masses_between
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree import bases
 
@@ -51,10 +52,7 @@ class Cells(ABC):
     def means(self, function: Callable[[NDArray], NDArray]) -> NDArray:
         """E[function(X) | cell]; not finite where the integral over a tail diverges."""
         points, weights = self._quadrature
-        terms = function(points) * weights
-        outermost = terms[:, 0] + terms[:, -1]
-        diverges = np.isinf(np.diff(self.edges)) & (abs(outermost) > 1e-3 * abs(terms).sum(axis=1))
-        return np.where(diverges, np.copysign(np.inf, outermost), terms.sum(axis=1))
+        return tanh_sinh_sum(function(points) * weights, np.isinf(np.diff(self.edges)))
 
     @cached_property
     def _quadrature(self) -> tuple[NDArray, NDArray]:
@@ -155,7 +153,7 @@ def on_host(kernel: Callable, base: Distribution, *columns: Any) -> Any:
     return jax.tree.map(lambda each: each[:-1].reshape(arrays[0].shape), results)
 
 
-@jax.jit
+@program
 def _quantile(base: Distribution, below: Array, above: Array, low: Array, high: Array) -> Array:
     lowest, highest = bases.support(base)
     return bases.quantile(base, below, above, (low.clip(min=lowest), high.clip(max=highest)))

@@ -9,9 +9,10 @@ from jax import Array
 from jaxtyping import Float
 
 from ptjax.numerics.variates import beta_logits, log_gamma
-from ptjax.tree import PolyaTree, bases
+from ptjax.tree import bases
 from ptjax.tree.beta import deviance, split_log_evidence, stirling_remainder
 from ptjax.tree.partition import locate
+from ptjax.tree.polya_tree import PolyaTree
 
 
 class Bases(Protocol):

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from ptjax.numerics.tails import masses_between
+
 Curve = Callable[[NDArray], NDArray]
 
 
@@ -33,11 +35,6 @@ class Shape:
             standard, quantiles - centre, 1, w=np.gradient(standard) ** -0.5
         )
         return centre + location, scale
-
-
-def masses_between(below: NDArray, above: NDArray) -> NDArray:
-    """Cell masses from the two tails at the edges, which run along the last axis."""
-    return np.maximum(np.where(below[..., :-1] < 0.5, np.diff(below), -np.diff(above)), 0)
 
 
 def _symmetric(below: Curve, quantile: Curve, log_kernel: Curve) -> Shape:
