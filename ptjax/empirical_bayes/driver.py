@@ -16,6 +16,7 @@ from ptjax.empirical_bayes.tables import Choice
 from ptjax.likelihoods.compression import merge
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.precision import full_precision
+from ptjax.numerics.programs import program
 from ptjax.populations.precision import PrecisionTerms
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
@@ -134,14 +135,20 @@ def make_model(
     with full_precision():
         population = _population(data, prior, Predictors(), null, Settings())
         if isinstance(population, Learned):
-            problem = LocationScaleProblem(data, *population, rows, np.float64)
-            target = problem.target(rows, None, padded=False)
-            model = jax.jit(lambda x: target.given(target.draw(x).hyper))(problem.start()[0])
+            problem = LocationScaleProblem(data, *population, rows, np.float64, "gibbs")
+            model = _given(problem.target(rows), problem.read(problem.start()[0]).hyper)
+            size = len(rows.weights)
+            model = Model(model.prior, np.asarray(model.likelihood)[:, :size], rows.weights)
         else:
             likelihood: Any = tables.likelihoods(data, population.cells, rows.columns).T
             model = Model(population.prior, likelihood, rows.weights)
     model = jax.tree.map(lambda x: jnp.asarray(np.asarray(x), dtype), model)
     return model._replace(unit_rows=jnp.asarray(tables.unit_rows(rows.weights)))
+
+
+@program
+def _given(target: Any, hyper: Any) -> Model:
+    return target.given(hyper)
 
 
 def _population(

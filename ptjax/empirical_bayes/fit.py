@@ -93,7 +93,7 @@ class ShrinkFit(SampledFit):
             return table.drop(columns="q_value", errors="ignore")
         null = self.cells.null
         found = self._scorer().posterior(
-            interval_probabilities(level), (0 if null is None else float(null),) * 2
+            interval_probabilities(level), [] if null is None else [float(null)]
         )
         columns = {"raw": self.data.raw_estimates, "mean": found.mean, "sd": found.sd}
         columns |= {"lower": found.quantiles[:, 0], "upper": found.quantiles[:, 1]}
@@ -159,7 +159,7 @@ class ShrinkFit(SampledFit):
         """P(above < θ < below) for each row: give either limit, or both."""
         if not above < below:
             raise InputError(f"above is {above} and below is {below}: no value lies between them")
-        found = self._scorer().posterior((0.5, 0.5), (above, below))
+        found = self._scorer().posterior((), (above, below))
         if np.isinf(below):
             return found.above[:, 0]
         return (found.below[:, 1] - (1 - found.above[:, 0]) * np.isfinite(above)).clip(0)
@@ -168,7 +168,7 @@ class ShrinkFit(SampledFit):
         """P(θ ≤ x) for the `rows` (by default, all) at each grid point, (rows, len(grid))."""
         chosen = self.data.take(self._positions(rows))
         points = self._read_grid(grid, len(chosen))
-        return 1 - replace(self, data=chosen)._scorer().posterior((0.5, 0.5), points.tolist()).above
+        return 1 - replace(self, data=chosen)._scorer().posterior((), points.tolist()).above
 
     def ranks(self, level: float = 0.9, seed: int = 0) -> "pd.DataFrame":
         """Each row's `mean` rank among all units, with its interval; 1 is the smallest value.

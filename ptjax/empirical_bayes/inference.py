@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from ptjax.empirical_bayes import collapsed, gibbs, tables
 from ptjax.empirical_bayes.model import Model, State
@@ -83,11 +84,11 @@ def infer(data: UnitData, population: Choice | Learned, run: Run) -> Inference:
     with full_precision(), Progress(run.progress) as bar:
         problem: Problem
         if isinstance(population, Learned):
-            problem = LocationScaleProblem(data, *population, reduction.rows, dtype)
+            problem = LocationScaleProblem(data, *population, reduction.rows, dtype, sweep)
         else:
-            problem = StatedProblem(data, population, reduction.rows, dtype)
+            problem = StatedProblem(data, population, reduction.rows, dtype, sweep)
         if uses_hmc:
-            draws, diagnostics = _sample_hmc(key, problem, reduction, sweep, run, bar)
+            draws, diagnostics = _sample_hmc(key, problem, reduction, run, bar)
         else:
             draws, diagnostics = _sample_gibbs(key, problem, reduction.rows, str(sweep), run, bar)
         findings = problem.findings(draws, reduction.reference)
@@ -95,20 +96,29 @@ def infer(data: UnitData, population: Choice | Learned, run: Run) -> Inference:
 
 
 def _sample_hmc(
-    key: Array, problem: Problem, reduction: Reduction, sweep: str | None, run: Run, bar: Progress
+    key: Array, problem: Problem, reduction: Reduction, run: Run, bar: Progress
 ) -> tuple[Draw, Diagnostics]:
     centre, spreads = problem.start()
     require_run(run.num_chains, run.num_warmup, run.num_samples, 3 * len(centre))
     if reduction.active:
         noise = np.random.default_rng(run.seed).normal(size=(_CHECKED_DRAWS, len(centre)))
         positions = (centre + spreads * noise).astype(centre.dtype)
-        rough = _draws_at(problem.target(reduction.rows.take(slice(1)), None), positions)
-        reduction.shorten(partial(problem.log_likelihoods, jax.device_get(rough)))
-    target = problem.target(reduction.rows, sweep)
-    chains = HMCRun(key, target, centre, spreads, run.num_chains, bar)
+        reduction.shorten(partial(problem.log_likelihoods, problem.read(positions)))
+    chains = HMCRun(key, problem.target(reduction.rows), centre, spreads, run.num_chains, bar)
     chains.warm_up(run.num_warmup)
+
+    def sample() -> tuple[Draw, Diagnostics]:
+        latest: list[Draw] = []
+
+        def monitor(positions: NDArray) -> dict[str, NDArray]:
+            latest[:] = [problem.read(positions)]
+            return problem.monitored(latest[0])
+
+        diagnostics = chains.sample(monitor, run.num_samples)[1]
+        return latest[0], diagnostics
+
     if not reduction.active:
-        return chains.sample(problem.monitored, run.num_samples)
+        return sample()
 
     def spaced(draws: Draw) -> LogLikelihoods:
         """At most so many of the draws, the earliest first."""
@@ -118,28 +128,24 @@ def _sample_hmc(
 
     # A large error means that the draws were in the wrong place.
     for _ in range(_MOST_WARM_UPS):
-        if reduction.improve(spaced(chains.draw(-(-_CHECKED_DRAWS // run.num_chains)))) <= 1:
+        draws = problem.read(chains.draw(-(-_CHECKED_DRAWS // run.num_chains)))
+        if reduction.improve(spaced(draws)) <= 1:
             break
-        chains.target = problem.target(reduction.rows, None)
+        chains.target = problem.target(reduction.rows)
         chains.warm_up(run.num_warmup)
     for mend in (reduction.improve, lambda _: reduction.give_up(), None):
-        chains.target = problem.target(reduction.rows, None)
-        draws, diagnostics = chains.sample(problem.monitored, run.num_samples)
+        chains.target = problem.target(reduction.rows)
+        draws, diagnostics = sample()
         if reduction.check(spaced(draws)) <= TOLERANCE or mend is None:
             break
         mend(spaced(draws))
     return draws, diagnostics
 
 
-@program
-def _draws_at(target: Any, positions: Array) -> Draw:
-    return jax.vmap(target.draw)(positions)
-
-
 def _sample_gibbs(
     key: Array, problem: Problem, rows: Rows, sweep: str, run: Run, bar: Progress
 ) -> tuple[Draw, Diagnostics]:
-    model = problem.target(rows, sweep).model
+    model = problem.target(rows).model
     step: Any = blocked_sweep if sweep == "gibbs" else _collapsed_sweep
     chains = Chains(key, starting_states(sweep, run.num_chains, key, model), bar)
     chains.run(step, model, run.num_warmup, keep=False, label="warm-up")

@@ -15,7 +15,7 @@ from ptjax.sampling.threads import thread_map
 RowFunction = Callable[[Columns], tuple[NDArray, NDArray]]
 
 _ROWS_WORTH_INTERPOLATING = 2**13
-_BIN_SIZES = (0.3, 0.075, 0.02)
+_BIN_SIZES = (0.6, 0.3, 0.15, 0.075, 0.04, 0.02)
 _NODES = np.array([0, 0.5, 1])
 _CHECKS = 0.5 + np.array([-1, 1]) / 12**0.5  # Where a quadratic's error peaks.
 _ROWS_PER_BATCH = 2**14

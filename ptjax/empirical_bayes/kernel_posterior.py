@@ -9,7 +9,8 @@ from jax import Array
 from jaxtyping import Float
 
 from ptjax.empirical_bayes.quadrature import Pieces, likelihood_knots, nodes
-from ptjax.empirical_bayes.unit_posterior import Posterior, summarise_pieces
+from ptjax.empirical_bayes.queries import Posterior, Queries
+from ptjax.empirical_bayes.unit_posterior import summarise_pieces
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.curves import across
 from ptjax.likelihoods.support import Support
@@ -21,7 +22,7 @@ from ptjax.populations.mixtures import Normals
 
 # A value is drawn from this many steps, evenly spaced in asinh of its rough z-score.
 _STEPS, _REACH = 40, 3.6
-_BLOCK = 8
+_BLOCK, ROWS_PER_CHUNK = 8, 32
 
 
 @jax.tree_util.register_static
@@ -44,17 +45,19 @@ def summarise(
     null: Array | None,
     rows: Columns,
     priors: Normals,
-    probabilities: Float[Array, " probabilities"],
-    thresholds: Float[Array, " thresholds"],
+    probabilities: Queries,
+    thresholds: Queries,
 ) -> Posterior:
     """Summarise posteriors ∝ likelihood · prior, for rows none of which is exact."""
+
+    count = jnp.max(jnp.where(priors.weights > 0, jnp.arange(priors.weights.shape[1])[None], 0)) + 1
 
     def one_row(row: Columns, prior: Normals) -> Posterior:
         own = likelihood_knots(family, row)
         breaks = jnp.sort(jnp.append(jnp.where(jnp.isnan(own), prior.knots[0], own), prior.knots))
         starts, widths = breaks[:-1], jnp.diff(breaks)
         points = nodes(starts, widths)
-        heights = _density(prior, points.ravel())
+        heights = _density(prior, count, points.ravel())
         log_masses = family.log_prob_at_link(points, row)
         log_masses += jnp.log(heights.reshape(points.shape)) + jnp.log(widths)[None]
         log_atom = jnp.array(-jnp.inf)
@@ -71,26 +74,18 @@ def summarise(
     return jax.vmap(one_row)(rows, priors)
 
 
-def _density(prior: Normals, x: Float[Array, " points"]) -> Float[Array, " points"]:
-    """In blocks that are written out, so that XLA stores no array of normals by points."""
-
-    def add(total: Array, block: list[Array]) -> tuple[Array, None]:
-        for peak, mean, rate in zip(*block, strict=True):
-            # Once the difference is taken, float32 is enough and much faster.
-            total += peak * jnp.exp(-(((x - mean) * rate).astype(jnp.float32) ** 2))
-        return total, None
-
+def _density(prior: Normals, count: Array, x: Float[Array, " points"]) -> Float[Array, " points"]:
+    """Of the first `count` normals. Blocks are written out, so that XLA stores no large array."""
     normals = prior.weights / prior.sds / np.sqrt(2 * np.pi), prior.means, 0.5**0.5 / prior.sds
     blocks = [jnp.pad(y, (0, -y.size % _BLOCK)).reshape(-1, _BLOCK) for y in normals]
-    return jax.lax.scan(add, jnp.full_like(x, 1e-300), blocks)[0]
 
+    def add(index: Array, total: Array) -> Array:
+        for peak, mean, rate in zip(*(each[index] for each in blocks), strict=True):
+            # Once the difference is taken, float32 is enough and much faster.
+            total += peak * jnp.exp(-(((x - mean) * rate).astype(jnp.float32) ** 2))
+        return total
 
-@program
-def likelihoods(
-    population: LocationScale, masses: Array, hyper: Array, rows: Observations
-) -> Float[Array, "rows draws"]:
-    """Each row's likelihood under each draw of the population, without its `log_unit`."""
-    return jax.vmap(population.likelihood, (0, 0, None), 1)(masses, hyper, rows)
+    return jax.lax.fori_loop(0, -(-count // _BLOCK), add, jnp.full_like(x, 1e-300))
 
 
 @program

@@ -2,30 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.empirical_bayes import kernel_posterior
+from ptjax.empirical_bayes import conjugate_posterior, kernel_posterior
+from ptjax.empirical_bayes.queries import Posterior, Queries, ask
 from ptjax.empirical_bayes.scoring import Scorer
-from ptjax.empirical_bayes.unit_posterior import Posterior
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.compression import Rows, merge
 from ptjax.likelihoods.data import UnitData
-from ptjax.numerics.padding import pad
 from ptjax.numerics.precision import cast, full_precision
 from ptjax.populations.default import observe
 from ptjax.populations.dependence import Features
-from ptjax.populations.location_scale import LocationScale, Observations
-from ptjax.populations.mixtures import MixtureDraws, representatives
+from ptjax.populations.location_scale import LocationScale
+from ptjax.populations.mixture_likelihood import DRAWS_PER_BLOCK, likelihoods_by_draw
+from ptjax.populations.mixtures import MixtureDraws, Normals, representatives
 from ptjax.populations.predictors import Predictors
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks
 
-_DRAWS_PER_BLOCK, _ROWS_PER_CHUNK, _ROWS_PER_BATCH = 256, 32, 1024
+_ROWS_PER_CHUNK, _ROWS_PER_BATCH = 32, 1024
 # Doubt about the population is a share of about 1 / units of a unit's variance, so the more units
 # there are, the fewer draws a summary needs.
 _DRAWS_TIMES_UNITS, _MOST_BLOCKS = 2**17, 16
@@ -101,8 +101,8 @@ class KernelScorer(Scorer):
 
     @cached_property
     def _few(self) -> MixtureDraws:
-        blocks = _DRAWS_TIMES_UNITS / self._cells.kinds.weights.sum() / _DRAWS_PER_BLOCK
-        count = min(int(np.clip(blocks, 1, _MOST_BLOCKS)) * _DRAWS_PER_BLOCK, len(self._masses))
+        blocks = _DRAWS_TIMES_UNITS / self._cells.kinds.weights.sum() / DRAWS_PER_BLOCK
+        count = min(int(np.clip(blocks, 1, _MOST_BLOCKS)) * DRAWS_PER_BLOCK, len(self._masses))
         index = np.arange(count) * len(self._masses) // count
         return MixtureDraws(self._cells.population, self._masses[index], self._hyper[index])
 
@@ -113,7 +113,7 @@ class KernelScorer(Scorer):
 
     def new_unit(self, probabilities: Sequence[float]) -> NDArray:
         with full_precision():
-            queries = np.array(probabilities, float), np.zeros(2)
+            queries = np.array(probabilities, float), np.zeros(0)
             return self._without_data(self._cells.kinds, *queries).quantiles[0]
 
     def draw_new(self, seed: int, count: int) -> NDArray:
@@ -164,7 +164,7 @@ class KernelScorer(Scorer):
         others = predictors.features_at(kinds[0], varied)
 
         def for_block(start: int) -> NDArray:
-            block = np.arange(start, start + _DRAWS_PER_BLOCK) % len(draws)
+            block = np.arange(start, start + DRAWS_PER_BLOCK) % len(draws)
             linear = features.combine(draws.coefficients[block]).transpose(2, 0, 1)
             if chosen is not None:
                 by_kind = others.combine(draws.coefficients[block]).transpose(2, 0, 1)
@@ -184,7 +184,7 @@ class KernelScorer(Scorer):
 
         with full_precision(), np.errstate(all="ignore"):
             rows = draws.frame.observe(self._family, columns, features)
-            return np.concatenate([for_block(i) for i in range(0, len(draws), _DRAWS_PER_BLOCK)])
+            return np.concatenate([for_block(i) for i in range(0, len(draws), DRAWS_PER_BLOCK)])
 
     def _summarise(
         self, columns: Columns, fitted: bool, probabilities: NDArray, thresholds: NDArray
@@ -216,21 +216,23 @@ class KernelScorer(Scorer):
             # The precision that served to sample these rows serves to weigh them.
             sampled = cast((draws.masses, draws.hyper), self._hyper.dtype)
             weights /= likelihoods_by_draw(draws.population, *sampled, rows).T
-        priors = draws.average(draws.place(rows.features), weights / weights.sum(axis=0))
-        given = self._family, self._cells.null
-        return map_chunks(
-            lambda chunk: kernel_posterior.summarise(*given, *chunk, *queries),
-            (self._predictors.own_columns(columns), priors),
-            _ROWS_PER_CHUNK,
+        exact = self._family.normal_on_link
+        placement, shares = draws.place(rows.features), weights / weights.sum(axis=0)
+        priors = draws.average(placement, shares, with_knots=not exact)
+        own, method = (
+            self._predictors.own_columns(columns),
+            conjugate_posterior if exact else kernel_posterior,
         )
+        return _summarise(method, self._family, self._cells.null, own, priors, *queries)
 
     def _without_data(self, kinds: Rows, probabilities: NDArray, thresholds: NDArray) -> Posterior:
         """A new unit of these kinds. Newton steps make it agree with the population's own CDF."""
         draws, null, features = self._all, self._cells.null, self._cells.features(kinds)
         family, blank = kernel_posterior.Silent(self._family.support), (np.full(1, np.nan),)
         prior = draws.predictive(features, kinds.weights)
-        found = kernel_posterior.summarise(family, null, blank, prior, probabilities, thresholds)
-        mean, sd, (points,), _, _ = jax.device_get(found)
+        mean, sd, (points,), _, _ = _summarise(
+            kernel_posterior, family, null, blank, prior, probabilities, np.zeros(0), size=1
+        )
 
         def curve(x: NDArray, *, density: bool = False) -> NDArray:
             return draws.curve(features, kinds.weights, x, density=density).mean(axis=0)
@@ -254,17 +256,22 @@ class KernelScorer(Scorer):
         return np.where(silent[:, None], 1, found), np.where(silent, 0, rows.log_unit)
 
 
-def likelihoods_by_draw(
-    population: LocationScale, masses: NDArray, hyper: NDArray, rows: Observations
-) -> NDArray:
-    """(rows, draws), without each row's `log_unit`. The work is done in the draws' precision."""
-    population, rows, blocks = cast(population, hyper.dtype), rows.astype(hyper.dtype), []
-    for start in range(0, len(masses), _DRAWS_PER_BLOCK):
-        block = (x[start : start + _DRAWS_PER_BLOCK] for x in (masses, hyper))
-        given = jax.device_put((population, *(pad(x, _DRAWS_PER_BLOCK) for x in block)))
-        for_rows = partial(kernel_posterior.likelihoods, *given)
-        blocks.append(map_chunks(for_rows, rows, _ROWS_PER_CHUNK))
-    return np.hstack(blocks, dtype=float)[:, : len(masses)]
+def _summarise(
+    method: Any,
+    family: Likelihood,
+    null: Any,
+    columns: Columns,
+    priors: Normals,
+    *queries: NDArray,
+    size: int | None = None,
+) -> Posterior:
+    """By the `summarise` of the module `method`, so many rows at a time."""
+    rows, size = (columns, priors.padded()), size or method.ROWS_PER_CHUNK
+
+    def for_rows(*asked: Queries) -> Posterior:
+        return map_chunks(lambda chunk: method.summarise(family, null, *chunk, *asked), rows, size)
+
+    return ask(for_rows, *queries)
 
 
 def _known(values: NDArray, probabilities: NDArray, thresholds: NDArray) -> Posterior:

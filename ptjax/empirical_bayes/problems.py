@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,25 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.empirical_bayes import tables
-from ptjax.empirical_bayes.kernel_scoring import KernelCells, kinds_of, likelihoods_by_draw
+from ptjax.empirical_bayes.kernel_scoring import KernelCells, kinds_of
 from ptjax.empirical_bayes.monitoring import named_cdf, named_curves, named_hyperparameters
 from ptjax.empirical_bayes.step_scoring import StepScorer
 from ptjax.empirical_bayes.tables import Choice
-from ptjax.empirical_bayes.targets import Draw, LocationScaleTarget, TreeTarget
+from ptjax.empirical_bayes.targets import Draw, LocationScaleTarget, TreeTarget, draws_at
 from ptjax.likelihoods.base import Columns
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
-from ptjax.numerics.padding import fine_bucket, pad
 from ptjax.numerics.precision import cast
 from ptjax.populations.default import default_population, observe
+from ptjax.populations.mixture_likelihood import Blocks, likelihoods_by_draw
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Smoothed, logit_moments
+from ptjax.sampling.threads import map_chunks
 from ptjax.tree.layout import path_matrix
 
 # float32 serves while the log likelihood keeps a hundredth, and locations a hundredth of their sd.
 _UNITS_FOR_FLOAT32, _RANGE_FOR_FLOAT32 = 100_000, 3e4
-_LEAST_ROWS = 64
+_LEAST_ROWS, _DRAWS_PER_CHUNK = 64, 512
 
 
 class Findings(NamedTuple):
@@ -39,15 +41,22 @@ class Findings(NamedTuple):
 
 
 class Problem(ABC):
-    """What the sampler needs to know, and what to make of its draws."""
+    """What the sampler needs to know, and what to make of its draws.
+
+    A problem's `sweep` is the kind of Gibbs sweep that is used with or without HMC, if any.
+    """
 
     @abstractmethod
     def start(self) -> tuple[NDArray, NDArray]:
         """Roughly the posterior's mean and sds in HMC's coordinates. The first has its dtype."""
 
     @abstractmethod
-    def target(self, rows: Rows, sweep: str | None) -> Any:
-        """The posterior given these rows, with the kind of Gibbs sweep that follows HMC, if any."""
+    def target(self, rows: Rows) -> Any:
+        """The posterior given these rows."""
+
+    @abstractmethod
+    def read(self, positions: NDArray) -> Draw:
+        """The draws at HMC's positions, (..., size)."""
 
     @abstractmethod
     def log_likelihoods(self, draws: Draw, columns: Columns) -> NDArray:
@@ -64,8 +73,10 @@ class Problem(ABC):
 class StatedProblem(Problem):
     """The paper's model."""
 
-    def __init__(self, data: UnitData, choice: Choice, rows: Rows, dtype: Any) -> None:
-        self._data, self._choice, self._rows = data, choice, rows
+    def __init__(
+        self, data: UnitData, choice: Choice, rows: Rows, dtype: Any, sweep: str | None
+    ) -> None:
+        self._data, self._choice, self._rows, self._sweep = data, choice, rows, sweep
         self._dtype = np.float64 if rows.weights.sum() > _UNITS_FOR_FLOAT32 else dtype
 
     def start(self) -> tuple[NDArray, NDArray]:
@@ -82,12 +93,15 @@ class StatedProblem(Problem):
         # Noise hides an unknown part of what the counts say.
         return centre.astype(self._dtype), np.sqrt(seen * logit_moments(alpha)[1])
 
-    def target(self, rows: Rows, sweep: str | None) -> TreeTarget:
-        prior, cells = self._choice
+    def target(self, rows: Rows) -> TreeTarget:
+        (prior, cells), listed = self._choice, bool(self._sweep)
         likelihood = tables.likelihoods(self._data, cells, rows.columns)
         return TreeTarget(
-            tables.assemble(prior, likelihood, rows.weights, self._dtype, list_units=bool(sweep))
+            tables.assemble(prior, likelihood, rows.weights, self._dtype, list_units=listed)
         )
+
+    def read(self, positions: NDArray) -> Draw:
+        return _draws_at(self._choice.prior, positions)
 
     def log_likelihoods(self, draws: Draw, columns: Columns) -> NDArray:
         scorer = StepScorer(self._data, self._choice.cells, draws.masses, True)
@@ -117,31 +131,41 @@ class LocationScaleProblem(Problem):
         stated: Smoothed | None,
         rows: Rows,
         dtype: Any,
+        sweep: str | None,
     ) -> None:
-        self._data, family = data, data.family
+        self._data, self._sweep, family = data, sweep, data.family
         start = default_population(family, rows, predictors, null, settings, stated)
         self._cells = KernelCells(start.population, predictors, kinds_of(predictors, family, rows))
         tables.require_room(len(rows.weights), start.population.num_cells)
         if rows.weights.sum() > _UNITS_FOR_FLOAT32 or start.dynamic_range > _RANGE_FOR_FLOAT32:
             dtype = np.float64
-        self._start = start.centre.astype(dtype), start.spreads
+        # A sweep would move the padding.
+        whole = start.population, np.arange(len(start.centre))
+        sampled, self._places = whole if sweep else start.population.padded()
+        self._sampled, shape = cast(sampled, dtype), sampled.shape
+        size = shape.layout.num_splits + shape.num_hyper + sampled.dependence.size
+        self._start = np.zeros(size, dtype), np.zeros(size)
+        self._start[0][self._places], self._start[1][self._places] = start.centre, start.spreads
 
     def start(self) -> tuple[NDArray, NDArray]:
         return self._start
 
-    def target(self, rows: Rows, sweep: str | None, *, padded: bool = True) -> LocationScaleTarget:
-        population, dtype = self._cells.population, self._start[0].dtype
-        seen = observe(population.frame, self._data.family, self._cells.predictors, rows.columns)
+    def target(self, rows: Rows) -> LocationScaleTarget:
+        frame, dtype = self._cells.population.frame, self._start[0].dtype
+        seen = observe(frame, self._data.family, self._cells.predictors, rows.columns)
         tables.require_possible(self._data, rows.columns[: len(self._data.columns)], seen.log_unit)
-        size = fine_bucket(len(rows.weights), _LEAST_ROWS) if padded else len(rows.weights)
-        target = LocationScaleTarget(
-            population,
-            jax.tree.map(lambda x: pad(x, size), seen.astype(dtype)),
-            pad(rows.weights, size, 0),
-            tables.unit_rows(rows.weights, _LEAST_ROWS if padded else None) if sweep else None,
-            sweep,
+        given = seen.astype(dtype), rows.weights.astype(dtype)
+        if self._sweep is None:
+            return LocationScaleTarget(self._sampled, Blocks.of(*given))
+        units = tables.unit_rows(rows.weights, _LEAST_ROWS)
+        return LocationScaleTarget(
+            self._sampled, Blocks.of(*given, _LEAST_ROWS), units, self._sweep
         )
-        return cast(target, dtype)
+
+    def read(self, positions: NDArray) -> Draw:
+        masses, hyper = _draws_at(self._sampled, positions)
+        real = self._places - self._sampled.shape.layout.num_splits
+        return Draw(masses[..., : self._cells.num_cells], hyper[..., real[real >= 0]])
 
     def log_likelihoods(self, draws: Draw, columns: Columns) -> NDArray:
         population, predictors = self._cells.population, self._cells.predictors
@@ -157,3 +181,9 @@ class LocationScaleProblem(Problem):
         kinds = kinds_of(predictors, self._data.family, rows, coefficients)
         named = named_hyperparameters(population, predictors, draws)
         return Findings(replace(self._cells, kinds=kinds), population, named)
+
+
+def _draws_at(population: Any, positions: NDArray) -> Draw:
+    flat, given = positions.reshape(-1, positions.shape[-1]), jax.device_put(population)
+    draws = map_chunks(partial(draws_at, given), flat, _DRAWS_PER_CHUNK)
+    return Draw(*(x.reshape(*positions.shape[:-1], x.shape[-1]) for x in draws))

@@ -10,8 +10,8 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ptjax.empirical_bayes.interpolation import evaluate_rows
+from ptjax.empirical_bayes.queries import Posterior
 from ptjax.empirical_bayes.tables import require_possible
-from ptjax.empirical_bayes.unit_posterior import Posterior
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.precision import full_precision

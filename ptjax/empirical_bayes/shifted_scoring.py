@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ptjax.empirical_bayes import unit_posterior
 from ptjax.empirical_bayes.quadrature import Pieces, cell_likelihoods, cut
+from ptjax.empirical_bayes.queries import Posterior
 from ptjax.empirical_bayes.step_scoring import StepScorer
-from ptjax.empirical_bayes.unit_posterior import Posterior
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.bisection import bisect

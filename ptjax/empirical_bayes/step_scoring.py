@@ -6,9 +6,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ptjax.empirical_bayes.queries import Posterior, Queries, ask
 from ptjax.empirical_bayes.scoring import Scorer
 from ptjax.empirical_bayes.tables import chunk_size, scaled_likelihoods
-from ptjax.empirical_bayes.unit_posterior import Posterior, draw_units, own_weights, summarise
+from ptjax.empirical_bayes.unit_posterior import draw_units, own_weights, summarise
 from ptjax.likelihoods.base import Columns
 from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.normal import Normal
@@ -36,7 +37,7 @@ class StepScorer(Scorer):
             return (self._masses @ self._cells.cdfs(x).T).clip(0, 1)
 
     def new_unit(self, probabilities: Sequence[float]) -> NDArray:
-        return self._unobserved(1).posterior(probabilities, (0, 0)).quantiles[0]
+        return self._unobserved(1).posterior(probabilities, ()).quantiles[0]
 
     def draw_new(self, seed: int, count: int) -> NDArray:
         return self._unobserved(count).draw(seed, np.arange(count))
@@ -68,11 +69,12 @@ class StepScorer(Scorer):
                 likelihood, 1 + len(likelihood) * len(masses) // _ROWS_TIMES_DRAWS
             )
             weights = np.concatenate([own_weights(block, masses) for block in blocks])
-        return map_chunks(
-            lambda chunk: summarise(family, cells, *chunk, probabilities, thresholds),
-            (columns, weights),
-            chunk_size(len(weights)),
-        )
+
+        def for_rows(*queries: Queries) -> Posterior:
+            rows, size = (columns, weights), chunk_size(len(weights))
+            return map_chunks(lambda chunk: summarise(family, cells, *chunk, *queries), rows, size)
+
+        return ask(for_rows, probabilities, thresholds)
 
     def densities(self, columns: Columns) -> tuple[NDArray, NDArray]:
         likelihood, log_unit = scaled_likelihoods(self._data.family, self._cells, columns)

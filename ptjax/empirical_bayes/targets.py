@@ -1,6 +1,7 @@
 """The posteriors that HMC samples, with the units summed out."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +11,11 @@ from jaxtyping import Float, Int
 
 from ptjax.empirical_bayes import collapsed, gibbs
 from ptjax.empirical_bayes.model import Model, State
-from ptjax.numerics.precision import AnyArray
+from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey
 from ptjax.populations.cells import FixedTree
-from ptjax.populations.location_scale import LocationScale, Observations
+from ptjax.populations.location_scale import LocationScale, Mixture
+from ptjax.populations.mixture_likelihood import Blocks, log_likelihood
 from ptjax.populations.shapes import logit_moments
 from ptjax.tree.beta import log_logit_density
 
@@ -47,9 +49,6 @@ class TreeTarget:
             return logits
         return gibbs.step(key, State(logits), self.model)[0].logits
 
-    def draw(self, logits: Array) -> Draw:
-        return Draw(self.model.prior.layout.masses(logits), logits[:0])
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -63,50 +62,62 @@ class LocationScaleTarget:
     """
 
     population: LocationScale
-    rows: Observations
-    weights: Float[AnyArray, " rows"]
+    blocks: Blocks
     unit_rows: Int[Array, " units"] | None = None
     sweep: str | None = field(default=None, metadata={"static": True})
 
     def log_density(self, position: Float[Array, " size"]) -> Array:
-        logits, hyper, log_prior = self._constrain(position)
-        masses = self.population.shape.masses(logits)
-        return log_prior + self.weights @ jnp.log(
-            self.population.likelihood(masses, hyper, self.rows)
-        )
+        logits, hyper, log_prior = constrain(self.population, position)
+        shape = self.population.shape
+        mixture = self.population.mixture(shape.masses(logits), hyper)
+
+        def on_first(size: int) -> Array:
+            kernels = (x[:size] for x in mixture[:3])
+            return log_likelihood(Mixture(*kernels, *mixture[3:]), self.blocks)
+
+        return log_prior + shape.on_real_cells(on_first)
 
     def refresh(self, key: Array, position: Array) -> Array:
         if self.sweep is None:
             return position
-        shape, (logits, hyper, _) = self.population.shape, self._constrain(position)
+        shape, (logits, hyper, _) = self.population.shape, constrain(self.population, position)
         model, state = self.given(hyper), State(logits)
         if self.sweep == "gibbs":
             state = gibbs.step(key, state, model)[0]
         else:
             cells = gibbs.allocate(subkey(key, 1), model, logits)
             state = collapsed.step(key, collapsed.CollapsedState(cells, state), model)[0].population
-        own, rest = self._split(position)
+        own, rest = _split(self.population, position)
         return jnp.append(shape.with_logits(own, state.logits), rest)
-
-    def draw(self, position: Array) -> Draw:
-        logits, hyper, _ = self._constrain(position)
-        return Draw(self.population.shape.masses(logits), hyper)
 
     def given(self, hyper: Array) -> Model:
         """The model of the splits alone, with these hyperparameters held fixed."""
-        population, rows = self.population, self.rows
+        population, (rows, weights) = self.population, self.blocks.flat()
         table = population.table(hyper, rows)
         if population.null is not None:
             table = jnp.concatenate([rows.atom[None], table])
         prior = FixedTree(population.shape.layout, population.shape.alpha(hyper))
         # The masses sum to 1, so a term that every cell shares stands for the wide component.
-        return Model(prior, table + rows.wide[None], self.weights, self.unit_rows)
+        return Model(prior, table + rows.wide[None], weights, self.unit_rows)
 
-    def _constrain(self, position: Array) -> tuple[Array, Array, Array]:
-        own, rest = self._split(position)
-        logits, shape_hyper, shape_prior = self.population.shape.constrain(own)
-        hyper, log_prior = self.population.dependence.constrain(rest)
-        return logits, jnp.append(shape_hyper, hyper), shape_prior + log_prior
 
-    def _split(self, position: Array) -> list[Array]:
-        return jnp.split(position, [position.size - self.population.dependence.size])
+def constrain(population: LocationScale, position: Array) -> tuple[Array, Array, Array]:
+    """The splits' logits, all the hyperparameters, and the log prior at a position."""
+    own, rest = _split(population, position)
+    logits, shape_hyper, shape_prior = population.shape.constrain(own)
+    hyper, log_prior = population.dependence.constrain(rest)
+    return logits, jnp.append(shape_hyper, hyper), shape_prior + log_prior
+
+
+@program
+@partial(jax.vmap, in_axes=(None, 0))
+def draws_at(population: FixedTree | LocationScale, position: Array) -> Draw:
+    """Apart from the sampler, which then compiles and steps faster."""
+    if isinstance(population, FixedTree):
+        return Draw(population.layout.masses(position), position[:0])
+    logits, hyper, _ = constrain(population, position)
+    return Draw(population.shape.masses(logits), hyper)
+
+
+def _split(population: LocationScale, position: Array) -> list[Array]:
+    return jnp.split(position, [position.size - population.dependence.size])

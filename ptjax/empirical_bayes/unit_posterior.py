@@ -1,7 +1,7 @@
 """One unit's posterior: its likelihood, reweighted cell by cell."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Float
 
 from ptjax.empirical_bayes.quadrature import Pieces, cut
+from ptjax.empirical_bayes.queries import Posterior, Queries
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.bisection import bisect
@@ -22,19 +23,6 @@ from ptjax.populations.cells import Cells
 # Takes a piece's masses to the coefficients of t, t², ... in its CDF, for t from 0 to 1.
 _TO_CDF = np.linalg.inv(np.vander(NODES, increasing=True)) / WEIGHTS / np.arange(1, 6)[:, None]
 _BISECTIONS = 26
-
-
-class Posterior(NamedTuple):
-    """Each row's mean, sd, quantiles, and mass strictly below and above each threshold.
-
-    The arrays, JAX's or NumPy's, are (rows,), (rows, probabilities) and (rows, thresholds).
-    """
-
-    mean: Any
-    sd: Any
-    quantiles: Any
-    below: Any
-    above: Any
 
 
 def own_weights(likelihood: Any, masses: Any) -> Any:
@@ -52,8 +40,8 @@ def summarise(
     cells: Cells,
     rows: Columns,
     weights: Float[Array, "rows cells"],
-    probabilities: Float[Array, " probabilities"],
-    thresholds: Float[Array, " thresholds"],
+    probabilities: Queries,
+    thresholds: Queries,
 ) -> Posterior:
     """Summarise posteriors ∝ likelihood(θ) · weights[cell of θ] · density(θ | cell)."""
 
@@ -67,12 +55,12 @@ def summarise(
 
 
 def summarise_pieces(
-    pieces: Pieces, scale: Support, null: Array | None, probabilities: Array, thresholds: Array
+    pieces: Pieces, scale: Support, null: Array | None, probabilities: Queries, thresholds: Queries
 ) -> Posterior:
     """One row's summary of θ, from pieces that lie on the link scale of `scale`."""
     total = jnp.sum(pieces.masses) + pieces.atom
     pieces = pieces._replace(masses=pieces.masses / total, atom=pieces.atom / total)
-    null = jnp.zeros(()) if null is None else null
+    has_null, null = null is not None, jnp.zeros(()) if null is None else null
     values = jnp.where(pieces.masses > 0, scale.from_link(pieces.points), 0)
 
     # Measured from the heaviest piece, so that a value far from zero keeps its digits.
@@ -80,13 +68,19 @@ def summarise_pieces(
     mean = origin + (jnp.sum(pieces.masses * (values - origin)) + pieces.atom * (null - origin))
     variance = jnp.sum(pieces.masses * (values - mean) ** 2) + pieces.atom * (null - mean) ** 2
 
-    below, above = tails(pieces, scale.to_link(jnp.append(thresholds, null))[0])
-    on_atom = (probabilities >= below[-1]) & (probabilities < below[-1] + pieces.atom)
-    targets = probabilities - jnp.where(probabilities > below[-1], pieces.atom, 0)
-    quantiles = scale.from_link(invert(pieces, targets))
-    below = below[:-1] + pieces.atom * (null < thresholds)
-    above = above[:-1] + pieces.atom * (null > thresholds)
-    return Posterior(mean, jnp.sqrt(variance), jnp.where(on_atom, null, quantiles), below, above)
+    def on_sides(threshold: Array) -> tuple[Array, Array]:
+        below, above = tails(pieces, scale.to_link(threshold[None])[0])
+        atom = pieces.atom
+        return below[0] + atom * (null < threshold), above[0] + atom * (null > threshold)
+
+    def quantile(level: Array) -> Array:
+        on_atom = (level >= below_null) & (level < below_null + pieces.atom)
+        target = level - jnp.where(level > below_null, pieces.atom, 0)
+        return jnp.where(on_atom, null, scale.from_link(invert(pieces, target[None])[0]))
+
+    below_null = on_sides(null)[0] if has_null else jnp.zeros(())
+    sides = thresholds.answer(on_sides, (mean, mean))
+    return Posterior(mean, jnp.sqrt(variance), probabilities.answer(quantile, mean), *sides)
 
 
 @program

@@ -30,12 +30,14 @@ class Likelihood(ABC):
         smooth: Whether it is smooth in the columns, so that near rows can stand for each other.
         precision_name: What the precision is called in messages; None if rows have none.
         estimated_precision: Whether the precision may have been computed from the outcome.
+        normal_on_link: Whether it is exactly the normal curve that `approximate` describes.
     """
 
     support: Support
     smooth: ClassVar[bool] = True
     precision_name: ClassVar[str | None] = None
     estimated_precision: ClassVar[bool] = False
+    normal_on_link: ClassVar[bool] = False
 
     @abstractmethod
     def log_prob(self, theta: Array, row: Columns) -> Array:

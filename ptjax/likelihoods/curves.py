@@ -15,9 +15,9 @@ from jax import Array, lax
 from jaxtyping import Float
 from numpy.typing import NDArray
 
-from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import hermite_rule
+from ptjax.sampling.threads import map_chunks
 
 
 class Curves(ABC):
@@ -32,6 +32,11 @@ class Curves(ABC):
         self, mean: Float[Array, "*batch rows"], variance: Float[Array, "*batch rows"]
     ) -> Float[Array, "*batch rows"]:
         """E[likelihood at offset Z] for Z ~ N(mean, variance). The variance is positive."""
+
+    def average_and_slopes(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+        """`average`, and its derivatives in the mean and in the variance."""
+        value, pull_back = jax.vjp(self.average, mean, variance)
+        return value, *pull_back(jnp.ones_like(value))
 
 
 class PeakedCurves(Curves):
@@ -83,8 +88,7 @@ class Tabulated(PeakedCurves):
     @classmethod
     def of(cls, family: Any, rows: tuple, unit: float) -> tuple["Tabulated", NDArray]:
         knots = np.sinh(np.linspace(-cls.reach, cls.reach, cls.num_knots))
-        padded = tuple(pad(column, bucket(len(column), 128)) for column in rows)
-        heights = np.asarray(_log_heights(family, padded, knots))[: len(rows[0])]
+        heights = map_chunks(lambda chunk: _log_heights(family, chunk, knots), rows, 128)
         peak = np.fmax.reduce(heights, axis=1)
         heights = np.fmax(heights - peak[:, None], cls.least_log_height)
         # A spline blurs its coefficients, so sharpen them, but never above the peak's own gain.
@@ -121,6 +125,14 @@ def normal_average(mean: Array, variance: Array) -> Array:
     """The density of N(mean, variance) at 0."""
     root = lax.rsqrt(variance)
     return root * jnp.exp(-0.5 * (mean * root) ** 2) / math.sqrt(2 * math.pi)
+
+
+def normal_average_and_slopes(mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """`normal_average` and its derivatives. The barriers keep XLA from repeating its work."""
+    root = lax.optimization_barrier(lax.rsqrt(variance))
+    z = mean * root
+    value = lax.optimization_barrier(root * jnp.exp(-0.5 * z**2) / math.sqrt(2 * math.pi))
+    return value, -value * z * root, (value * z * z - value) * root**2 / 2
 
 
 @program

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ptjax.checks import require_rows
 from ptjax.likelihoods import reported
 from ptjax.likelihoods.base import Columns, Likelihood, family
-from ptjax.likelihoods.curves import Curves, across, normal_average
+from ptjax.likelihoods.curves import Curves, across, normal_average, normal_average_and_slopes
 from ptjax.likelihoods.data import UnitData, read_columns, require_estimates
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.variates import normals
@@ -31,6 +31,9 @@ class NormalCurves(Curves):
     def average(self, mean: Array, variance: Array) -> Array:
         return normal_average(mean, variance + across(self.noise_variance, mean))
 
+    def average_and_slopes(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+        return normal_average_and_slopes(mean, variance + across(self.noise_variance, mean))
+
 
 @family
 class Normal(Likelihood):
@@ -38,7 +41,7 @@ class Normal(Likelihood):
 
     support = Support.REAL
     precision_name = "smaller standard errors"
-    estimated_precision = True
+    estimated_precision = normal_on_link = True
 
     def log_prob(self, theta: Array, row: Columns) -> Array:
         return -0.5 * ((row[0] - theta) / row[1]) ** 2 - jnp.log(row[1] * math.sqrt(2 * math.pi))
@@ -59,7 +62,7 @@ class Ratio(Likelihood):
 
     support = Support.POSITIVE
     precision_name = "narrower intervals"
-    estimated_precision = True
+    estimated_precision = normal_on_link = True
 
     def log_prob(self, theta: Array, row: Columns) -> Array:
         return self.log_prob_at_link(jnp.log(theta), row)

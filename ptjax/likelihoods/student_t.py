@@ -52,6 +52,8 @@ class ScaleMixtureCurves(Curves):
 class StudentT(Normal):
     """Columns: estimate, standard error, degrees of freedom."""
 
+    normal_on_link = False
+
     def log_prob(self, theta: Array, row: Columns) -> Array:
         estimate, error, df = row
         constant = special.gammaln((df + 1) / 2) - special.gammaln(df / 2)

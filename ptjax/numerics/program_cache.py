@@ -20,6 +20,7 @@ import numpy as np
 from jaxlib.xla_client import get_topology_for_devices
 from platformdirs import user_cache_path
 
+from ptjax.checks import InputError
 from ptjax.numerics.files import replacing
 
 FOLDER_VARIABLE = "PTJAX_CACHE_DIR"
@@ -28,54 +29,60 @@ MOST_BYTES = 2**29
 _LIBRARIES = ("jax", "jaxlib", "numpy", "numpyro", "scipy", "optax")
 
 
-def load(name: str, device: Any) -> tuple[Any, Any] | None:
-    """The executable of this name and its result's structure, or None to have it compiled."""
+class Unavailable(Exception):
+    """The cache is turned off, or there is no private folder for it."""
+
+
+def path(name: str, device: Any) -> Path:
+    """Where the program of this name belongs."""
+    if (stated := os.environ.get(FOLDER_VARIABLE)) == "":
+        raise Unavailable
     try:
-        with zipfile.ZipFile(path := _path(name, device)) as entry:
-            code, structure = entry.read("executable"), json.loads(entry.read("structure"))
+        folder = Path(stated or user_cache_path("ptjax")).expanduser() / "programs"
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError) as error:
+        raise Unavailable from error
+    # Loading an entry runs its code, so nobody else may have written it.
+    if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        raise Unavailable
+    key = f"{_code_version()} {_hardware(device)} {os.environ.get('XLA_FLAGS')} {name}"
+    return folder / f"{hashlib.sha256(key.encode()).hexdigest()}.zip"
+
+
+def load(file: Path, device: Any) -> tuple[Any, Any] | None:
+    """An executable and what describes its results, or None to have it compiled."""
+    try:
+        with zipfile.ZipFile(file) as entry:
+            code, results = entry.read("executable"), json.loads(entry.read("results"))
         if b"lapack_" in code:
             _link_lapack()
         executable = device.client.deserialize_executable(code, [device])
     except Exception:  # Damage shows as many kinds of error, and a new entry mends them all.
         return None
     with suppress(OSError):
-        os.utime(path)
-    return executable, structure
+        os.utime(file)
+    return executable, results
 
 
-def save(name: str, device: Any, executable: Any, structure: Any) -> None:
-    with suppress(OSError, jax.errors.JaxRuntimeError):
-        path = _path(name, device)
-        with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as entry:
+def save(file: Path, device: Any, executable: Any, results: Any) -> None:
+    with suppress(OSError, InputError, jax.errors.JaxRuntimeError):
+        with replacing(file) as scratch, zipfile.ZipFile(scratch, "w") as entry:
             entry.writestr("executable", device.client.serialize_executable(executable))
-            entry.writestr("structure", json.dumps(structure))
-        _evict(path.parent)
-
-
-def _path(name: str, device: Any) -> Path:
-    stated = os.environ.get(FOLDER_VARIABLE)
-    if stated == "":
-        raise PermissionError("the cache is turned off")
-    folder = Path(stated or user_cache_path("ptjax")).expanduser() / "programs"
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    # Loading an entry runs its code, so nobody else may have written it.
-    status = folder.stat()
-    if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-        raise PermissionError(f"others can write to {folder}")
-    key = f"{_code_version()} {_hardware(device)} {os.environ.get('XLA_FLAGS')} {name}"
-    return folder / f"{hashlib.sha256(key.encode()).hexdigest()}.zip"
+            entry.writestr("results", json.dumps(results))
+        _evict(file.parent)
 
 
 def _evict(folder: Path) -> None:
     """Remove the entries that were used longest ago, and what killed writers left."""
     entries = []
-    for path in folder.glob("*.zip"):
+    for file in folder.glob("*.zip"):
         with suppress(FileNotFoundError):  # Another process is evicting too.
-            entries.append((path.stat().st_mtime, path.stat().st_size, path))
+            entries.append((file.stat().st_mtime, file.stat().st_size, file))
     total = 0
-    for _, size, path in sorted(entries, reverse=True):
+    for _, size, file in sorted(entries, reverse=True):
         if (total := total + size) > MOST_BYTES:
-            path.unlink(missing_ok=True)
+            file.unlink(missing_ok=True)
 
 
 @cache
@@ -83,7 +90,8 @@ def _code_version() -> str:
     """A digest of ptjax's source, and of the libraries' version files."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     for spec in filter(None, map(find_spec, _LIBRARIES)):
-        files += sorted(Path(str(spec.origin)).parent.glob("*version.py")) or [Path(spec.origin)]
+        first = Path(str(spec.origin))
+        files += sorted(first.parent.glob("*version.py")) or [first]
     digest = hashlib.sha256(sys.version.encode())
     for file in files:
         digest.update(file.read_bytes())

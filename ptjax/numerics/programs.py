@@ -21,8 +21,13 @@ from ptjax.numerics import program_cache
 from ptjax.numerics.signatures import Unnamed, describe, read_structure, write_structure
 
 # Loops are long runs of exponentials, which take half as long on 512-bit vectors. A processor that
-# has none ignores the preference.
-_COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+# has none ignores the preference. Drivers give each core a call of its own, and the arrays are
+# small, so handing one operation to a library or to other threads only costs time.
+_COMPILER_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,
+}
 # The settings that change what a function computes, or whether it may be traced.
 _SETTINGS = (
     "jax_enable_x64",
@@ -92,16 +97,20 @@ class Program:
         jitted = self._jit(keep_unused=True, compiler_options=_COMPILER_OPTIONS)
         context = [(x.shape, x.dtype.name, x.weak_type) for x in types], [*map(str, settings)]
         try:
-            name = describe((self._function, statics, structure, context))
-            stored = program_cache.load(name, device)
+            path = program_cache.path(
+                describe((self._function, statics, structure, context)), device
+            )
+            stored = program_cache.load(path, device)
             if stored is None:
                 stored = _compile(jitted, arguments, structure)
-                program_cache.save(name, device, *stored)
+                program_cache.save(path, device, *stored)
             executable, (written, generators) = stored
             results = read_structure(written, structure)
-        except Unnamed:  # It runs a user's code, which may be different in the next process.
+        # A user's code may be different in the next process, and there may be no cache.
+        except (Unnamed, program_cache.Unavailable):
             return lambda arguments, _: jitted(*arguments)
         sharding = jax.sharding.SingleDeviceSharding(device)
+        is_only_device = device.platform == "cpu" and jax.device_count() == 1
 
         def place(x: Any, kind: Any) -> jax.Array:
             """Uncommitted, as `jax.jit` would leave it. `jax.device_put` takes 5 times as long."""
@@ -113,7 +122,7 @@ class Program:
             return jax.random.key_data(x) if _is_key(kind) else x
 
         def to_result(x: jax.Array, generator: str | None) -> jax.Array:
-            x = place(x, jax.typeof(x))
+            x = x if is_only_device else place(x, jax.typeof(x))
             return x if generator is None else jax.random.wrap_key_data(x, impl=generator)
 
         def run(_: tuple, leaves: list) -> Any:
@@ -134,9 +143,11 @@ def program(
 
 def _compile(jitted: Any, arguments: tuple, structure: Any) -> tuple[Any, Any]:
     """An executable that takes the arguments' leaves alone, and its result's structure."""
-    # JAX would pass large constants as further arguments. It has no public switch for that.
-    embedding = getattr(jax._src.config, "embedded_constants_max_bytes", nullcontext)
-    with embedding(2**40):
+    # JAX would pass large constants as further arguments, and an executable that came from its own
+    # cache loses its code when it is saved again. Neither has a public switch.
+    config = jax._src.config
+    embedding = getattr(config, "embedded_constants_max_bytes", nullcontext)
+    with embedding(2**40), config.enable_compilation_cache(False):
         compiled = jitted.lower(*arguments).compile()
     executable = compiled.runtime_executable()
     if len(executable.get_parameter_layouts()) != structure.num_leaves:

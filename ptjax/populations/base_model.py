@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ptjax.likelihoods.curves import Curves
-from ptjax.numerics.padding import pad
+from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.programs import program
 from ptjax.numerics.quantiles import quantiles
 from ptjax.populations.dependence import score_of
-from ptjax.populations.location_scale import Observations, kernel_likelihoods
+from ptjax.populations.location_scale import Observations, kernel_moments
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import g_and_h, standard_cells
 
-_SMALL_BLOCK, _LARGE_BLOCK = 128, 1024
+# A tile is one part and one block of rows.
+_ROWS_PER_TILE, _TILES_PER_CALL, _LEAST_ROWS = 128, 32, 8192
 
 
 class Estimate(NamedTuple):
@@ -88,13 +89,15 @@ class BaseModel:
         self._spikes, self.relative, self.membership = spikes, relative, membership
         self._room = room
         self.null_counts, self.num_terms = null_counts, spikes.shape[1]
-        self._block = _SMALL_BLOCK if len(weights) <= 2 * _SMALL_BLOCK else _LARGE_BLOCK
-        self._size = -(-len(weights) // self._block) * self._block
-        curves = jax.tree.map(lambda x: pad(x, self._size), rows.curves)
-        self._blocks = [
-            jax.device_put(jax.tree.map(lambda x, i=i: x[i : i + self._block], curves))
-            for i in range(0, self._size, self._block)
-        ]
+        self._num_blocks, size = (
+            -(-len(weights) // _ROWS_PER_TILE),
+            bucket(len(weights), _LEAST_ROWS),
+        )
+        self._curves = jax.device_put(
+            jax.tree.map(
+                lambda x: pad(x, size).reshape(-1, _ROWS_PER_TILE, *x.shape[1:]), rows.curves
+            )
+        )
 
     def counts(self, fit: Assessed) -> NDArray:
         """The expected units in the atom and in each part."""
@@ -148,13 +151,7 @@ class BaseModel:
         offsets = (
             estimate.pivot + shift - rows.centres + stretch * (locations - estimate.pivot)[:, None]
         )
-        found = np.stack(
-            [
-                self.part(offsets[j], log_stretch[j], estimate.parts[:, j])
-                for j in range(len(locations))
-            ],
-            axis=1,
-        )
+        found = self.parts(offsets, log_stretch, estimate.parts)
         found *= estimate.shares[1:, None]
         terms = np.vstack([estimate.shares[0] * rows.atom, found[0]])
         likelihood = terms.sum(axis=0) + rows.wide
@@ -171,17 +168,26 @@ class BaseModel:
             1 / (variances[:, None] * stretch**2 + rows.widths**2),
         )
 
-    def part(self, offset: NDArray, log_stretch: NDArray, part: ArrayLike) -> NDArray:
-        """The likelihood under one part, and its five slopes, (6, rows)."""
-        inputs = np.zeros((7, self._size))
-        inputs[0, : len(offset)], inputs[1, : len(offset)] = offset, log_stretch
-        location, *form = np.asarray(part, float)
-        inputs[2:] = np.array([*form, self.lean(location), self._room])[:, None]
-        pieces = np.split(inputs, len(self._blocks), axis=1)
+    def parts(self, offsets: NDArray, log_stretch: NDArray, parts: NDArray) -> NDArray:
+        """The likelihood under each part, and its five slopes, (6, parts, rows).
+
+        The first two arguments broadcast to (parts, rows), and `parts` is as in an `Estimate`.
+        """
+        count, size, blocks = parts.shape[1], len(self.weights), self._num_blocks
+        used = count * blocks
+        rows = np.zeros((2, count, blocks * _ROWS_PER_TILE))
+        rows[0, :, :size], rows[1, :, :size] = offsets, log_stretch
+        tiles = np.zeros((used + -used % _TILES_PER_CALL, 2 * _ROWS_PER_TILE + 7))
+        tiles[:used, 7:] = np.hstack(rows.reshape(2, used, -1))
+        tiles[:used, :4] = np.vstack([parts[1:], self.lean(parts[0])]).T.repeat(blocks, axis=0)
+        tiles[:used, 4], tiles[:used, 5], tiles[:used, 6] = self._room, np.arange(used) % blocks, 1
+        starts = range(0, used, _TILES_PER_CALL)
         found = [
-            _base_likelihood(self.settings, *x) for x in zip(self._blocks, pieces, strict=True)
+            _base_likelihood(self._curves, tiles[i : i + _TILES_PER_CALL], self.settings)
+            for i in starts
         ]
-        return np.hstack(found)[:, : len(offset)]
+        found = [np.asarray(x)[:, : used - i] for x, i in zip(found, starts, strict=True)]
+        return np.concatenate(found, axis=1).reshape(6, count, -1)[..., :size]
 
     def penalised(self, fit: Assessed, spikes: NDArray) -> float:
         estimate, settings = fit.estimate, self.settings
@@ -196,19 +202,34 @@ class BaseModel:
 
 
 @program
-def _base_likelihood(settings: Settings, curves: Curves, inputs: Array) -> Array:
-    """Each row's likelihood, and its slopes in the first five `inputs`.
+def _base_likelihood(blocks: Curves, tiles: Array, settings: Settings) -> Array:
+    """Each row's likelihood, and its slopes in its offset, its log stretch and the part's form.
 
-    They are the offset, the log stretch, squared scale, skew, tail, lean and room.
+    A tile holds that form (the squared scale, skew and tail), the lean and the room, its block's
+    number, 1 unless it is padding, and then its rows' offsets and log stretches.
     """
     scores, masses, sd = standard_cells(Settings.depth, settings)
 
-    def likelihood(offset: Array, log_stretch: Array, variance: Array, *form: Array) -> Array:
-        scale = jnp.sqrt(variance)[None]
-        skew, tail, lean, room = (x[None] for x in (*form, *inputs[5:]))
-        values, slopes = g_and_h(scores[:, None], scale, skew, tail, lean, room, settings)
-        table = kernel_likelihoods(curves, offset, log_stretch, scale * values, scale * sd * slopes)
-        return jnp.sum(masses[:, None] * table, axis=0)
+    def add_tile(index: Array, found: Array) -> Array:
+        form, offset, log_stretch = jnp.split(tiles[index], [7, 7 + _ROWS_PER_TILE])
+        curves = jax.tree.map(lambda x: x[form[5].astype(int)], blocks)
 
-    value, pull_back = jax.vjp(likelihood, *inputs[:5])
-    return jnp.stack([value, *pull_back(jnp.ones_like(value))])
+        def kernels(free: Array) -> tuple[Array, Array]:
+            scale = jnp.sqrt(free[0])
+            values, slopes = g_and_h(scores, scale, *free[1:], *form[3:5], settings)
+            return (jnp.stack([scale * values, scale * sd * slopes]),) * 2
+
+        (to_means, to_sds), (means, sds) = jax.jacfwd(kernels, has_aux=True)(form[:3])
+        stretch = jnp.exp(log_stretch)
+        table, by_mean, by_variance = curves.average_and_slopes(
+            *kernel_moments(offset, stretch, means[:, None], sds[:, None])
+        )
+        # A stretch moves each kernel's mean and sd in proportion to themselves.
+        to_means = jnp.column_stack([jnp.ones_like(means), means, to_means])
+        to_variances = (2 * masses * sds)[:, None] * jnp.column_stack([sds, to_sds])
+        first, second = (masses[:, None] * to_means).T @ by_mean, to_variances.T @ by_variance
+        rest = stretch[None] * first[1:] + stretch[None] ** 2 * second
+        return found.at[:, index].set(jnp.vstack([masses @ table, first[0], rest]))
+
+    blank = jnp.zeros((6, len(tiles), _ROWS_PER_TILE))
+    return jax.lax.fori_loop(0, jnp.sum(tiles[:, 6] > 0), add_tile, blank)

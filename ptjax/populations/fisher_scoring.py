@@ -1,5 +1,6 @@
 """Fits the base by damped Fisher scoring, which does not mind how far apart its parts are."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from ptjax.populations.base_model import Assessed, BaseModel, Estimate
 from ptjax.populations.dependence import score_of
 
 _MOST_STEPS, _STEPS_IN_A_TRIAL, _TOLERANCE = 40, 3, 0.02
-_NARROWEST = 0.03
+_NARROWEST, _HOPEFUL_STEPS, _BOLD = 0.03, 20, 0.05
 
 
 class _Block(NamedTuple):
@@ -23,8 +24,16 @@ class _Block(NamedTuple):
     information: NDArray
 
 
-def optimise(model: BaseModel, estimate: Estimate, free: NDArray) -> Assessed:
-    """Levenberg–Marquardt. `free` marks the terms that may move, (2, terms)."""
+def optimise(
+    model: BaseModel,
+    estimate: Estimate,
+    free: NDArray,
+    shortfall: Callable[[Assessed], float] = lambda _: 0,
+) -> Assessed:
+    """Levenberg–Marquardt. `free` marks the terms that may move, (2, terms).
+
+    It gives up on a fit whose steps gain far less than its `shortfall` from being of any use.
+    """
     fit = model.assess(_recentred(model, model.assess(estimate)))
     spikes, damping, locations = model.spikes(fit), 0.5, fit.estimate.parts[0]
     # Counts of 0 would let a part run off, so each is loosely tied to where it began. The
@@ -39,20 +48,24 @@ def optimise(model: BaseModel, estimate: Estimate, free: NDArray) -> Assessed:
     def objective(fit: Assessed) -> float:
         return model.penalised(fit, spikes) - np.sum(strain(fit) ** 2) / 2
 
+    reached, least_gain = objective(fit), _TOLERANCE * (1 + len(model.membership) * 5)
     for _ in range(_MOST_STEPS):
-        before = objective(fit)
+        before = reached
         if len(model.membership):
             fit = model.assess(_with_levels_updated(model, fit))
+            reached = objective(fit)
         trial = fit
         # A step along a curved valley leaves its floor, and the next ones come back to it.
         for _ in range(_STEPS_IN_A_TRIAL):
             ties = -strain(trial) / reach, reach**-2
             trial = model.assess(_step(model, trial, free, spikes, ties, damping))
-            if not -np.inf < objective(trial) < objective(fit):
+            if not -np.inf < (tried := objective(trial)) < reached:
                 break
-        if objective(trial) >= objective(fit):
-            fit, damping = trial, max(damping / 4, 1e-4)
-            if abs(objective(fit) - before) < _TOLERANCE * (1 + len(model.membership) * 5):
+        if tried >= reached:
+            fit, reached, damping = trial, tried, max(damping / 4, 1e-4)
+            # Heavy damping makes any step small, so only a bold one shows what is left to gain.
+            needed = shortfall(fit) / _HOPEFUL_STEPS if damping < _BOLD else 0
+            if abs(reached - before) < max(least_gain, needed):
                 break
         elif (damping := max(6 * damping, 0.01)) > 1e4:
             break

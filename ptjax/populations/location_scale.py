@@ -1,6 +1,7 @@
 """The population θ = m(x) + s(x)·ε on the link scale, and the likelihood of rows under it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,17 +12,19 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.likelihoods.base import Columns, Likelihood
-from ptjax.likelihoods.curves import Curves, across
+from ptjax.likelihoods.curves import Curves
 from ptjax.likelihoods.support import Support
-from ptjax.numerics.padding import bucket, pad
+from ptjax.numerics.padding import pad
 from ptjax.numerics.precision import AnyArray, cast
 from ptjax.numerics.programs import program
 from ptjax.populations.dependence import Dependence, Features
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Kernels, Shape
+from ptjax.sampling.threads import map_chunks
 
 # The wide component is a mixture of normals whose tail falls off as a fourth power.
 _WIDE_STEPS = 4.0 ** np.arange(1, 21)
+_ROWS_PER_CHUNK = 1024
 
 
 class Observations(NamedTuple):
@@ -45,6 +48,23 @@ class Observations(NamedTuple):
         # What float32 cannot hold is either negligible or decisive.
         least, most = np.finfo(dtype).tiny ** 0.8, np.finfo(dtype).max ** 0.8
         return cast(self._replace(wide=self.wide.clip(least), atom=self.atom.clip(max=most)), dtype)
+
+
+class Mixture(NamedTuple):
+    """A population as its rows' likelihoods need it, or draws of one.
+
+    Attributes:
+        masses, means, sds: Of the kernels of ε, (..., cells).
+        atom: The null's mass, or 0.
+        coefficients: Of the location and the log scale, (..., 2, all).
+    """
+
+    masses: Any
+    means: Any
+    sds: Any
+    atom: Any
+    intercept: Any
+    coefficients: Any
 
 
 @jax.tree_util.register_dataclass
@@ -85,14 +105,15 @@ class Frame:
     def observe(self, family: Likelihood, columns: Columns, features: Features) -> Observations:
         """Prepare informative rows, on the host and in float64."""
         centres, widths = family.approximate(columns)
-        exact, size = widths == 0, len(widths)
+        exact = widths == 0
         if exact.any():
             widths = np.where(exact, self.least_error, widths)
             columns = (columns[0], widths, *columns[2:])
         curves, log_unit = family.curves(columns, float(self.unit))
         centres = (centres - self.origin) / self.unit
-        padded = jax.tree.map(lambda x: pad(x, bucket(size, 128)), (columns, curves, centres))
-        wide, log_atom = (np.asarray(x)[:size] for x in _fixed_terms(self, family, *padded))
+        given = partial(_fixed_terms, jax.device_put(self), family)
+        rows = columns, curves, centres
+        wide, log_atom = map_chunks(lambda chunk: given(*chunk), rows, _ROWS_PER_CHUNK)
         atom = np.exp(log_atom - log_unit)
         return Observations(curves, centres, widths / self.unit, features, atom, wide, log_unit)
 
@@ -142,28 +163,34 @@ class LocationScale:
         undo = xp.exp(-coefficients[..., 1, :] @ self.part_features.T)[..., None]
         return Kernels((means - drift[..., None, None]) * undo, sds * undo), coefficients, drift
 
+    def mixture(self, masses: Any, hyper: Any) -> Mixture:
+        """For one draw or many, NumPy's or JAX's."""
+        kernels, coefficients, intercept = self.read(hyper)
+        means, sds = (x.reshape(*hyper.shape[:-1], -1) for x in kernels)
+        atoms = int(self.null is not None)
+        return Mixture(
+            masses[..., atoms:], means, sds, atoms * masses[..., 0], intercept, coefficients
+        )
+
     def table(
         self, hyper: Float[Array, " hyper"], rows: Observations
     ) -> Float[Array, "cells rows"]:
         """Each row's likelihood given each kernel."""
         kernels, coefficients, intercept = self.read(hyper)
         location, log_scale = rows.features.combine(coefficients)
-        means, sds = (x.reshape(-1, 1) for x in kernels)
-        return kernel_likelihoods(
-            rows.curves, intercept + location - rows.centres, log_scale, means, sds
-        )
+        offset, columns = intercept + location - rows.centres, (x.reshape(-1, 1) for x in kernels)
+        return rows.curves.average(*kernel_moments(offset, jnp.exp(log_scale), *columns))
 
-    def likelihood(self, masses: Array, hyper: Array, rows: Observations) -> Float[Array, " rows"]:
-        """Each row's likelihood with its unit summed out."""
-        table = self.table(hyper, rows)
-        mixed = jnp.sum(masses[-len(table) :, None] * table, axis=0) + rows.wide
-        return mixed if self.null is None else mixed + masses[0] * rows.atom
+    def padded(self) -> tuple["LocationScale", NDArray]:
+        """With its shape padded, and where this one's coordinates lie among that one's."""
+        shape, places = self.shape.padded()
+        size = shape.layout.num_splits + shape.num_hyper
+        features = pad(self.part_features, shape.num_parts, 0)
+        places = np.append(places, size + np.arange(self.dependence.size))
+        return replace(self, shape=shape, part_features=features), places
 
 
-def kernel_likelihoods(
-    curves: Curves, offset: Array, log_scale: Array, means: Array, sds: Array
-) -> Float[Array, "cells rows"]:
-    """The curves averaged over kernels (cells, 1 or rows), which each row shifts and stretches."""
-    scale = jnp.exp(log_scale)[None]
-    means = means * scale
-    return curves.average(across(offset, means) + means, (sds * scale) ** 2)
+def kernel_moments(offset: Array, scale: Array, means: Array, sds: Array) -> tuple[Array, Array]:
+    """Means and variances (any, rows) of kernels (any, 1) that each row shifts and stretches."""
+    offset, scale = jnp.atleast_2d(offset, scale)
+    return offset + means * scale, (sds * scale) ** 2

@@ -22,6 +22,8 @@ _ALIKE, _MOST_GROUPS = 0.2, 16
 _GROUPS_OF_DRAWS = 8
 _KNOTS_BEYOND = np.array([2.0, 5.0, 12.0])
 _DRAWS_AT_ONCE, _POINTS_AT_ONCE = 256, 16
+# Room for two parts.
+_LEAST_NORMALS, _LEAST_KNOTS, _LEAST_CELLS = 280, 48, 32
 
 
 class Placement(NamedTuple):
@@ -45,6 +47,13 @@ class Normals(NamedTuple):
     sds: Float[NDArray, "rows normals"]
     atom: Float[NDArray, " rows"]
     knots: Float[NDArray, "rows knots"]
+
+    def padded(self) -> "Normals":
+        """With weightless normals and repeated knots, in one of few sizes."""
+        size = bucket(self.weights.shape[1], _LEAST_NORMALS)
+        means, sds = (pad(x.T, size).T for x in self[1:3])
+        knots = pad(self.knots.T, bucket(self.knots.shape[1], _LEAST_KNOTS)).T
+        return Normals(pad(self.weights.T, size, 0).T, means, sds, self.atom, knots)
 
 
 class MixtureDraws:
@@ -118,29 +127,39 @@ class MixtureDraws:
         placement = Placement(origin + gaps @ members, blur, np.sqrt(scales**2 @ members))
         return placement, shares / shares.sum()
 
-    def average(self, placement: Placement, weights: Float[NDArray, "draws rows"]) -> Normals:
+    def average(
+        self,
+        placement: Placement,
+        weights: Float[NDArray, "draws rows"],
+        *,
+        with_knots: bool = True,
+    ) -> Normals:
         """Each row's population, averaged over the draws with weights that sum to 1.
 
         The draws of each part are sorted by its sd into a few groups. Within a group, a cell's
         kernels differ by nearly normal errors, and one normal with their moments stands for them.
         """
-        found, scales = [], placement.scales
+        found, size = [], len(self) + -len(self) % _GROUPS_OF_DRAWS
         for part, (centres, blur) in enumerate(zip(*placement[:2], strict=True)):
-            ranks = np.argsort(np.argsort(self.part_sds[:, part]))
-            groups = np.eye(_GROUPS_OF_DRAWS)[ranks * _GROUPS_OF_DRAWS // len(self), :, None]
-            masses = groups * self._weights[:, part, None]
-            offsets, sds = self._offsets[:, part, None], self._sds[:, part, None]
-
-            def total(by_row: NDArray | float, by_cell: NDArray) -> NDArray:
-                return np.tensordot(weights * by_row, by_cell, (0, 0))
-
+            order = pad(np.argsort(self.part_sds[:, part]), size).reshape(_GROUPS_OF_DRAWS, -1)
+            masses, offsets, sds = (
+                x[order, part] for x in (self._weights, self._offsets, self._sds)
+            )
+            masses *= (np.arange(size) < len(self)).reshape(*order.shape, 1)
             origin = centres.mean(axis=0)
-            gaps, mass = centres - origin, total(1, masses) + 1e-300
-            mean = (total(gaps, masses) + total(scales, masses * offsets)) / mass
-            square = total(gaps**2 + blur, masses) + total(2 * gaps * scales, masses * offsets)
-            square += total(scales**2, masses * (offsets**2 + sds**2))
+            gaps, scales, own = centres[order] - origin, placement.scales[order], weights[order]
+            blur = blur[order] if len(blur) > 1 else 0
+
+            def total(by_row: NDArray, by_cell: NDArray) -> NDArray:
+                return (by_row.swapaxes(1, 2) @ by_cell).swapaxes(0, 1)
+
+            mass, moved, scaled = total(own, masses) + 1e-300, own * gaps, own * scales
+            mean = (total(moved, masses) + total(scaled, masses * offsets)) / mass
+            square = total(moved * gaps + own * blur, masses)
+            square += total(scaled * gaps, 2 * masses * offsets)
+            square += total(scaled * scales, masses * (offsets**2 + sds**2))
             sd = np.sqrt(np.maximum(square / mass - mean**2, 1e-12 * mean**2 + 1e-300))
-            knots = origin[:, None] + _knots(mass, mean, sd)
+            knots = origin[:, None] + (_knots(mass, mean, sd) if with_knots else 0)
             found.append([mass, origin[:, None, None] + mean, sd, knots])
         frame, rows = self.frame, weights.shape[1]
         wide = frame.wide_masses, frame.origin + 0 * frame.wide_sds, frame.unit * frame.wide_sds
@@ -154,13 +173,9 @@ class MixtureDraws:
         """The distribution of a new unit like one of these rows, as a single row of normals."""
         placement, shares = self.place_groups(features, weights)
         each = self.average(placement, np.full(placement.scales.shape, 1 / len(self)))
-        each = each._replace(weights=each.weights * shares[:, None], atom=each.atom[:1])
-        size = bucket(len(shares), 1)
-        masses, means, sds, knots = (
-            pad(x, size, filler).reshape(1, -1)
-            for x, filler in zip((*each[:3], each.knots), (0, None, None, None), strict=True)
-        )
-        return Normals(masses, means, sds, each.atom, knots)
+        by_normal = each.weights * shares[:, None], each.means, each.sds
+        masses, means, sds, knots = (x.reshape(1, -1) for x in (*by_normal, each.knots))
+        return Normals(masses, means, sds, each.atom[:1], knots)
 
     def curve(self, features: Features, weights: NDArray, x: NDArray, *, density: bool) -> NDArray:
         """Draws (draws, points) of the density or the CDF of θ, over a mixture of these rows."""
@@ -222,21 +237,31 @@ def _mixture_curve(
     weights: NDArray, means: NDArray, sds: NDArray, points: NDArray, density: bool
 ) -> NDArray:
     """In blocks of one shape, so that any number of draws or of points compiles nothing."""
-    values = np.empty((len(weights), len(points)))
+    values, count = np.empty((len(weights), len(points))), weights.shape[1]
     for draw in range(0, len(weights), _DRAWS_AT_ONCE):
         draws = slice(draw, draw + _DRAWS_AT_ONCE)
-        normals = jax.device_put([pad(x[draws], _DRAWS_AT_ONCE) for x in (weights, means, sds)])
+        normals = [pad(x[draws], _DRAWS_AT_ONCE).T for x in (weights, means, sds)]
+        normals = jax.device_put([pad(x, bucket(count, _LEAST_CELLS)) for x in normals])
         for point in range(0, len(points), _POINTS_AT_ONCE):
             block = values[draws, point : point + _POINTS_AT_ONCE]
             at = pad(points[point : point + _POINTS_AT_ONCE], _POINTS_AT_ONCE)
-            block[:] = np.asarray(_block(*normals, at, density))[: len(block), : block.shape[1]]
+            found = _block(*normals, np.int32(count), at, density)
+            block[:] = np.asarray(found).T[: len(block), : block.shape[1]]
     return values
 
 
-@program(static_argnums=4)
-def _block(weights: Array, means: Array, sds: Array, points: Array, density: bool) -> Array:
-    # Once the difference is taken, float32 is enough and much faster.
-    z = ((points[None, None] - means[..., None]) * (0.5**0.5 / sds[..., None])).astype(jnp.float32)
-    if density:
-        return jnp.sum((weights / sds)[..., None] * jnp.exp(-z * z), axis=1) / np.sqrt(2 * np.pi)
-    return jnp.sum(weights[..., None] * jax.lax.erfc(-z), axis=1) / 2
+@program(static_argnums=5)
+def _block(
+    weights: Array, means: Array, sds: Array, count: Array, points: Array, density: bool
+) -> Float[Array, "points draws"]:
+    """From the first `count` of the normals, (cells, draws)."""
+
+    def add(cell: Array, total: Array) -> Array:
+        weight, mean, sd = (x[cell][None] for x in (weights, means, sds))
+        # Once the difference is taken, float32 is enough and much faster.
+        z = ((points[:, None] - mean) * (0.5**0.5 / sd)).astype(jnp.float32)
+        if density:
+            return total + weight / (sd * np.sqrt(2 * np.pi)) * jnp.exp(-z * z)
+        return total + weight / 2 * jax.lax.erfc(-z)
+
+    return jax.lax.fori_loop(0, count, add, jnp.zeros((len(points), weights.shape[1])))

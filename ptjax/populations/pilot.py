@@ -5,6 +5,7 @@ Parts are added or dropped, one at a time, while that raises the penalised likel
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import batched
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,12 +57,16 @@ def _merit(model: BaseModel, fit: Assessed) -> float:
     return _evidence(model, fit) - model.settings.least_gain * pairs.sum()
 
 
+def _shortfall(model: BaseModel, least: float, fit: Assessed) -> float:
+    return least - _merit(model, fit)
+
+
 def _grow(model: BaseModel, fit: Assessed, free: NDArray) -> Assessed:
     """Add or drop one part at a time: of the changes that have merit, the most likely."""
     for _ in range(2 * model.settings.most_parts):
-        tried = (optimise(model, each, free) for each in _neighbours(model, fit))
-        least = _merit(model, fit) + 1
-        if not (better := [each for each in tried if _merit(model, each) >= least]):
+        shortfall = partial(_shortfall, model, _merit(model, fit) + 1)
+        tried = (optimise(model, each, free, shortfall) for each in _neighbours(model, fit))
+        if not (better := [each for each in tried if shortfall(each) <= 0]):
             break
         best = max(better, key=partial(_evidence, model))
         fit = max(best, optimise(model, best.estimate, free), key=partial(_merit, model))
@@ -108,15 +113,15 @@ def _with_new_part(model: BaseModel, fit: Assessed) -> Estimate:
         tried += [(estimate.parts[0, part] - estimate.pivot, sd) for sd in (narrow, 3 * width)]
     shares = np.geomspace(min(1 / model.weights.sum(), 0.01), 0.5, 8)
 
-    def best_share(place: float, sd: float) -> tuple[float, float, float, float]:
-        offset = estimate.pivot + shift - rows.centres + scale * place
-        ratios = (
-            model.part(offset, log_scale, [estimate.pivot + place, sd**2, 0, 0])[0] / fit.likelihood
-        )
-        gains = np.log1p(shares[:, None] * (np.nan_to_num(ratios) - 1)) @ model.weights
-        return gains.max(), shares[gains.argmax()], place, sd
+    def best_shares(batch: tuple) -> Iterator[tuple[float, ...]]:
+        places, sds = np.array(batch).T
+        offsets = estimate.pivot + shift - rows.centres + scale * places[:, None]
+        parts = np.array([estimate.pivot + places, sds**2, 0 * sds, 0 * sds])
+        ratios = np.nan_to_num(model.parts(offsets, log_scale, parts)[0] / fit.likelihood)
+        gains = np.log1p(shares[:, None, None] * (ratios - 1)) @ model.weights
+        return zip(gains.max(axis=0), shares[gains.argmax(axis=0)], places, sds, strict=True)
 
-    _, share, place, sd = max(best_share(*each) for each in tried)
+    _, share, place, sd = max(x for batch in batched(tried, 8) for x in best_shares(batch))
     return estimate._replace(
         shares=np.append((1 - share) * estimate.shares, share),
         parts=np.column_stack([estimate.parts, [estimate.pivot + place, sd**2, 0, 0]]),
@@ -127,7 +132,7 @@ def _with_new_part(model: BaseModel, fit: Assessed) -> Estimate:
 def _peaks(model: BaseModel) -> NDArray:
     """Each likelihood at its own centre, blurred as far as the frame's unit."""
     zero = np.zeros(len(model.weights))
-    return model.part(zero, zero, [0, 1, 0, 0])[0] + 1e-300
+    return model.parts(zero, zero, np.array([[0], [1.0], [0], [0]]))[0, 0] + 1e-300
 
 
 def _select(estimate: Estimate, parts: NDArray, split: int | None = None) -> Estimate:

@@ -1,7 +1,8 @@
 """The distribution of ε: a Pólya tree whose cells are normal kernels, grouped in parts."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -9,15 +10,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
+from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.precision import AnyArray
 from ptjax.populations.settings import Settings
 from ptjax.tree.beta import log_logit_density
 from ptjax.tree.layout import Layout, Unbalanced, WithAtom, path_matrix, signed
+
+_LEAST_PARTS = 2
+# A logit that leaves padding a negligible mass, whose square float32 can still hold.
+_SURELY_LEFT = 20
 
 
 class Kernels(NamedTuple):
@@ -52,6 +58,18 @@ class Shape(ABC):
     @abstractmethod
     def with_logits(self, position: Array, logits: Array) -> Array:
         """The position that has these logits, and the hyperparameters of `position`."""
+
+    @property
+    def num_parts(self) -> int:
+        return 1
+
+    def padded(self) -> tuple["Shape", NDArray]:
+        """The same prior in a size that others share, and where its coordinates lie in that."""
+        return self, np.arange(self.layout.num_splits + self.num_hyper)
+
+    def on_real_cells(self, function: Callable[[int], Array]) -> Array:
+        """`function` of a number of kernels that takes in all but padding."""
+        return function(self.layout.num_cells)
 
     def drift(self, hyper: Any) -> Any:
         """How far the bulk has moved from the pilot fit's, (...). The scale stretches about it."""
@@ -103,7 +121,8 @@ class Parts(Shape):
     The hyperparameters are log c, then each part's location, its scale, its skew and its tail.
 
     Attributes:
-        anchors, widths, shares: Each part's location, width and share in the pilot fit.
+        anchors, widths, shares: Each part's location, width and share in the pilot fit. A part
+            whose share is 0 is padding: it gets no mass, and its coordinates must not move.
         leans: How far each part takes the skew of a conjugate prior: 1 for a rate, 0 for a mean.
         room: How far a heavy tail may move a part's last cell.
         resolutions: The scale below which the data cannot tell a part from a point. It only shapes
@@ -134,14 +153,42 @@ class Parts(Shape):
         size = len(self.anchors)
         return hyper[..., 0], *(hyper[..., 1 + k * size : 1 + (k + 1) * size] for k in range(4))
 
+    @property
+    def num_parts(self) -> int:
+        return len(self.anchors)
+
+    def padded(self) -> tuple["Parts", NDArray]:
+        count, size = self.num_parts, bucket(self.num_parts, _LEAST_PARTS)
+        by_part = ("anchors", "widths", "leans", "resolutions")
+        padded = replace(
+            self,
+            shares=pad(self.shares, size, 0),
+            **{name: pad(getattr(self, name), size) for name in by_part},
+        )
+        # The last part's tree hangs one level lower, under a split that always turns to it.
+        last, atoms = "1" * (count - 1), int(self.null_alpha is not None)
+        tree, paths = _tree(size, self.settings)[0], _tree(count, self.settings)[0].paths
+        if size > count:
+            paths = [last + "0" + x[len(last) :] if x.startswith(last) else x for x in paths]
+        splits = [*range(atoms), *(atoms + tree.paths.index(path) for path in paths)]
+        hyper = np.append(0, 1 + size * np.arange(4)[:, None] + np.arange(count))
+        return padded, np.append(splits, padded.layout.num_splits + hyper)
+
+    def on_real_cells(self, function: Callable[[int], Array]) -> Array:
+        cells = self.num_parts << self.settings.depth
+        if self.num_parts != _LEAST_PARTS:
+            return function(cells)
+        # Most tables have one part or two, so it pays to have both in one program.
+        return lax.cond(self.shares[-1] > 0, lambda: function(cells), lambda: function(cells // 2))
+
     def alpha(self, hyper: Any) -> Any:
-        xp = hyper.__array_namespace__()
-        _, fixed, growing = _tree(len(self.anchors), self.settings)
-        # A small part must not grow into a copy of a large one, where the posterior is stiff.
-        cells = xp.repeat(xp.asarray(self.shares), 2**self.settings.depth)
-        totals = (path_matrix(_tree(len(self.anchors), self.settings)[0]) @ cells).reshape(-1, 2)
-        held = totals.sum(axis=1, keepdims=True) / totals[:, ::-1] / self.settings.share_growth
-        fixed = xp.where(fixed > 0, xp.maximum(fixed, held), 0)
+        xp, growing = hyper.__array_namespace__(), _tree(self.num_parts, self.settings)[1]
+        totals, parts = self._under_branches(self.shares), self._under_branches(self.shares > 0)
+        # The parts' shares are uniform on the simplex. But a small part must not grow into a copy
+        # of a large one, where the posterior is stiff.
+        others = xp.where(parts > 0, totals, 1)[:, ::-1]
+        held = totals.sum(axis=1, keepdims=True) / others / self.settings.share_growth
+        fixed = xp.where(growing == 0, xp.maximum(parts, held).clip(min=1), 0)
         alpha = fixed.astype(hyper.dtype) + xp.exp(hyper[0]) * growing.astype(hyper.dtype)
         return alpha if self.null_alpha is None else xp.concat([self.null_alpha[None], alpha])
 
@@ -173,7 +220,10 @@ class Parts(Shape):
         log_c = settings.log_concentration[0] + settings.log_concentration[1] * held
         alpha = self.alpha(log_c[None])
         centre, spread = logit_moments(alpha)
-        logits = centre + spread * standard
+        left, right = self._under_branches(self.shares > 0).T > 0
+        if self.null_alpha is not None:
+            left, right = (jnp.append(True, x) for x in (left, right))
+        logits = jnp.where(right, centre + spread * standard, _SURELY_LEFT * left)
         shift, stretch = self._moments(logits)
         scale = self.resolutions * jax.nn.softplus(sds) / stretch
         offset = self.widths * means - scale * shift
@@ -184,7 +234,7 @@ class Parts(Shape):
             + tails**2
         )
         log_density = (
-            jnp.sum(log_logit_density(spread * standard, *alpha.T) + jnp.log(spread))
+            jnp.sum(log_logit_density(spread * standard, *alpha.T) + jnp.log(spread), where=right)
             + jnp.sum(jax.nn.log_sigmoid(sds) - jnp.log(stretch) - squares / 2)
             + settings.overdispersion * jnp.sum(jnp.log1p((self.leans * scale) ** 2))
             - concentration_score**2 / 2
@@ -214,7 +264,7 @@ class Parts(Shape):
         cells = np.append(counts[:atoms], np.outer(counts[atoms:], masses))
         totals = (path_matrix(self.layout) @ cells).reshape(-1, 2)
         # Noise hides most of what the counts would say about the splits inside a part.
-        inside = np.append(np.zeros(atoms), _tree(size, self.settings)[2][:, 0]) > 0
+        inside = np.append(np.zeros(atoms), _tree(size, self.settings)[1][:, 0]) > 0
         seen = logit_moments(alpha + totals * np.where(inside, 0.1, 1)[:, None])
         errors, scales = 1 / np.sqrt(counts[atoms:] + 1), np.maximum(scales, self.resolutions)
         sds = np.minimum(errors * widths**2 / scales / self.resolutions, 1e9)
@@ -231,6 +281,12 @@ class Parts(Shape):
                 ]
             ),
         )
+
+    def _under_branches(self, by_part: Any) -> Any:
+        """The sum over the parts under each branch, (splits, 2). Within a part it is a fraction."""
+        paths, size = path_matrix(_tree(self.num_parts, self.settings)[0]), self.num_parts
+        fractions = paths.reshape(-1, 2, size, 2**self.settings.depth).mean(axis=-1)
+        return fractions @ by_part.astype(self.shares.dtype)
 
     def _moments(self, logits: Array) -> tuple[Array, Array]:
         """The mean and the sd of the normal score in each part."""
@@ -286,21 +342,15 @@ def _inverse_softplus(x: Any) -> Any:
 
 
 @cache
-def _tree(num_parts: int, settings: Settings) -> tuple[Layout, NDArray, NDArray]:
-    """The layout, and alphas (splits, 2) in two terms: one fixed, and one to be multiplied by c.
-
-    The fixed ones make the parts' shares uniform on the simplex.
-    """
+def _tree(num_parts: int, settings: Settings) -> tuple[Unbalanced, NDArray]:
+    """The layout, and the alphas (splits, 2) that c multiplies: 0 at splits that choose a part."""
     roots = ["1" * part + "0" * (part < num_parts - 1) for part in range(num_parts)]
-    fixed = {"1" * part: (1, num_parts - 1 - part) for part in range(num_parts - 1)}
-    masses, growing = standard_cells(settings.depth, settings)[1], dict[str, NDArray]()
+    masses = standard_cells(settings.depth, settings)[1]
+    growing = {"1" * part: np.zeros(2) for part in range(num_parts - 1)}
     for level in range(settings.depth):
         branches = masses.reshape(2**level, 2, -1).sum(axis=-1)
         alphas = 2 * (level + 1) ** settings.exponent * branches / branches.sum(axis=1)[:, None]
         for turns, alpha in zip(product("01", repeat=level), alphas, strict=True):
             growing |= {root + "".join(turns): alpha for root in roots}
-    layout = Unbalanced.from_paths([*fixed, *growing])
-    tables = (
-        np.array([x.get(path, (0, 0)) for path in layout.paths], float) for x in (fixed, growing)
-    )
-    return layout, *tables  # type: ignore[return-value]
+    layout = Unbalanced.from_paths(growing)
+    return layout, np.array([growing[path] for path in layout.paths])

@@ -15,6 +15,7 @@ from ptjax.regression.settings import SETTINGS
 from ptjax.tree.student_mixture import StudentMixture
 
 _WILD = 6  # A residual of this many spreads halves its row's weight.
+_CLEAR_ODDS = 10
 
 
 def tameness(residuals: Array) -> Array:
@@ -30,8 +31,10 @@ def odds_of_dependence(
 ) -> Float[Array, " features"]:
     """From score tests for the scale and, as in Neyman's smooth test, for the shape.
 
-    The shape's scores are cosines of each residual's quantile, averaged over any interval.
+    The shape's scores are cosines of each residual's quantile, averaged over any interval. The
+    second half of the features are squares, each let in once its own column clearly matters.
     """
+    features = jnp.split(features, 2, axis=1)[0]
     ends = residuals.lower, residuals.lower if residuals.upper is None else residuals.upper
     start, stop = (base.curves(end)[1][None] for end in ends)
     orders = jnp.arange(1, SETTINGS.num_shape_scores + 1, dtype=start.dtype)[:, None]
@@ -54,4 +57,5 @@ def odds_of_dependence(
     prior_odds = jnp.array(SETTINGS.prior_odds, start.dtype) / (
         num_features * (num_features - 0.75)
     )
-    return prior_odds @ jnp.exp(jnp.stack(log_factors).clip(max=20))
+    odds = prior_odds @ jnp.exp(jnp.stack(log_factors).clip(max=20))
+    return jnp.append(odds, 2 * (odds / (odds + _CLEAR_ODDS)) ** 2)

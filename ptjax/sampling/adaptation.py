@@ -59,15 +59,15 @@ class Record(NamedTuple):
 
 
 def transition(key: Array, state: hmc.State, context: tuple[Any, hmc.Tuning]) -> tuple[Any, Record]:
-    """A step for `Chains`. The target is a pytree with three methods that take a position.
+    """A step for `Chains`. The target is a pytree with two methods that take a position.
 
-    They are `log_density`, `draw`, which gives what to keep, and `refresh`, which takes a key first
-    and is any other move that leaves the density invariant.
+    They are `log_density`, and `refresh`, which takes a key first and is any other move that leaves
+    the density invariant. The draws are the positions.
     """
     target, tuning = context
     moved, info = hmc.step(key, state, target.log_density, tuning)
     position = target.refresh(subkey(key, 0), moved.position)
-    return moved._replace(position=position), Record(target.draw(position), moved.position, info)
+    return moved._replace(position=position), Record(position, moved.position, info)
 
 
 def delayed_transition(
@@ -92,7 +92,8 @@ class HMCRun:
     """Chains on `target`, which may be swapped for another with the same coordinates.
 
     Args:
-        centre, spreads: Roughly the posterior's mean and sds. Their dtype is the sampler's.
+        centre, spreads: Roughly the posterior's mean and sds. The sampler has the centre's dtype.
+            A coordinate whose sd is 0 is padding, and never moves.
         step, latent: The transition, and every chain's first latent variables.
     """
 
@@ -109,6 +110,7 @@ class HMCRun:
     ) -> None:
         self.target, self._dtype, self._step = target, centre.dtype, step
         self._factor, self._length = np.diag(spreads.astype(float)), SCHEDULE.length
+        self._moving = np.flatnonzero(spreads)
         self._step_size, self._retunings = SCHEDULE.first_step_size, 0
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         offsets = SCHEDULE.dispersion * spreads * rng.uniform(-1, 1, (num_chains, len(centre)))
@@ -150,7 +152,9 @@ class HMCRun:
         return records
 
     def _fit_metric(self, records: Record) -> None:
-        self._factor = fit_factor(self._factor, records.position, records.info.gradient)
+        block = np.ix_(self._moving, self._moving)
+        pairs = (x[..., self._moving] for x in (records.position, records.info.gradient))
+        self._factor[block] = fit_factor(self._factor[block], *pairs)
 
     def _retune(self, records: Record, diagnostics: Diagnostics, num_steps: int) -> Any:
         slow = diagnostics.min_ess < SCHEDULE.slow_share * self._chains.num_chains * num_steps

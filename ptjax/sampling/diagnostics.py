@@ -146,8 +146,14 @@ def _normal_scores(values: Any) -> Any:
     xp = values.__array_namespace__()
 
     def doubled_ranks(column: Any) -> Any:
-        ordered = xp.sort(column)
-        return xp.searchsorted(ordered, column) + xp.searchsorted(ordered, column, side="right")
+        # Searching for values in their order takes a third of the time.
+        order = xp.argsort(column)
+        ordered = column[order]
+        found = xp.searchsorted(ordered, ordered) + xp.searchsorted(ordered, ordered, side="right")
+        if xp is not np:
+            return found.at[order].set(found)
+        found[order] = found.copy()
+        return found
 
     ranks = (
         np.array([*map(doubled_ranks, columns)]) if xp is np else jax.vmap(doubled_ranks)(columns)

@@ -25,9 +25,6 @@ class Normal(NamedTuple):
     def refresh(self, key, x):
         return x
 
-    def draw(self, x):
-        return x
-
 
 def start(edge):
     target = Normal(np.linalg.inv(ROOT).astype(np.float32), np.float32(edge))

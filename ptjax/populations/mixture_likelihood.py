@@ -1,0 +1,124 @@
+"""The likelihood of rows under a mixture of normal kernels, with their units summed out.
+
+Rows and cells are padded, and loops visit only the real ones, so a program serves every size.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+from numpy.typing import NDArray
+
+from ptjax.likelihoods.curves import across
+from ptjax.numerics.padding import bucket, pad
+from ptjax.numerics.precision import cast
+from ptjax.numerics.programs import program
+from ptjax.populations.location_scale import (
+    LocationScale,
+    Mixture,
+    Observations,
+    kernel_moments,
+)
+from ptjax.sampling.threads import map_chunks
+
+ROWS_PER_BLOCK, DRAWS_PER_BLOCK = 32, 256
+_LEAST_ROWS, _LEAST_CELLS = 1024, 128
+
+
+class Blocks(NamedTuple):
+    """Rows and their weights, (blocks, rows in a block, ...), of which `count` are in use."""
+
+    rows: Observations
+    weights: Any
+    count: Any
+
+    @classmethod
+    def of(cls, rows: Observations, weights: NDArray, least_rows: int = _LEAST_ROWS) -> "Blocks":
+        size = bucket(len(weights), least_rows)
+        padded = jax.tree.map(lambda x: pad(x, size), rows), pad(weights, size, 0)
+        blocked = jax.tree.map(
+            lambda x: x.reshape(size // ROWS_PER_BLOCK, ROWS_PER_BLOCK, *x.shape[1:]), padded
+        )
+        return cls(*blocked, np.int32(-(-len(weights) // ROWS_PER_BLOCK)))
+
+    def flat(self) -> tuple[Observations, Array]:
+        return jax.tree.map(lambda x: lax.collapse(jnp.asarray(x), 0, 2), self[:2])
+
+
+@jax.custom_vjp
+def log_likelihood(mixture: Mixture, blocks: Blocks) -> Array:
+    """Σ weight · log p(row), without the rows' `log_unit`."""
+    return _with_gradient(mixture, blocks)[0]
+
+
+def _with_gradient(mixture: Mixture, blocks: Blocks) -> tuple[Array, Mixture]:
+    def add(index: Array, total: tuple[Array, Mixture]) -> tuple[Array, Mixture]:
+        rows, weights = jax.tree.map(lambda x: jnp.asarray(x)[index], blocks[:2])
+        return jax.tree.map(jnp.add, total, _block_with_gradient(mixture, rows, weights))
+
+    zeros = jax.tree.map(jnp.zeros_like, (mixture.intercept, mixture))
+    return lax.fori_loop(0, blocks.count, add, zeros)
+
+
+log_likelihood.defvjp(
+    _with_gradient, lambda gradient, by: (jax.tree.map(lambda x: by * x, gradient), None)
+)
+
+
+def _block_with_gradient(
+    mixture: Mixture, rows: Observations, weights: Array
+) -> tuple[Array, Mixture]:
+    """By hand, as products of three tables with vectors. Autodiff takes three times as long."""
+    masses, means, sds, atom, intercept, coefficients = mixture
+    (location, log_scale), to_coefficients = jax.vjp(rows.features.combine, coefficients)
+    offset, scale = lax.optimization_barrier(
+        (intercept + location - rows.centres, jnp.exp(log_scale))
+    )
+    table, by_mean, by_variance = rows.curves.average_and_slopes(
+        *kernel_moments(offset, scale, means[:, None], sds[:, None])
+    )
+    likelihood = masses @ table + atom * rows.atom + rows.wide
+    pull = weights / likelihood
+    by_offset, by_stretch = jnp.stack([masses, masses * means]) @ by_mean
+    by_stretch += 2 * scale * ((masses * sds**2) @ by_variance)
+    return weights @ jnp.log(likelihood), Mixture(
+        table @ pull,
+        masses * (by_mean @ (pull * scale)),
+        2 * masses * sds * (by_variance @ (pull * scale**2)),
+        pull @ rows.atom,
+        pull @ by_offset,
+        *to_coefficients(jnp.stack([pull * by_offset, pull * scale * by_stretch])),
+    )
+
+
+def likelihoods_by_draw(
+    population: LocationScale, masses: NDArray, hyper: NDArray, rows: Observations
+) -> Float[NDArray, "rows draws"]:
+    """Without each row's `log_unit`. The work is done in the draws' precision."""
+    mixtures = cast(population.mixture(masses.astype(float), hyper.astype(float)), hyper.dtype)
+    rows, num_cells, found = rows.astype(hyper.dtype), mixtures.masses.shape[1], []
+    for start in range(0, len(masses), DRAWS_PER_BLOCK):
+        block = [pad(x[start : start + DRAWS_PER_BLOCK], DRAWS_PER_BLOCK) for x in mixtures]
+        block[:3] = [pad(x.T, bucket(num_cells, _LEAST_CELLS), 0) for x in block[:3]]
+        given = jax.device_put((Mixture(*block), np.int32(num_cells)))
+        found.append(map_chunks(partial(_likelihoods, *given), rows, ROWS_PER_BLOCK))
+    return np.hstack(found, dtype=float)[:, : len(masses)]
+
+
+@program
+def _likelihoods(mixtures: Mixture, num_cells: Array, rows: Observations) -> Array:
+    """The mixtures' kernels are (cells, draws)."""
+    location, log_scale = rows.features.combine(mixtures.coefficients).swapaxes(0, 1)
+    offset = mixtures.intercept[:, None] + location - across(rows.centres, location)
+    scale = jnp.exp(log_scale)
+
+    def add(cell: Array, total: Array) -> Array:
+        mass, mean, sd = (x[cell][:, None] for x in mixtures[:3])
+        return total + mass * rows.curves.average(*kernel_moments(offset, scale, mean, sd))
+
+    fixed = mixtures.atom[:, None] * rows.atom[None] + rows.wide[None]
+    return lax.fori_loop(0, num_cells, add, fixed).T
