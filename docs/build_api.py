@@ -51,6 +51,10 @@ def render() -> str:
         for name in module.__all__:
             text = describe(name, getattr(module, name))
             lines += [f"### `{prefix}.{name}`", f"````text\n{text}\n````"]
+    plots = import_module("ptjax.empirical_bayes.plots")
+    lines += ["## Plots of a shrink fit", "`fit.plot(kind, **options)` calls one of these."]
+    for name, function in plots.KINDS.items():
+        lines += [f"### `{name}`", f"````text\n{describe(name, function)}\n````"]
     return "\n\n".join(lines) + "\n"
 
 

@@ -30,6 +30,7 @@ def shared_compilations(tmp_path_factory):
     """The workers of one run share what they compile."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["PTJAX_CACHE_DIR"] = str(folder)
     jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     compilation_cache.reset_cache()

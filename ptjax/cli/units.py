@@ -99,8 +99,29 @@ def value_name(arguments: argparse.Namespace) -> str:
     return named_columns(arguments)[0] if about == "estimates" else about.removesuffix("s")
 
 
-def read_units(table: Table, arguments: argparse.Namespace) -> "ptjax.UnitData":
-    kind, names = _kind(arguments), named_columns(arguments)
+def read_next(table: Table, arguments: argparse.Namespace) -> tuple[Any, Any]:
+    """The designs of --forecast and the observations of --log-forecast; None for either."""
+    design, names = None, named_columns(arguments)
+    if arguments.forecast:
+        kind = KINDS.get(_kind(arguments), KINDS["normal"])
+        if len(arguments.forecast) != len(kind.arguments) - 1:
+            raise InputError(f"--forecast takes the next {' and '.join(kind.arguments[1:])}")
+        from ptjax.likelihoods.data import UnitData
+
+        # Any outcome will do that its class allows.
+        own, columns = read_units(table, arguments), [_column(table, x) for x in arguments.forecast]
+        checked = kind.data_class(np.zeros(len(table)), *columns).columns
+        design = UnitData(own.family, (checked[0] + arguments.ratios, *checked[1:]))
+    if arguments.log_forecast and len(arguments.log_forecast) != len(names):
+        raise InputError(f"--log-forecast takes the next observations' {', '.join(names)}")
+    return design, arguments.log_forecast and read_units(table, arguments, arguments.log_forecast)
+
+
+def read_units(
+    table: Table, arguments: argparse.Namespace, names: list[str] | None = None
+) -> "ptjax.UnitData":
+    """From the data's columns, or from others of the same kind."""
+    kind, names = _kind(arguments), names or named_columns(arguments)
     if kind == "poisson" and len(names) > 2:
         raise InputError(
             f"--poisson takes counts and an exposure, not {len(names)} values: put FILE first"

@@ -53,9 +53,10 @@ def summarise(
         mean, sd = origin * (1 + growth), origin * sd
 
     def tails(x: Array) -> tuple[Array, Array]:
-        def sides(weight: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
+        def sides(weight: Array, mean: Array, sd: Array) -> tuple[Array, ...]:
             z = (x[None] - mean) / sd
-            outer = lax.erfc(jnp.abs(z) * 0.5**0.5) / 2
+            # float32 keeps a tail's relative precision, and is much faster.
+            outer = lax.erfc((jnp.abs(z) * 0.5**0.5).astype(jnp.float32)).astype(z.dtype) / 2
             return tuple(weight * jnp.where(z * side < 0, outer, 1 - outer) for side in (1, -1))
 
         return jax.tree.map(lambda x: rest * x, _total(sides, *normals))

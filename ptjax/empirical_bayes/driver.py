@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ptjax.checks import InputError, require_one_of
+from ptjax.checks import InputError
 from ptjax.empirical_bayes import tables
 from ptjax.empirical_bayes.fit import ShrinkFit
-from ptjax.empirical_bayes.inference import SAMPLERS, Learned, Run, infer
+from ptjax.empirical_bayes.inference import Learned, Run, infer
 from ptjax.empirical_bayes.model import Model
 from ptjax.empirical_bayes.problems import LocationScaleProblem
 from ptjax.empirical_bayes.tables import Choice
@@ -73,7 +73,6 @@ def shrink(
     >>> fit.summary().columns.tolist()
     ['raw', 'mean', 'sd', 'lower', 'upper']
     """
-    require_one_of("sampler", sampler, SAMPLERS)
     run = Run(sampler, num_chains, num_warmup, num_samples, seed, progress)
     fit = fit_units(data, prior, covariates, table, by_precision, null, run, Settings())
     warn_if_poor(fit.diagnostics)

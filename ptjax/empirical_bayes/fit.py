@@ -9,22 +9,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import (
     InputError,
-    as_probabilities,
     interval_probabilities,
-    require_count,
     require_one_of,
 )
 from ptjax.empirical_bayes import effects, leave_one_out, ranks, saving
-from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer
-from ptjax.empirical_bayes.scoring import Scorer
-from ptjax.empirical_bayes.shifted_scoring import ShiftedScorer
-from ptjax.empirical_bayes.step_scoring import StepScorer
+from ptjax.empirical_bayes.decisions import Decisions, q_values
+from ptjax.empirical_bayes.forecasts import Forecasts
+from ptjax.empirical_bayes.kernel_scoring import KernelCells
+from ptjax.empirical_bayes.population_methods import PopulationMethods
 from ptjax.likelihoods.data import UnitData
-from ptjax.populations.cells import Cells
-from ptjax.populations.mixtures import MixtureDraws
-from ptjax.populations.predictors import Predictors
-from ptjax.results.draws import MAX_RETURNED_VALUES, SampledFit, as_dataset, band_table
-from ptjax.sampling.diagnostics import Diagnostics
+from ptjax.results.draws import SUMMARY_COLUMNS, as_dataset, describe_draws
+from ptjax.results.printing import interval_line
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +30,7 @@ _DRAWS_FOR_RANKS = 2048
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ShrinkFit(SampledFit):
+class ShrinkFit(Decisions, Forecasts, PopulationMethods):
     """Draws of the population P, from which each unit's posterior follows. It holds NumPy arrays.
 
     Attributes:
@@ -45,7 +40,8 @@ class ShrinkFit(SampledFit):
         hyperparameters: Draws (chains, draws). The default prior has "concentration", and the
             "location" and "scale": the mean and sd of a row with average precision and covariates,
             on the logit scale for proportions and the log scale for rates. A null value adds
-            "null_share", and a pooled factor its sds.
+            "null_share", and a pooled factor its sds. For the population's own mean and sd, see
+            `population_summary`.
         diagnostics: R-hat, ESS and divergences.
         compression_error: A bound on how far compressing the rows moved any posterior mean, in
             posterior sds; 0 if they were not compressed.
@@ -53,26 +49,14 @@ class ShrinkFit(SampledFit):
         in_sample: False if `data` are new units, from `for_new_units`.
     """
 
-    data: UnitData
-    cells: Cells | KernelCells
-    masses: NDArray
-    hyperparameters: dict[str, NDArray]
-    diagnostics: Diagnostics
-    compression_error: float
-    prior: Any
-    hyper: NDArray
-    in_sample: bool = True
-
-    _OTHER_DRAWS = ("hyper",)
-
     @property
     def covariates(self) -> str | None:
         """The formula that the fit was given, if any."""
-        read = getattr(self.cells, "predictors", Predictors()).covariates
+        read = self._predictors.covariates
         return None if read is None else read.formula
 
     def summary(self, level: float = 0.9, rows: ArrayLike | None = None) -> "pd.DataFrame":
-        """A row for each row of the data in order, or for the `rows` at these positions.
+        """A row for each row of the data in order, or for the `rows`: labels, positions or a mask.
 
         It keeps the index of pandas input.
 
@@ -88,7 +72,7 @@ class ShrinkFit(SampledFit):
 
         if rows is not None:
             index = self._positions(rows)
-            table = replace(self, data=self.data.take(index)).summary(level)
+            table = self._on_rows(index).summary(level)
             table = table if self.data.index is not None else table.set_axis(index)
             return table.drop(columns="q_value", errors="ignore")
         null = self.cells.null
@@ -100,7 +84,7 @@ class ShrinkFit(SampledFit):
         if null is not None:
             below, above = found.below[:, 0], found.above[:, 0]
             columns |= {"lfdr": (1 - below - above).clip(0), "lfsr": 1 - np.maximum(below, above)}
-            columns["q_value"] = _q_values(columns["lfdr"], self.data.frequencies)
+            columns["q_value"] = q_values(columns["lfdr"], self.data.frequencies)
         return pd.DataFrame(columns, self.data.index)
 
     def coefficients(self, level: float = 0.9, of: str = "location") -> "pd.DataFrame":
@@ -116,9 +100,8 @@ class ShrinkFit(SampledFit):
         if not isinstance(self.cells, KernelCells):
             raise InputError("this fit's tree has no location or scale: fit it with covariates")
         named = effects.coefficient_draws(self.cells, self._mixtures())[of == "scale"]
-        ends = interval_probabilities(level)
-        rows = [[x.mean(), x.std(ddof=1), *np.quantile(x, ends)] for x in named.values()]
-        return pd.DataFrame(rows, pd.Index(named, name="term"), ["mean", "sd", "lower", "upper"])
+        rows = [describe_draws(x, level) for x in named.values()]
+        return pd.DataFrame(rows, pd.Index(named, name="term"), SUMMARY_COLUMNS)
 
     def for_new_units(self, data: UnitData, table: Any = None) -> "ShrinkFit":
         """The same draws of P applied to new units, with no refit. `table` has their covariates.
@@ -130,39 +113,6 @@ class ShrinkFit(SampledFit):
     def predict(self, data: UnitData, level: float = 0.9, table: Any = None) -> "pd.DataFrame":
         """The `summary` of new units: short for ``for_new_units(data, table).summary(level)``."""
         return self.for_new_units(data, table).summary(level)
-
-    def for_rows_like(self, like: UnitData | None = None, table: Any = None) -> "ShrinkFit":
-        """The fit whose `population` and kin describe units of one kind, not the whole table.
-
-        Args:
-            like: Rows with the precision that you ask about. By default it is the table's.
-            table: Their covariates, if the fit has any.
-
-        >>> import ptjax
-        >>> fit = ptjax.shrink(ptjax.BinomialData([0, 1, 9, 31, 48], trials=[5, 9, 40, 99, 150]))
-        >>> fit.for_rows_like(ptjax.BinomialData(0, 5)).new_unit_quantiles([0.05, 0.95]).shape
-        (2,)
-        """
-        if like is None and table is None:
-            raise InputError("say which kind of row: give like, table or both")
-        if like is None:
-            from ptjax.populations.formulas import as_frame
-
-            blank = np.full(len(as_frame(table)), np.nan)
-            like = UnitData(self.data.family, (blank,) * len(self.data.columns))
-        like = self._read_new(like, table)
-        if not isinstance(self.cells, KernelCells):
-            return self
-        return replace(self, cells=self.cells.for_rows_like(like))
-
-    def probability(self, above: float = -np.inf, below: float = np.inf) -> NDArray:
-        """P(above < θ < below) for each row: give either limit, or both."""
-        if not above < below:
-            raise InputError(f"above is {above} and below is {below}: no value lies between them")
-        found = self._scorer().posterior((), (above, below))
-        if np.isinf(below):
-            return found.above[:, 0]
-        return (found.below[:, 1] - (1 - found.above[:, 0]) * np.isfinite(above)).clip(0)
 
     def unit_cdf(self, grid: ArrayLike, rows: ArrayLike | None = None) -> NDArray:
         """P(θ ≤ x) for the `rows` (by default, all) at each grid point, (rows, len(grid))."""
@@ -193,49 +143,12 @@ class ShrinkFit(SampledFit):
     def sample_units(self, rows: ArrayLike | None = None, seed: int = 0) -> NDArray:
         """Joint draws of the units' values, (chains, draws, rows), one for each draw of P.
 
-        `rows` picks rows by position or mask. A row of a frequency table gives one of its units.
+        `rows` are labels, positions or a mask. A row of a frequency table gives one of its units.
         """
         self._require_in_sample("joint draws")
         index = self._positions(rows)
         self._require_room(len(index), "rows")
         return self._by_chain(self._scorer().draw(seed, index))
-
-    def population_cdf(self, grid: ArrayLike) -> NDArray:
-        """Draws of P(θ ≤ x) across units, (chains, draws, len(grid)).
-
-        Their mean is the CDF of a new unit. Where the population varies between rows, this and its
-        kin describe the mixture over the fitted rows: see `for_rows_like`.
-        """
-        return self._by_chain(self._scorer().curve(self._read_grid(grid), density=False))
-
-    def population_pdf(self, grid: ArrayLike) -> NDArray:
-        """Draws of the density across units, (chains, draws, len(grid)), without any atom.
-
-        Their mean is the density of a new unit.
-        """
-        return self._by_chain(self._scorer().curve(self._read_grid(grid), density=True))
-
-    def population(self, grid: ArrayLike | None = None, level: float = 0.9) -> "pd.DataFrame":
-        """The population's `pdf` and `cdf` at each `x`, with pointwise bands.
-
-        The default grid has 400 points, and spans the middle 99% of a new unit's distribution.
-        """
-        if grid is None:
-            low, high = self.new_unit_quantiles([0.005, 0.995])
-            grid = np.linspace(low, high, 400)
-        x = self._read_grid(grid)
-        return band_table(x, level, pdf=self.population_pdf(x), cdf=self.population_cdf(x))
-
-    def new_unit_quantiles(self, probabilities: ArrayLike) -> NDArray:
-        """Quantiles of the predictive distribution of a new unit's value."""
-        levels = as_probabilities("probabilities", probabilities).ravel()
-        return self._scorer().new_unit(levels.tolist())
-
-    def sample_new_units(self, count: int = 1, seed: int = 0) -> NDArray:
-        """The values of `count` new units from each draw of P, (chains, draws, count)."""
-        require_count("count", count, 1, MAX_RETURNED_VALUES)
-        self._require_room(count, "new units")
-        return self._by_chain(self._scorer().draw_new(seed, count))
 
     def sample_new_observations(
         self, like: UnitData | None = None, seed: int = 0, table: Any = None
@@ -279,10 +192,8 @@ class ShrinkFit(SampledFit):
         """Draw the fit, and return the matplotlib figure.
 
         Args:
-            kind: "population" (its density and band), "cdf", "shrinkage" (raw against shrunken,
-                with intervals), "overview" (the first and third), "check" (the data against
-                replicates), "units" (each unit's density: Lavine's Figure 4) or "pairs" (joint
-                draws: his Figure 5).
+            kind: "overview", "population", "cdf", "shrinkage", "forest", "funnel", "caterpillar",
+                "covariate", "check", "precision_check", "units" or "pairs".
             level: Of the bands and intervals; 0.9 by default.
             options: Those of the function of that name in `ptjax.empirical_bayes.plots`.
         """
@@ -317,6 +228,12 @@ class ShrinkFit(SampledFit):
             f"{cells} cells, {chains} chains of {draws:,} draws.",
             str(self.diagnostics),
         ]
+        if self.in_sample:
+            named = self._population_draws() | {"I²": self._i_squared()}
+            titles = "Mean across units", "Sd across units", "Pooled effect", "I²"
+            for title, draws in zip(titles, named.values(), strict=True):
+                numbers = dict(zip(SUMMARY_COLUMNS, describe_draws(draws, 0.9), strict=True))
+                lines.append(interval_line(title, numbers, 0.9))
         if missing := self.data.num_missing:
             lines.append(f"Rows with a missing value: {missing:,}. They get the population's mean.")
         if "null_share" in self.hyperparameters:
@@ -327,63 +244,7 @@ class ShrinkFit(SampledFit):
             lines += effects.describe(self.cells, self.data.family, self._mixtures())
         return "\n".join(lines)
 
-    @property
-    def _is_shifted(self) -> bool:
-        """Whether `hyper` holds each row's shift, as in a fit from `to_fit`."""
-        return isinstance(self.cells, Cells) and bool(self.data.covariates)
-
-    def _scorer(self) -> Scorer:
-        masses, hyper = np.concatenate(self.masses), np.concatenate(self.hyper)
-        if isinstance(self.cells, KernelCells):
-            return KernelScorer(self.data, self.cells, masses, hyper, self.in_sample)
-        if self._is_shifted:
-            return ShiftedScorer(self.data, self.cells, masses, hyper)
-        return StepScorer(self.data, self.cells, masses, self.in_sample)
-
-    def _mixtures(self) -> MixtureDraws:
-        return MixtureDraws(self.prior, np.concatenate(self.masses), np.concatenate(self.hyper))
-
-    def _by_chain(self, draws: NDArray) -> NDArray:
-        return draws.reshape(*self.masses.shape[:2], -1)
-
-    def _positions(self, rows: ArrayLike | None) -> NDArray:
-        everything = np.arange(len(self.data))
-        try:
-            index = everything if rows is None else everything[np.atleast_1d(rows)].ravel()
-        except IndexError as error:
-            raise InputError(f"rows must be positions in the data, or a mask: {error}") from None
-        if not index.size:
-            raise InputError("rows picks no row")
-        return index
-
-    def _read_new(self, data: UnitData, table: Any) -> UnitData:
-        if not isinstance(data, UnitData) or data.family.support is not self.data.family.support:
-            raise InputError(
-                f"the new data are {data!r}, which cannot be scored by a fit to {self.data!r}"
-            )
-        if self._is_shifted:
-            raise InputError("new units need shifts: give them to to_fit, with a frequency of 0")
-        predictors = getattr(self.cells, "predictors", Predictors())
-        alike = data.family.precision_name == self.data.family.precision_name
-        if predictors.num_precision_terms and not alike:
-            raise InputError(
-                f"the new data are {data!r}, whose precision is not that of {self.data!r}: "
-                "fit with by_precision=False to score them"
-            )
-        return predictors.attach(data, table)
-
-    def _require_in_sample(self, what: str) -> None:
-        if not self.in_sample:
-            raise InputError(f"{what} need units that took part in the fit: run shrink with them")
-
 
 def restore(header: dict[str, Any], arrays: dict[str, NDArray], **code: Any) -> ShrinkFit:
     """Called by `ptjax.load`."""
     return ShrinkFit(**saving.read_fields(header, arrays, code))
-
-
-def _q_values(lfdr: NDArray, frequencies: NDArray) -> NDArray:
-    """The mean lfdr of all the units whose lfdr is no larger."""
-    values, which = np.unique(lfdr, return_inverse=True)
-    counts = np.bincount(which, np.maximum(frequencies, 1e-9))
-    return (np.cumsum(counts * values) / np.cumsum(counts))[which]

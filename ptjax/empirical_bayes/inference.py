@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from ptjax.checks import require_one_of
 from ptjax.empirical_bayes import collapsed, gibbs, tables
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.problems import Findings, LocationScaleProblem, Problem, StatedProblem
@@ -46,6 +47,9 @@ class Run:
     num_samples: int | None = None
     seed: int = 0
     progress: bool | None = False
+
+    def __post_init__(self) -> None:
+        require_one_of("sampler", self.sampler, SAMPLERS)
 
 
 class Learned(NamedTuple):

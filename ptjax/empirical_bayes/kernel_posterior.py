@@ -16,8 +16,8 @@ from ptjax.likelihoods.curves import across
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import WEIGHTS
-from ptjax.numerics.streams import subkey, uniform_pair
-from ptjax.populations.location_scale import LocationScale, Observations
+from ptjax.numerics.streams import subkey, to_normal, uniform_pair
+from ptjax.populations.location_scale import Frame, Mixture, Observations
 from ptjax.populations.mixtures import Normals
 
 # A value is drawn from this many steps, evenly spaced in asinh of its rough z-score.
@@ -92,9 +92,8 @@ def _density(prior: Normals, count: Array, x: Float[Array, " points"]) -> Float[
 def draw_units(
     key: Array,
     family: Likelihood,
-    population: LocationScale,
-    masses: Float[Array, "draws cells"],
-    hyper: Float[Array, "draws hyper"],
+    frame: Frame,
+    mixtures: Mixture,
     columns: Columns,
     rows: Observations,
     linear: Float[Array, "rows draws 2"],
@@ -106,21 +105,19 @@ def draw_units(
         linear: Each row's location and log scale.
         labels: Rows with different integers get independent random numbers.
     """
-    frame, silent = population.frame, ~jnp.isfinite(rows.widths)
+    silent = ~jnp.isfinite(rows.widths)
 
-    def one_draw(masses: Array, hyper: Array, linear: Array, uniforms: Array) -> Array:
-        kernels, _, intercept = population.read(hyper)
-        means, sds = (x.reshape(-1, 1) * jnp.exp(linear[None, :, 1]) for x in kernels)
+    def one_draw(mixture: Mixture, linear: Array, uniforms: Array) -> Array:
+        means, sds = (x[:, None] * jnp.exp(linear[None, :, 1]) for x in mixture[1:3])
         wide = jnp.broadcast_to(frame.wide_sds[:, None], (len(frame.wide_sds), len(linear)))
-        weights = jnp.append(masses[-len(means) :], frame.wide_masses)
+        weights = jnp.append(mixture.masses, frame.wide_masses)
         means, sds = (
-            jnp.vstack([intercept + means + linear[None, :, 0], 0 * wide]),
+            jnp.vstack([mixture.intercept + means + linear[None, :, 0], 0 * wide]),
             jnp.vstack([sds, wide]),
         )
         table = rows.curves.average(means - across(rows.centres, means), sds**2)
         table = jnp.where(silent[None], 1, jnp.vstack([table, rows.atom]))
-        on_atom = 0 if frame.null is None else masses[0]
-        running = jnp.cumsum(jnp.append(weights, on_atom)[:, None] * table, axis=0)
+        running = jnp.cumsum(jnp.append(weights, mixture.atom)[:, None] * table, axis=0)
         chosen = jnp.sum(running < (uniforms[:, 0] * running[-1])[None], axis=0)
         mean, sd = (jnp.take_along_axis(x, chosen[None], 0, mode="clip")[0] for x in (means, sds))
         mean, sd = frame.origin + frame.unit * mean, frame.unit * sd
@@ -130,11 +127,9 @@ def draw_units(
         return values if frame.null is None else jnp.where(chosen == len(means), frame.null, values)
 
     def row_uniforms(label: Array) -> Array:
-        return jnp.stack(uniform_pair(subkey(key, label), 0, masses.shape[:1], float), axis=-1)
+        return jnp.stack(uniform_pair(subkey(key, label), 0, mixtures.atom.shape, float), axis=-1)
 
-    return jax.vmap(one_draw, (0, 0, 1, 1), 1)(
-        masses, hyper, linear, jax.vmap(row_uniforms)(labels)
-    )
+    return jax.vmap(one_draw, (0, 1, 1), 1)(mixtures, linear, jax.vmap(row_uniforms)(labels))
 
 
 def _draw_value(family: Likelihood, row: Columns, mean: Array, sd: Array, uniform: Array) -> Array:
@@ -151,6 +146,9 @@ def _draw_value(family: Likelihood, row: Columns, mean: Array, sd: Array, unifor
     pull = jnp.where(silent, 0, sd**2 / (sd**2 + width**2))
     middle = mean + pull * jnp.where(silent, 0, centre - mean)
     spread = jnp.where(silent, sd, sd * width / jnp.hypot(sd, width))
+    if family.normal_on_link:
+        value = middle + spread * to_normal(uniform)
+        return family.support.from_link(jnp.where(width == 0, centre, value))
     weights = weigh(middle, spread)
     shift = weights @ np.sinh(grid)
     middle, spread = (

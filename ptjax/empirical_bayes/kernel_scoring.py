@@ -12,15 +12,18 @@ from numpy.typing import NDArray
 from ptjax.empirical_bayes import conjugate_posterior, kernel_posterior
 from ptjax.empirical_bayes.queries import Posterior, Queries, ask
 from ptjax.empirical_bayes.scoring import Scorer
+from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.compression import Rows, merge
 from ptjax.likelihoods.data import UnitData
+from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.precision import cast, full_precision
+from ptjax.numerics.streams import subkey
 from ptjax.populations.default import observe
 from ptjax.populations.dependence import Features
-from ptjax.populations.location_scale import LocationScale
-from ptjax.populations.mixture_likelihood import DRAWS_PER_BLOCK, likelihoods_by_draw
-from ptjax.populations.mixtures import MixtureDraws, Normals, representatives
+from ptjax.populations.location_scale import LocationScale, Mixture
+from ptjax.populations.mixture_likelihood import DRAWS_PER_BLOCK, likelihoods_by_draw, means_by_draw
+from ptjax.populations.mixtures import LEAST_CELLS, MixtureDraws, Normals, representatives
 from ptjax.populations.predictors import Predictors
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks
@@ -87,6 +90,18 @@ def kinds_of(
     return kinds._replace(weights=kinds.weights * rows.weights.sum() / kinds.weights.sum())
 
 
+def pooling_kinds(cells: KernelCells, draws: MixtureDraws, data: UnitData) -> Rows:
+    """The table's kinds, with rows weighted by 1 / (error² + their population's variance)."""
+    rows, family, predictors = informative_rows(data), data.family, cells.predictors
+    coefficients = np.median(draws.coefficients, axis=0)
+    log_scale = predictors.features(family, rows.columns).combine(coefficients[1])
+    sds = np.median(draws.link_moments()[1]) * np.exp(log_scale)
+    spreads = np.hypot(sds, family.approximate(predictors.own_columns(rows.columns))[1])
+    weights = rows.weights * (spreads.min() / spreads) ** 2
+    weights *= rows.weights.sum() / weights.sum()
+    return kinds_of(predictors, family, rows._replace(weights=weights), coefficients)
+
+
 class KernelScorer(Scorer):
     def __init__(
         self, data: UnitData, cells: KernelCells, masses: NDArray, hyper: NDArray, fitted: bool
@@ -115,6 +130,22 @@ class KernelScorer(Scorer):
         with full_precision():
             queries = np.array(probabilities, float), np.zeros(0)
             return self._without_data(self._cells.kinds, *queries).quantiles[0]
+
+    def moments(self, *, on_link: bool) -> tuple[NDArray, NDArray]:
+        kinds = self._cells.kinds
+        return self._all.moments(self._cells.features(kinds), kinds.weights, on_link=on_link)
+
+    def conditional_means(self) -> NDArray:
+        data, population = self._data, self._cells.population
+        found = np.tile(self.moments(on_link=False)[0][:, None], len(data))
+        if (known := data.informative).any():
+            columns = tuple(x[known] for x in (*data.columns, *data.covariates))
+            with full_precision():
+                rows = observe(population.frame, self._family, self._predictors, columns)
+                found[:, known] = means_by_draw(
+                    population, self._all.masses, self._all.hyper, rows
+                ).T
+        return found
 
     def draw_new(self, seed: int, count: int) -> NDArray:
         kinds = self._cells.kinds
@@ -163,6 +194,15 @@ class KernelScorer(Scorer):
         varied = kinds[1:] if covariates is None else tuple(x[:1].repeat(len(x)) for x in kinds[1:])
         others = predictors.features_at(kinds[0], varied)
 
+        def mixtures(block: NDArray) -> Mixture:
+            found = cells.population.mixture(draws.masses[block], draws.hyper[block])
+            size = bucket(found.masses.shape[1], LEAST_CELLS)
+            return found._replace(
+                masses=pad(found.masses.T, size, 0).T,
+                means=pad(found.means.T, size).T,
+                sds=pad(found.sds.T, size).T,
+            )
+
         def for_block(start: int) -> NDArray:
             block = np.arange(start, start + DRAWS_PER_BLOCK) % len(draws)
             linear = features.combine(draws.coefficients[block]).transpose(2, 0, 1)
@@ -170,11 +210,7 @@ class KernelScorer(Scorer):
                 by_kind = others.combine(draws.coefficients[block]).transpose(2, 0, 1)
                 changes = (by_kind - by_kind[0])[chosen[:, block], np.arange(len(block))]
                 linear = linear + silent[:, None, None] * changes
-            own_key, sampled = (
-                jax.random.fold_in(key, start),
-                (draws.masses[block], draws.hyper[block]),
-            )
-            given = own_key, self._family, cells.population, *sampled
+            given = jax.device_put((subkey(key, start), self._family, draws.frame, mixtures(block)))
             found = map_chunks(
                 lambda chunk: kernel_posterior.draw_units(*given, *chunk),
                 (columns, rows, linear, labels),

@@ -115,6 +115,33 @@ def cell_likelihoods(
     return jax.vmap(one_row)(rows)
 
 
+@program
+def cell_moments(
+    family: Likelihood, cells: Cells, rows: Columns, scale: Support
+) -> tuple[Float[Array, " rows"], Float[Array, "rows cells 3"]]:
+    """An origin for each row, and each cell's likelihood times powers 0 to 2 of θ about it.
+
+    θ is on the link scale of `scale`, and values that are infinite there are left out.
+    """
+
+    def one_row(row: Columns) -> tuple[Array, Array]:
+        pieces = cut(family, cells, row)
+        values = scale.to_link(pieces.points)[0]
+        null = jnp.zeros(()) if cells.null is None else scale.to_link(jnp.asarray(cells.null))[0]
+        origin = values.ravel()[jnp.argmax(jnp.where(jnp.isfinite(values), pieces.masses, -1))]
+
+        def by_cell(power: Array) -> Array:
+            masses, atom = (
+                jnp.where(jnp.isfinite(x) & (mass > 0), mass * (x - origin) ** power, 0)
+                for x, mass in ((values, pieces.masses), (null, pieces.atom))
+            )
+            return pieces._replace(masses=masses, atom=atom).by_cell(cells.num_cells)
+
+        return origin, jax.vmap(by_cell, out_axes=1)(jnp.arange(3))
+
+    return jax.vmap(one_row)(rows)
+
+
 def likelihood_knots(family: Likelihood, row: Columns) -> Float[Array, " knots"]:
     """Ordered points on the link scale, between which one row's likelihood is smooth."""
     centre, width = family.approximate(row)

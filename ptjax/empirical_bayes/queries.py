@@ -54,5 +54,5 @@ def ask(
         padded = (Queries(pad(x, _AT_ONCE, 0), np.int32(len(x))) for x in asked)
         found.append(jax.device_get(summarise(*padded)))
     quantiles, below, above = (np.hstack(x) for x in list(zip(*found, strict=True))[2:])
-    sides = (x[:, : len(thresholds)] for x in (below, above))
-    return Posterior(*found[0][:2], quantiles[:, : len(probabilities)], *sides)
+    below, above = (x[:, : len(thresholds)] for x in (below, above))
+    return found[0]._replace(quantiles=quantiles[:, : len(probabilities)], below=below, above=above)

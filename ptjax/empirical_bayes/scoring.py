@@ -16,6 +16,7 @@ from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.precision import full_precision
 from ptjax.numerics.programs import program
+from ptjax.numerics.streams import subkey
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks
 
@@ -63,22 +64,15 @@ class Scorer(ABC):
 
     def observe_like(self, seed: int) -> NDArray:
         """The outcomes of those units under each row's design; NaN for a row that says nothing."""
-        values, data, key = (
-            self.draw_like(seed),
-            self._data,
-            jax.random.fold_in(seed_key(seed), 2**31),
-        )
-        known = np.broadcast_to(data.informative, values.shape)
-        flat = [np.broadcast_to(x, values.shape)[known] for x in (values, *data.columns)]
-        values[~known] = np.nan
-        if known.any():
-            with full_precision():
-                values[known] = map_chunks(
-                    lambda chunk: _sample(key, data.family, *chunk),
-                    (np.arange(known.sum()), flat[0], tuple(flat[1:])),
-                    _OUTCOMES_AT_ONCE,
-                )
-        return values
+        return simulate_outcomes(seed, self.draw_like(seed), self._data)
+
+    @abstractmethod
+    def moments(self, *, on_link: bool) -> tuple[NDArray, NDArray]:
+        """Draws of the population's mean and sd, without an atom that lies at infinity."""
+
+    @abstractmethod
+    def conditional_means(self) -> NDArray:
+        """Roughly E[θ | row, P], (draws, rows)."""
 
     @abstractmethod
     def _summarise(
@@ -119,6 +113,24 @@ class Scorer(ABC):
 
         return self._evaluate(evaluate)
 
+    def log_forecast(self, together: "Scorer") -> NDArray:
+        """log p(the further observations that the rows of `together` have | the fitted data)."""
+        data, found = self._data, []
+        fitted = ((data.frequencies > 0) & self._fitted)[:, None]
+        for start in range(0, len(data), _ROWS_PER_BLOCK):
+            rows = slice(start, start + _ROWS_PER_BLOCK)
+            with full_precision():
+                (own, own_unit), (both, unit) = (
+                    each.densities(
+                        tuple(x[rows] for x in (*each._data.columns, *each._data.covariates))
+                    )
+                    for each in (self, together)
+                )
+            # Draws that have not seen a row are weighted by it.
+            own = np.where(fitted[rows], own, own.mean(axis=1, keepdims=True))
+            found.append(np.log(np.mean(both / own, axis=1)) + unit - own_unit)
+        return np.concatenate(found)
+
     def _evaluate(self, evaluate: Callable[[Columns, bool], tuple[NDArray, NDArray]]) -> NDArray:
         data = self._data
         fitted = (data.frequencies > 0) & self._fitted
@@ -136,6 +148,21 @@ class Scorer(ABC):
                 values[np.argsort(~fitted, kind="stable")] = values.copy()
         require_possible(data, data.columns, values[:, 0])
         return values
+
+
+def simulate_outcomes(seed: int, values: NDArray, like: UnitData, stream: int = 0) -> NDArray:
+    """Outcomes of units with these values (draws, rows); NaN for a row that says nothing."""
+    known, outcomes = np.broadcast_to(like.informative, values.shape), np.nan * values
+    flat = [np.broadcast_to(x, values.shape)[known] for x in (values, *like.columns)]
+    if known.any():
+        with full_precision():
+            key = subkey(subkey(seed_key(seed), 2**31 - 1), stream)
+            outcomes[known] = map_chunks(
+                lambda chunk: _sample(key, like.family, *chunk),
+                (np.arange(known.sum()), flat[0], tuple(flat[1:])),
+                _OUTCOMES_AT_ONCE,
+            )
+    return outcomes
 
 
 @program

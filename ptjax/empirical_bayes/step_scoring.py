@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ptjax.empirical_bayes.quadrature import cell_moments
 from ptjax.empirical_bayes.queries import Posterior, Queries, ask
 from ptjax.empirical_bayes.scoring import Scorer
 from ptjax.empirical_bayes.tables import chunk_size, scaled_likelihoods
@@ -13,7 +13,9 @@ from ptjax.empirical_bayes.unit_posterior import draw_units, own_weights, summar
 from ptjax.likelihoods.base import Columns
 from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.normal import Normal
+from ptjax.likelihoods.support import Support
 from ptjax.numerics.precision import full_precision
+from ptjax.numerics.streams import subkey
 from ptjax.populations.cells import Cells
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks
@@ -39,6 +41,27 @@ class StepScorer(Scorer):
     def new_unit(self, probabilities: Sequence[float]) -> NDArray:
         return self._unobserved(1).posterior(probabilities, ()).quantiles[0]
 
+    def moments(self, *, on_link: bool) -> tuple[NDArray, NDArray]:
+        scale = self._data.family.support if on_link else Support.REAL
+        origin, mean, square = (x[..., 0] for x in self._unobserved(1)._moments(scale))
+        return origin + mean, np.sqrt(np.maximum(square - mean**2, 0))
+
+    def conditional_means(self) -> NDArray:
+        origin, mean, _ = self._moments(Support.REAL)
+        return origin + mean
+
+    def _moments(self, scale: Support) -> tuple[NDArray, NDArray, NDArray]:
+        """An origin for each row, and the mean and the mean square about it, (draws, rows)."""
+        family, columns = self._data.family, self._data.columns
+        with full_precision():
+            origin, by_cell = map_chunks(
+                lambda rows: cell_moments(family, self._cells, rows, scale),
+                columns,
+                chunk_size(len(self._data)),
+            )
+        total, first, second = self._masses @ by_cell.transpose(2, 1, 0)
+        return origin, first / total, second / total
+
     def draw_new(self, seed: int, count: int) -> NDArray:
         return self._unobserved(count).draw(seed, np.arange(count))
 
@@ -48,7 +71,7 @@ class StepScorer(Scorer):
 
         def for_block(start: int) -> NDArray:
             block = self._masses[np.arange(start, start + _DRAWS_PER_CHUNK) % num_draws]
-            given = jax.random.fold_in(key, start), self._data.family, self._cells
+            given = subkey(key, start), self._data.family, self._cells
             found = map_chunks(
                 lambda chunk: draw_units(*given, *chunk, block), (columns, rows), _ROWS_PER_DRAW
             )

@@ -14,7 +14,7 @@ from ptjax.empirical_bayes.model import Model, State
 from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey
 from ptjax.populations.cells import FixedTree
-from ptjax.populations.location_scale import LocationScale, Mixture
+from ptjax.populations.location_scale import LocationScale
 from ptjax.populations.mixture_likelihood import Blocks, log_likelihood
 from ptjax.populations.shapes import logit_moments
 from ptjax.tree.beta import log_logit_density
@@ -72,8 +72,9 @@ class LocationScaleTarget:
         mixture = self.population.mixture(shape.masses(logits), hyper)
 
         def on_first(size: int) -> Array:
-            kernels = (x[:size] for x in mixture[:3])
-            return log_likelihood(Mixture(*kernels, *mixture[3:]), self.blocks)
+            masses, means, sds = (x[:size] for x in mixture[:3])
+            first = mixture._replace(masses=masses, means=means, sds=sds)
+            return log_likelihood(first, self.blocks)
 
         return log_prior + shape.on_real_cells(on_first)
 

@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from ptjax.checks import InputError
 from ptjax.likelihoods.curves import Curves, Tabulated
 from ptjax.likelihoods.support import Support
+from ptjax.numerics.precision import full_precision
+from ptjax.numerics.programs import program
+from ptjax.sampling.threads import map_chunks
 
 # One array for each column, either all NumPy or all JAX. The outcome comes first.
 Columns = tuple[Any, ...]
@@ -66,6 +69,10 @@ class Likelihood(ABC):
         """Outcomes for units with values θ, and the designs of `rows` of the same shape."""
         raise InputError("ptjax cannot simulate from your own likelihood: use sample_new_units")
 
+    def pooled(self, rows: Columns, others: Columns) -> Columns | None:
+        """Rows whose likelihoods are proportional to the products of these, if there are such."""
+        return None
+
     def to_columns(self, *arguments: Any) -> Columns:
         """The columns, from the outcome and the design as users give them."""
         return arguments
@@ -85,6 +92,23 @@ class Likelihood(ABC):
     def raw_estimates(self, rows: Columns) -> NDArray:
         """Each unit's estimate from its own data alone."""
         return rows[0]
+
+
+def precision_weighted(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
+    """The centre and the width of the product of two normal curves."""
+    share = 1 / (1 + (second[1] / first[1]) ** 2)
+    return first[0] + share * (second[0] - first[0]), second[1] * share**0.5
+
+
+def log_likelihoods(family: Likelihood, theta: NDArray, rows: Columns) -> NDArray:
+    """log p(row | θ) at each row's own θ, in float64 on the host."""
+    with full_precision():
+        return map_chunks(lambda chunk: _log_probs(family, *chunk), (theta, rows), 1024)
+
+
+@program
+def _log_probs(family: Likelihood, theta: Array, rows: Columns) -> Array:
+    return jax.vmap(family.log_prob)(theta, rows)
 
 
 @dataclass_transform(frozen_default=True)

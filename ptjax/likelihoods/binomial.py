@@ -75,6 +75,9 @@ class Binomial(Likelihood):
     def sample(self, key: Array, theta: Array, rows: Columns) -> Array:
         return jax.random.binomial(key, rows[0] + rows[1], theta)
 
+    def pooled(self, rows: Columns, others: Columns) -> Columns | None:
+        return rows[0] + others[0], rows[1] + others[1]
+
     def to_columns(self, *arguments: Any) -> Columns:
         return arguments[0], arguments[1] - arguments[0]
 

@@ -36,7 +36,8 @@ class Curves(ABC):
     def average_and_slopes(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """`average`, and its derivatives in the mean and in the variance."""
         value, pull_back = jax.vjp(self.average, mean, variance)
-        return value, *pull_back(jnp.ones_like(value))
+        by_mean, by_variance = pull_back(jnp.ones_like(value))
+        return value, by_mean, by_variance
 
 
 class PeakedCurves(Curves):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, as_floats, pandas_index, require_rows
-from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.base import Columns, Likelihood, log_likelihoods
 
 MAX_ROWS = 10**8
 LARGEST_VALUE = 1e100
@@ -60,11 +60,63 @@ class UnitData:
         index = None if self.index is None else self.index[at]
         return UnitData(self.family, columns, self.frequencies[at], index, covariates)
 
+    def positions(self, rows: Any) -> NDArray[np.intp]:
+        """Of all the rows for None, or else of those with these labels, at these positions or in
+        this mask. Whole numbers are positions, unless they come as a pandas index."""
+        everything = np.arange(len(self))
+        if rows is None:
+            return everything
+        is_index = hasattr(rows, "get_indexer") and self.index is not None
+        is_key = isinstance(rows, tuple) and getattr(self.index, "nlevels", 1) > 1
+        if not (is_index or is_key):
+            is_mask = np.asarray(rows).dtype == bool
+            values = np.atleast_1d(self.aligned(rows, everything) if is_mask else rows)
+            if not values.size or (values.dtype.kind in "biu" and not _are_keys(rows)):
+                try:
+                    return everything[values].ravel() if values.size else everything[:0]
+                except IndexError as error:
+                    raise InputError(
+                        f"rows must be positions in the data, or a mask: {error}"
+                    ) from None
+        labels = [rows] if is_key or np.ndim(rows) == 0 else list(rows)
+        for label in labels:
+            if self.index is None or label not in self.index:
+                rule = "" if self.index is not None else ": the data have none, so give positions"
+                raise InputError(f"no row has the label {label!r}{rule}")
+        return self.index.get_indexer_for(labels)
+
+    def aligned(self, values: Any, rows: NDArray) -> Any:
+        """A pandas column's values at these rows' labels, if it has them all; else `values`."""
+        if self.index is None or not hasattr(values, "iloc"):
+            return values
+        if values.index.equals(self.index):
+            return values.iloc[rows]
+        labels = self.index[rows]
+        has_all = (
+            values.index.is_unique and self.index.is_unique and labels.isin(values.index).all()
+        )
+        return values.loc[labels] if has_all else values
+
+    def matches(self, other: "UnitData") -> bool:
+        """Whether these are the same rows, whatever their labels."""
+        own, theirs = ((*x.columns, *x.covariates, x.frequencies) for x in (self, other))
+        alike = self.family == other.family and np.shape(own) == np.shape(theirs)
+        return alike and bool(np.allclose(own, theirs, rtol=1e-12, atol=0, equal_nan=True))
+
+    def log_likelihood(self, theta: NDArray) -> NDArray:
+        """log p(row | θ) at each row's own θ."""
+        return log_likelihoods(self.family, theta, self.columns)
+
     def __len__(self) -> int:
         return len(self.frequencies)
 
     def __repr__(self) -> str:
         return f"<{type(self.family).__name__} data: {len(self):,} rows>"
+
+
+def _are_keys(rows: Any) -> bool:
+    """Whether these are the labels of an index with several levels."""
+    return isinstance(rows, list) and isinstance(rows[0], tuple)
 
 
 def read_columns(frequencies: Any, **arguments: Any) -> tuple[list[NDArray], NDArray, Any]:

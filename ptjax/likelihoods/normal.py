@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import require_rows
 from ptjax.likelihoods import reported
-from ptjax.likelihoods.base import Columns, Likelihood, family
+from ptjax.likelihoods.base import Columns, Likelihood, family, precision_weighted
 from ptjax.likelihoods.curves import Curves, across, normal_average, normal_average_and_slopes
 from ptjax.likelihoods.data import UnitData, read_columns, require_estimates
 from ptjax.likelihoods.support import Support
@@ -55,6 +55,9 @@ class Normal(Likelihood):
     def sample(self, key: Array, theta: Array, rows: Columns) -> Array:
         return theta + rows[1] * normals(key, theta.shape)
 
+    def pooled(self, rows: Columns, others: Columns) -> Columns | None:
+        return precision_weighted(rows, others) if self.normal_on_link else None
+
 
 @family
 class Ratio(Likelihood):
@@ -79,6 +82,10 @@ class Ratio(Likelihood):
 
     def sample(self, key: Array, theta: Array, rows: Columns) -> Array:
         return theta * jnp.exp(rows[1] * normals(key, theta.shape))
+
+    def pooled(self, rows: Columns, others: Columns) -> Columns:
+        centre, width = precision_weighted(self.approximate(rows), self.approximate(others))
+        return self.support.from_link(centre), width
 
 
 class NormalData(UnitData):

@@ -79,6 +79,9 @@ class Poisson(Likelihood):
     def outcome_range(self, rows: Columns) -> tuple[Any, Any]:
         return 0, np.where(rows[1] == 0, 0, np.inf)
 
+    def pooled(self, rows: Columns, others: Columns) -> Columns | None:
+        return rows[0] + others[0], rows[1] + others[1]
+
     def raw_estimates(self, rows: Columns) -> NDArray:
         return rows[0] / rows[1]
 
@@ -101,6 +104,9 @@ class TruncatedPoisson(Poisson):
 
     def curves(self, rows: Columns, unit: float) -> tuple[Curves, NDArray]:
         return Likelihood.curves(self, rows, unit)
+
+    def pooled(self, rows: Columns, others: Columns) -> None:
+        return None
 
     def sample(self, key: Array, theta: Array, rows: Columns) -> Array:
         mean = jnp.maximum(theta * rows[1], jnp.finfo(theta.dtype).tiny)

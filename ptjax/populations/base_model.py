@@ -215,8 +215,8 @@ def _base_likelihood(blocks: Curves, tiles: Array, settings: Settings) -> Array:
         curves = jax.tree.map(lambda x: x[form[5].astype(int)], blocks)
 
         def kernels(free: Array) -> tuple[Array, Array]:
-            scale = jnp.sqrt(free[0])
-            values, slopes = g_and_h(scores, scale, *free[1:], *form[3:5], settings)
+            scale, skew, tail, lean, room = jnp.sqrt(free[0]), free[1], free[2], form[3], form[4]
+            values, slopes = g_and_h(scores, scale, skew, tail, lean, room, settings)
             return (jnp.stack([scale * values, scale * sd * slopes]),) * 2
 
         (to_means, to_sds), (means, sds) = jax.jacfwd(kernels, has_aux=True)(form[:3])

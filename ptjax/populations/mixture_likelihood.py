@@ -3,6 +3,7 @@
 Rows and cells are padded, and loops visit only the real ones, so a program serves every size.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.precision import cast
 from ptjax.numerics.programs import program
 from ptjax.populations.location_scale import (
+    Frame,
     LocationScale,
     Mixture,
     Observations,
@@ -38,12 +40,12 @@ class Blocks(NamedTuple):
 
     @classmethod
     def of(cls, rows: Observations, weights: NDArray, least_rows: int = _LEAST_ROWS) -> "Blocks":
-        size = bucket(len(weights), least_rows)
+        size, count = bucket(len(weights), least_rows), np.int32(-(-len(weights) // ROWS_PER_BLOCK))
         padded = jax.tree.map(lambda x: pad(x, size), rows), pad(weights, size, 0)
-        blocked = jax.tree.map(
+        rows, weights = jax.tree.map(
             lambda x: x.reshape(size // ROWS_PER_BLOCK, ROWS_PER_BLOCK, *x.shape[1:]), padded
         )
-        return cls(*blocked, np.int32(-(-len(weights) // ROWS_PER_BLOCK)))
+        return cls(rows, weights, count)
 
     def flat(self) -> tuple[Observations, Array]:
         return jax.tree.map(lambda x: lax.collapse(jnp.asarray(x), 0, 2), self[:2])
@@ -99,26 +101,75 @@ def likelihoods_by_draw(
     population: LocationScale, masses: NDArray, hyper: NDArray, rows: Observations
 ) -> Float[NDArray, "rows draws"]:
     """Without each row's `log_unit`. The work is done in the draws' precision."""
+    return _by_draw(_likelihoods, population, masses, hyper, rows)
+
+
+def means_by_draw(
+    population: LocationScale, masses: NDArray, hyper: NDArray, rows: Observations
+) -> Float[NDArray, "rows draws"]:
+    """E[θ | row, P], with the unit's posterior given each kernel taken as normal on the link."""
+    frame = jax.device_put(population.frame)
+    return _by_draw(partial(_means, frame), population, masses, hyper, rows)
+
+
+def _by_draw(
+    function: Callable[..., Array],
+    population: LocationScale,
+    masses: NDArray,
+    hyper: NDArray,
+    rows: Observations,
+) -> NDArray:
+    """`function` takes mixtures with kernels (cells, draws), their number of cells, and rows."""
     mixtures = cast(population.mixture(masses.astype(float), hyper.astype(float)), hyper.dtype)
     rows, num_cells, found = rows.astype(hyper.dtype), mixtures.masses.shape[1], []
     for start in range(0, len(masses), DRAWS_PER_BLOCK):
         block = [pad(x[start : start + DRAWS_PER_BLOCK], DRAWS_PER_BLOCK) for x in mixtures]
         block[:3] = [pad(x.T, bucket(num_cells, _LEAST_CELLS), 0) for x in block[:3]]
         given = jax.device_put((Mixture(*block), np.int32(num_cells)))
-        found.append(map_chunks(partial(_likelihoods, *given), rows, ROWS_PER_BLOCK))
+        found.append(map_chunks(partial(function, *given), rows, ROWS_PER_BLOCK))
     return np.hstack(found, dtype=float)[:, : len(masses)]
 
 
-@program
-def _likelihoods(mixtures: Mixture, num_cells: Array, rows: Observations) -> Array:
-    """The mixtures' kernels are (cells, draws)."""
+def _sum_over_kernels(
+    term: Callable[[Array, Array], Any], mixtures: Mixture, num_cells: Array, rows: Observations
+) -> Any:
+    """Σ mass · term(mean, variance), where a term is a pytree of arrays (draws, rows)."""
     location, log_scale = rows.features.combine(mixtures.coefficients).swapaxes(0, 1)
     offset = mixtures.intercept[:, None] + location - across(rows.centres, location)
     scale = jnp.exp(log_scale)
 
     def add(cell: Array, total: Array) -> Array:
         mass, mean, sd = (x[cell][:, None] for x in mixtures[:3])
-        return total + mass * rows.curves.average(*kernel_moments(offset, scale, mean, sd))
+        found = term(*kernel_moments(offset, scale, mean, sd))
+        return jax.tree.map(lambda old, new: old + mass * new, total, found)
 
-    fixed = mixtures.atom[:, None] * rows.atom[None] + rows.wide[None]
-    return lax.fori_loop(0, num_cells, add, fixed).T
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, offset, scale))
+    return lax.fori_loop(0, num_cells, add, zeros)
+
+
+@program
+def _likelihoods(mixtures: Mixture, num_cells: Array, rows: Observations) -> Array:
+    mixed = _sum_over_kernels(rows.curves.average, mixtures, num_cells, rows)
+    return (mixed + mixtures.atom[:, None] * rows.atom[None] + rows.wide[None]).T
+
+
+@program
+def _means(frame: Frame, mixtures: Mixture, num_cells: Array, rows: Observations) -> Array:
+    def value(offset: Array) -> Array:
+        centres = across(rows.centres, offset)
+        return frame.support.from_link(frame.origin + frame.unit * (centres + offset))
+
+    def terms(mean: Array, variance: Array) -> Any:
+        height, *slopes = rows.curves.average_and_slopes(mean, variance)
+        pull, bend = (jnp.where(height > 0, x / height, 0) for x in slopes)
+        # Tweedie's formulas for the posterior's mean and variance.
+        middle = mean + variance * pull
+        sd = jnp.sqrt(jnp.clip(variance + variance**2 * (2 * bend - pull**2), 0, variance))
+        return height, jnp.where(
+            height > 0, height * (value(middle - sd) + value(middle + sd)) / 2, 0
+        )
+
+    total, first = _sum_over_kernels(terms, mixtures, num_cells, rows)
+    atom, wide = mixtures.atom[:, None] * rows.atom[None], across(rows.wide, total)
+    first += wide * value(0 * total) + atom * (0 if frame.null is None else frame.null)
+    return (first / (total + atom + wide)).T

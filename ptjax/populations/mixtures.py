@@ -11,8 +11,10 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.likelihoods.compression import Rows
+from ptjax.likelihoods.support import Support
 from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.programs import program
+from ptjax.numerics.quadrature import hermite_rule
 from ptjax.numerics.quantiles import quantile_rows, quantiles
 from ptjax.populations.dependence import Features
 from ptjax.populations.location_scale import LocationScale
@@ -23,7 +25,7 @@ _GROUPS_OF_DRAWS = 8
 _KNOTS_BEYOND = np.array([2.0, 5.0, 12.0])
 _DRAWS_AT_ONCE, _POINTS_AT_ONCE = 256, 16
 # Room for two parts.
-_LEAST_NORMALS, _LEAST_KNOTS, _LEAST_CELLS = 280, 48, 32
+_LEAST_NORMALS, _LEAST_KNOTS, LEAST_CELLS = 280, 48, 32
 
 
 class Placement(NamedTuple):
@@ -91,6 +93,36 @@ class MixtureDraws:
         return self.frame.origin + self.frame.unit * (
             self._intercept + self.mean
         ), self.frame.unit * sd
+
+    def moments(
+        self, features: Features, weights: NDArray, *, on_link: bool
+    ) -> tuple[NDArray, NDArray]:
+        """Draws of the mean and the sd over a mixture of these rows, of θ or on the link scale.
+
+        The exponential of a heavy tail has no mean, so rates and ratios are capped at a value that
+        a table 100 times as long would hardly reach.
+        """
+        rarely = 1 / (100 * (weights.sum() + 10))
+        support, (placement, shares) = self.frame.support, self.place_groups(features, weights)
+        transform = Support.REAL if on_link else support
+        origin = transform.from_link(np.asarray(self.frame.origin))
+        sums = np.zeros((3, len(self)))
+        for group, share in enumerate(shares):
+            masses, means, sds = self._normals(placement, group)
+            cap = np.inf
+            if transform is Support.POSITIVE:
+                cap = quantiles((means + 2 * sds).ravel(), masses.ravel(), 1 - rarely)
+            for node, weight in zip(
+                *hermite_rule(2 if transform is Support.REAL else 7), strict=True
+            ):
+                gaps = transform.from_link(np.minimum(means + node * sds, cap)) - origin
+                terms = share * weight * masses
+                sums += [x.sum(axis=1) for x in (terms, terms * gaps, terms * gaps**2)]
+        if (null := self.frame.null) is not None:
+            gap = (support.to_link(null)[0] if on_link else null) - origin
+            sums += np.outer(gap ** np.arange(3), self.atom) if np.isfinite(gap) else 0
+        mean, square = sums[1:] / sums[0]
+        return origin + mean, np.sqrt(np.maximum(square - mean**2, 0))
 
     def cdf_at_levels(self, levels: NDArray) -> Float[NDArray, "draws levels"]:
         """An average row's CDF off the atom, at about these quantiles of its posterior mean."""
@@ -184,19 +216,19 @@ class MixtureDraws:
         wide = frame.wide_masses[None], 0 * frame.wide_sds[None], frame.unit * frame.wide_sds[None]
         values = _mixture_curve(*wide, points - frame.origin, density) / (1 + wide[0].sum())
         for group, share in enumerate(shares / (1 + wide[0].sum())):
-            centres, blur = (each[..., group].T[..., None] for each in placement[:2])
-            scale = placement.scales[:, group, None, None]
-            normals = (
-                self._weights,
-                centres + scale * self._offsets,
-                np.hypot(scale * self._sds, blur**0.5),
-            )
-            masses, means, sds = (each.reshape(len(self), -1) for each in normals)
+            masses, means, sds = self._normals(placement, group)
             values = values + share * _mixture_curve(masses, means, sds, points, density)
         if density:
             return values * np.where(np.isfinite(points), slope, 0)
         atom = 0 if frame.null is None else self.atom[:, None] * (x >= frame.null)
         return np.clip(values + atom / (1 + wide[0].sum()), 0, 1)
+
+    def _normals(self, placement: Placement, group: int) -> list[NDArray]:
+        """The masses, means and sds (draws, cells) of one group's kernels on the link scale."""
+        centres, blur = (each[..., group].T[..., None] for each in placement[:2])
+        scale = placement.scales[:, group, None, None]
+        means, sds = centres + scale * self._offsets, np.hypot(scale * self._sds, blur**0.5)
+        return [each.reshape(len(self), -1) for each in (self._weights, means, sds)]
 
 
 def representatives(rows: Rows, order_by: NDArray, most: int) -> Rows:
@@ -241,7 +273,7 @@ def _mixture_curve(
     for draw in range(0, len(weights), _DRAWS_AT_ONCE):
         draws = slice(draw, draw + _DRAWS_AT_ONCE)
         normals = [pad(x[draws], _DRAWS_AT_ONCE).T for x in (weights, means, sds)]
-        normals = jax.device_put([pad(x, bucket(count, _LEAST_CELLS)) for x in normals])
+        normals = jax.device_put([pad(x, bucket(count, LEAST_CELLS)) for x in normals])
         for point in range(0, len(points), _POINTS_AT_ONCE):
             block = values[draws, point : point + _POINTS_AT_ONCE]
             at = pad(points[point : point + _POINTS_AT_ONCE], _POINTS_AT_ONCE)

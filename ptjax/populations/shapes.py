@@ -169,7 +169,7 @@ class Parts(Shape):
         last, atoms = "1" * (count - 1), int(self.null_alpha is not None)
         tree, paths = _tree(size, self.settings)[0], _tree(count, self.settings)[0].paths
         if size > count:
-            paths = [last + "0" + x[len(last) :] if x.startswith(last) else x for x in paths]
+            paths = tuple(last + "0" + x[len(last) :] if x.startswith(last) else x for x in paths)
         splits = [*range(atoms), *(atoms + tree.paths.index(path) for path in paths)]
         hyper = np.append(0, 1 + size * np.arange(4)[:, None] + np.arange(count))
         return padded, np.append(splits, padded.layout.num_splits + hyper)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 MAX_RETURNED_VALUES = 2**27
+SUMMARY_COLUMNS = ["mean", "sd", "lower", "upper"]
 
 
 class SampledFit:
@@ -50,6 +51,11 @@ class SampledFit:
                 f"ask for 1 to {MAX_RETURNED_VALUES // num_draws:,} {things} at a time, or keep "
                 "fewer draws with thinned()"
             )
+
+
+def describe_draws(draws: NDArray, level: float) -> list[float]:
+    """The `SUMMARY_COLUMNS` of one quantity."""
+    return [draws.mean(), draws.std(ddof=1), *np.quantile(draws, interval_probabilities(level))]
 
 
 def band_table(x: NDArray, level: float, **curves: NDArray) -> "pd.DataFrame":

@@ -1,6 +1,7 @@
 """Numbers as text, with as many digits as their uncertainty calls for."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,12 +23,23 @@ def with_error(value: float, error: float) -> str:
     return f"{value:.{digits}e} ± {error:.1e}"
 
 
+def interval_line(title: str, summary: Mapping[str, float], level: float) -> str:
+    """A sentence with a quantity's mean and interval, in as many digits as its sd calls for."""
+    style = _style(summary, 2)
+    mean, lower, upper = (format(summary[name], style) for name in ("mean", "lower", "upper"))
+    return f"{title}: {mean} ({100 * level:g}% interval {lower} to {upper})."
+
+
 def summary_text(summary: "pd.DataFrame") -> str:
     """A fit's summary. Each row shows its `sd` in its `mean`, even far from 0."""
     text = summary.astype(object)
     for name, row in summary.iterrows():
-        with np.errstate(invalid="ignore"):
-            precision = np.nan_to_num(np.log10(abs(row["mean"]) / (row["sd"] or 1) + 1))
-        style = f".{int(np.clip(precision + 3, 4, 15))}g"
+        style = _style(row, 3)
         text.loc[name] = [format(x, _FORMATS.get(column, style)) for column, x in row.items()]
     return text.to_string(index_names=False)
+
+
+def _style(row: Mapping[str, float], digits: int) -> str:
+    with np.errstate(invalid="ignore"):
+        precision = np.nan_to_num(np.log10(abs(row["mean"]) / (row["sd"] or 1) + 1))
+    return f".{int(np.clip(precision + digits, digits + 1, 15))}g"

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from threading import Lock
 from typing import Any
 
 _QUIET_SECONDS = 1.0
@@ -14,18 +15,20 @@ class Progress:
         self._show = (sys.stderr.isatty() or "ipykernel" in sys.modules) if show is None else show
         self._started = time.monotonic()
         self._bar: Any = None
+        self._lock = Lock()
 
     def update(self, description: str, completed: float, total: float) -> None:
         if not self._show or time.monotonic() - self._started < _QUIET_SECONDS:
             return
-        if self._bar is None:
-            import rich.console
-            import rich.progress
+        with self._lock:
+            if self._bar is None:
+                import rich.console
+                import rich.progress
 
-            console = rich.console.Console(stderr=True)
-            self._bar = rich.progress.Progress(console=console, redirect_stdout=False)
-            self._task = self._bar.add_task(description)
-            self._bar.start()
+                console = rich.console.Console(stderr=True)
+                self._bar = rich.progress.Progress(console=console, redirect_stdout=False)
+                self._task = self._bar.add_task(description)
+                self._bar.start()
         self._bar.update(self._task, description=description, completed=completed, total=total)
 
     def __enter__(self) -> "Progress":

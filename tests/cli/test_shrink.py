@@ -70,7 +70,8 @@ def test_groups_are_fitted_alone_and_rows_keep_their_order(capsys, tmp_path):
     assert status == 0 and "missing value: 1" in err and table["site"][1] == "007"
     alone = ptjax.shrink(ptjax.NormalData([1.5, -0.5], 1)).summary()["mean"]
     np.testing.assert_allclose(table["ptjax_mean"][[0, 2]], alone)
-    assert sorted(each.name for each in tmp_path.glob("*.npz")) == ["fit-1-_a.npz", "fit-2-007.npz"]
+    names = ["fit-..%2F%3Da.npz", "fit-007.npz"]
+    assert sorted(each.name for each in tmp_path.glob("*.npz")) == names
 
 
 @pytest.mark.parametrize(

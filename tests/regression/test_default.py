@@ -209,11 +209,11 @@ def test_predictions_agree_with_one_another_and_with_the_truth(fit):
 
 @pytest.mark.parametrize(("factor", "shift"), [(1e-9, 0), (1e9, 0), (1, 1e9)])
 def test_the_answer_follows_the_responses_units(fit, factor, shift):
-    compiled = chains._advance._cache_size()
+    compiled = len(chains._advance._ready)
     summary = ptjax.regress("y ~ .", FRAME.assign(y=factor * FRAME["y"] + shift)).summary()
     summary.loc["Intercept", "mean"] -= shift
     assert_same_answer(summary / factor, fit.summary())
-    assert chains._advance._cache_size() == compiled
+    assert len(chains._advance._ready) == compiled
 
 
 def test_a_wild_response_moves_nothing(fit):

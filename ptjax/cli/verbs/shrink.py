@@ -2,6 +2,7 @@
 
     ptjax shrink lots.csv --binomial defects inspected --out estimates.csv --plot estimates.png
     ptjax shrink tests.csv --normal lift se --above 0 --by market
+    ptjax shrink tests.csv --normal lift se --top 10 --total revenue
     ptjax shrink genes.csv --normal z 1 --null 0
     ptjax shrink trials.csv --intervals odds_ratio lower upper --ratios --label trial
     ptjax shrink areas.csv --normal income se --covariates "poverty + C(state)"
@@ -14,31 +15,39 @@ and upper. It goes to standard output (as CSV, unless that is a terminal), or to
 import argparse
 import re
 import sys
+import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import numpy as np
 
 import ptjax
-from ptjax.checks import InputError, RowError
-from ptjax.cli import covariates, fitting, tables, units
+from ptjax.checks import InputError
+from ptjax.cli import covariates, decisions, fitting, tables, units
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
+from ptjax.tables.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_PLOT_KINDS = ("overview", "population", "cdf", "shrinkage", "check", "units", "pairs")
+_PLOT_KINDS = (
+    *("overview", "population", "cdf", "shrinkage", "forest", "caterpillar", "funnel"),
+    *("covariate", "check", "precision_check", "units", "pairs"),
+)
 _SAMPLING = ("sampler", *fitting.SAMPLING)
 _OUTPUTS = {
     "out": tables.TABLE_SUFFIXES,
     "coefficients": tables.TABLE_SUFFIXES,
     "population": tables.TABLE_SUFFIXES,
+    "population_summary": tables.TABLE_SUFFIXES,
     "plot": PLOT_SUFFIXES,
     "save": (".npz",),
     "draws": (".nc",),
 }
-_NEEDING_A_FIT = (*_SAMPLING, "null", "base", "by_precision", "by", "ranks", "save")
-_ROWS_ON_A_TERMINAL = 100
+_NEEDING_A_FIT = (*_SAMPLING, "null", "base", "by_precision", "save")
+_ROWS_ON_A_TERMINAL, _LONGEST_TAG = 100, 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,23 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables.add_label_argument(parser)
     units.add_data_arguments(parser)
     units.add_prior_arguments(parser)
-    add = parser.add_argument_group("the results").add_argument
-    add("--level", type=float, default=0.9, help="of intervals and bands (default: 0.9)")
-    add("--above", type=float, metavar="VALUE", help="add the probability of being above VALUE")
-    add("--below", type=float, metavar="VALUE", help="or below it; or, with --above, between them")
-    add(
-        "--ranks",
-        action="store_true",
-        default=None,
-        help="add each rank and its interval; 1 is the smallest",
-    )
-    add("--loo", action="store_true", help="add each row's log density given the other rows")
-    add(
-        "--by",
-        metavar="COLUMN",
-        help="fit each group on its own; files but --out get a group's name",
-    )
-    add("--load", type=Path, metavar="FILE", help="score the rows as new units of a saved fit")
+    decisions.add_arguments(parser)
+    add = parser.add_argument_group("groups and saved fits").add_argument
+    about = "fit each group on its own; files but --out get its name, as in fit-north.npz"
+    add("--by", metavar="COLUMN", help=about)
+    add("--load", type=Path, metavar="FILE", help="use a saved fit, or with --by each group's")
     add = parser.add_argument_group("files to write").add_argument
     add("--out", type=Path, metavar="FILE", help="the result: .csv, .tsv, .parquet or .xlsx")
     add(
@@ -71,9 +68,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the density and CDF across units, with bands",
     )
+    about = "the mean, sd, pooled effect, new unit and I², with intervals"
+    add("--population-summary", type=Path, metavar="FILE", help=about)
     add("--coefficients", type=Path, metavar="FILE", help="the terms of the location")
     add("--plot", type=Path, metavar="FILE", help="a picture: .png, .svg or .pdf")
     add("--plot-kind", choices=_PLOT_KINDS, help="default: overview")
+    add("--plot-against", metavar="COLUMN", help="for the covariate plot")
     add("--save", type=Path, metavar="FILE", help="the fit as .npz, for --load or ptjax.load")
     add(
         "--draws", type=Path, metavar="FILE", help="the draws as netCDF (.nc), for xarray and ArviZ"
@@ -90,93 +90,106 @@ def run(arguments: argparse.Namespace) -> None:
         and not (arguments.covariates or arguments.by_precision)
     ):
         raise InputError("--coefficients needs --covariates or --by-precision beside --base")
-    if None not in (arguments.above, arguments.below) and not arguments.above < arguments.below:
-        raise InputError("--above must be less than --below, since the unit must lie between them")
-    names = units.named_columns(arguments)
-    asked = [*names, arguments.frequencies, arguments.by, arguments.label]
-    saved = _load(arguments) if arguments.load else None
-    formula = arguments.covariates if saved is None else saved.covariates
-    if formula is not None:
+    if arguments.plot_against and arguments.plot_kind != "covariate":
+        raise InputError("--plot-against goes with --plot-kind covariate")
+    decisions.check(arguments)
+    asked = [*units.named_columns(arguments), arguments.frequencies, arguments.by, arguments.label]
+    if arguments.covariates is not None:
         from ptjax.populations.formulas import names_in
 
-        asked += names_in(formula)
+        asked += names_in(arguments.covariates)
     table = tables.read(arguments.file, arguments, asked)
     with table.naming_lines():
-        data, prior = units.read_units(table, arguments), units.read_prior(arguments)
-        data.index = tables.row_labels(table, arguments)
         import pandas as pd
 
-        from ptjax.tables.categories import require_one_spelling
+        from ptjax.empirical_bayes.groups import for_each_group, rows_by_group
 
-        frame = None
-        if saved is not None and formula is not None:
-            fitted = saved.cells.predictors.covariates.frame
-            frame = covariates.like(table, fitted, fitted.columns)
-        elif formula is not None:
-            frame = pd.DataFrame(covariates.for_formula(table, formula))
-        groups = {None: np.arange(len(table))}
-        if arguments.by:
-            require_one_spelling(pd.Series(table.labels(arguments.by), name=arguments.by))
-            groups = (
-                pd.Series(range(len(table))).groupby(table.labels(arguments.by), sort=False).indices
-            )
-        fits: dict[str | None, Any] = {}
-        parts = []
-        for group, rows in groups.items():
-            try:
-                fits[group], part = _analyse(
-                    data.take(rows),
-                    None if frame is None else frame.iloc[rows],
-                    prior,
-                    saved,
-                    arguments,
-                )
-            except RowError as error:
-                raise RowError(error.name, int(rows[error.row]), error.value, error.rule) from None
-            except InputError as error:
-                raise (
-                    error if group is None else InputError(f"in group {group!r}, {error}")
-                ) from None
-            parts.append(part.set_axis(rows))
-            heading = "" if group is None else f"{arguments.by} = {group}: "
-            print(f"{heading}{fits[group]}", file=sys.stdout if arguments.out else sys.stderr)
+        data = units.read_units(table, arguments)
+        data.index = tables.row_labels(table, arguments)
+        by = arguments.by and pd.Series(table.labels(arguments.by), name=arguments.by)
+        groups = {None: np.arange(len(table))} if by is None else rows_by_group(data, by)
+        weights = table.numbers(arguments.total) if arguments.total else np.ones(len(table))
+        next_data = units.read_next(table, arguments)
+        if arguments.load:
+            saved = {group: _load(group, arguments) for group in groups}
+            fits = _apply(saved, groups, data, table, arguments)
+        else:
+            saved = fits = _fit(data, by, table, arguments)
 
+        def analyse(group: Any) -> tuple["pd.DataFrame", list[str]]:
+            rows = groups[group]
+            own = (each and each.take(rows) for each in next_data)
+            return decisions.analyse(fits[group], arguments, weights[rows], *own)
+
+        found = {None: analyse(None)} if by is None else for_each_group(analyse, groups)
+    for group, (_, lines) in found.items():
+        heading = "" if by is None else f"{arguments.by} = {group}: "
+        stream = sys.stdout if arguments.out else sys.stderr
+        print(f"{heading}{fits[group]}", *lines, sep="\n", file=stream)
+    parts = [results.set_axis(groups[group]) for group, (results, _) in found.items()]
     _write_results(table.frame, pd.concat(parts).sort_index(), arguments.out)
-    label = units.value_name(arguments)
-    for number, (group, fit) in enumerate(fits.items(), start=1):
-        tag = "" if group is None else f"-{number}-{re.sub(r'[^0-9A-Za-z]+', '_', group)[:40]}"
-        _write_extras(fit, tag, label, arguments)
+    for group, rows in groups.items():
+        against = arguments.plot_against
+        if against and against not in _covariate_columns(fits[group]):
+            against = pd.Series(table.numbers(against)[rows], name=against)
+        _write_extras(fits[group], saved[group], group, against, arguments)
 
 
-def _load(arguments: argparse.Namespace) -> Any:
-    saved = ptjax.load(arguments.load)
+def _fit(data: Any, by: Any, table: Table, arguments: argparse.Namespace) -> Any:
+    import pandas as pd
+
+    options = fitting.given(arguments, (*_SAMPLING, "null", "covariates", "by_precision"))
+    options["prior"] = units.read_prior(arguments)
+    if arguments.covariates is not None:
+        options["table"] = pd.DataFrame(covariates.for_formula(table, arguments.covariates))
+    if by is None:
+        return {None: ptjax.shrink(data, **options)}
+    return ptjax.shrink_groups(data, by, **options)
+
+
+def _load(group: str | None, arguments: argparse.Namespace) -> Any:
+    path = _for_group(arguments.load, group)
+    if not path.exists() and group is not None:
+        raise InputError(f"there is no saved fit for the group {group!r}: {path} does not exist")
+    saved = ptjax.load(path)
     if not isinstance(saved, ptjax.ShrinkFit):
-        raise InputError(f"{arguments.load} was not saved by shrink")
-    return (
-        ptjax.load(arguments.load, covariates=arguments.covariates)
-        if arguments.covariates
-        else saved
-    )
+        raise InputError(f"{path} was not saved by shrink")
+    return ptjax.load(path, covariates=arguments.covariates) if arguments.covariates else saved
 
 
-def _analyse(
-    data: Any, frame: Any, prior: Any, saved: Any, arguments: argparse.Namespace
-) -> tuple[Any, "pd.DataFrame"]:
-    if saved is not None:
-        fit = saved.for_new_units(data, frame)
-    else:
-        options = fitting.given(arguments, (*_SAMPLING, "null", "covariates", "by_precision"))
-        fit = ptjax.shrink(data, prior, table=frame, **options)
-    results = fit.summary(arguments.level)
-    if limits := fitting.given(arguments, ("above", "below")):
-        results["probability"] = fit.probability(**limits)
-    if arguments.ranks:
-        results = results.assign(
-            **{f"rank_{k}": x.to_numpy() for k, x in fit.ranks(arguments.level).items()}
+def _apply(
+    saved: dict, groups: dict, data: Any, table: Table, arguments: argparse.Namespace
+) -> dict[Any, Any]:
+    """Each saved fit, on its group's rows."""
+    from ptjax.empirical_bayes.groups import for_each_group
+
+    about_fitted = fitting.given(arguments, (*decisions.ABOUT_FITTED_UNITS, "plot"))
+    first, frame = next(iter(saved.values())), None
+    if first.covariates is not None:
+        frame = covariates.like(
+            table, first.cells.predictors.covariates.frame, _covariate_columns(first)
         )
-    if arguments.loo:
-        results["log_predictive"] = fit.loo()["log_predictive"].to_numpy()
-    return fit, results
+
+    def apply(group: Any) -> Any:
+        rows, fit = groups[group], saved[group]
+        new = fit.for_new_units(data.take(rows), None if frame is None else frame.iloc[rows])
+        return replace(new, in_sample=True) if about_fitted and new.data.matches(fit.data) else new
+
+    return for_each_group(apply, groups) if arguments.by else {None: apply(None)}
+
+
+def _covariate_columns(fit: Any) -> list[str]:
+    return [] if fit.covariates is None else list(fit.cells.predictors.covariates.frame.columns)
+
+
+def _for_group(path: Path, group: str | None) -> Path:
+    """The file named for a group. Characters that a name cannot hold are written as in a URL."""
+    if group is None:
+        return path
+    tag = re.sub(r"[^\w .+-]", lambda found: quote(found[0], safe=""), group) or "(blank)"
+    if len(tag.encode()) > _LONGEST_TAG:
+        tag = f"{tag[: _LONGEST_TAG // 4]}~{zlib.crc32(group.encode()):08x}"
+    return path.with_name(f"{path.stem}-{tag}{path.suffix}")
 
 
 def _write_results(inputs: "pd.DataFrame", results: "pd.DataFrame", path: Path | None) -> None:
@@ -192,24 +205,37 @@ def _write_results(inputs: "pd.DataFrame", results: "pd.DataFrame", path: Path |
         tables.write_table(frame, path)
 
 
-def _write_extras(fit: Any, tag: str, label: str, arguments: argparse.Namespace) -> None:
+def _write_extras(
+    fit: Any, fitted: Any, group: str | None, against: Any, arguments: argparse.Namespace
+) -> None:
+    """`fitted` is the fit on the rows that it was made from."""
+
     def target(name: str) -> Path:
-        path = getattr(arguments, name)
-        path = path.with_stem(path.stem + tag)
+        path = _for_group(getattr(arguments, name), group)
         tables.check_output(path, _OUTPUTS[name], filter(None, (arguments.file, arguments.out)))
         return path
 
+    level = arguments.level
     if arguments.save:
         fit.save(target("save"))
     if arguments.coefficients:
-        tables.write_table(fit.coefficients(arguments.level).reset_index(), target("coefficients"))
+        tables.write_table(fit.coefficients(level).reset_index(), target("coefficients"))
     if arguments.population:
-        tables.write_table(fit.population(level=arguments.level), target("population"))
+        tables.write_table(fit.population(level=level), target("population"))
+    if arguments.population_summary:
+        numbers = fitted.population_summary(level)
+        numbers.loc["I2"] = fitted.heterogeneity(level)
+        if limits := fitting.given(arguments, ("above", "below")):
+            name = " ".join(["share", *(f"{side} {value:g}" for side, value in limits.items())])
+            numbers.loc[name] = fitted.population_share(**limits, level=level)
+        tables.write_table(numbers.reset_index(names="quantity"), target("population_summary"))
     if arguments.draws:
         fitting.write_draws(fit, target("draws"))
     if arguments.plot:
         kind = arguments.plot_kind or "overview"
-        options = {"label": label} if kind != "pairs" else {}
+        options: dict[str, Any] = {"label": units.value_name(arguments)} if kind != "pairs" else {}
         if kind not in ("units", "pairs"):
-            options["level"] = arguments.level
+            options["level"] = level
+        if against is not None:
+            options["against"] = against
         save_figure(fit.plot(kind, **options), target("plot"))
