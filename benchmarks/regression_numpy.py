@@ -42,11 +42,13 @@ def log_posterior_of(fit, location=None):
     design, y, prior, errors = fit.model.x, fit.responses.lower, fit.model.prior, fit.errors
     weights, locations, scales = (x[errors.base.weights > 0] for x in errors.base)
     (n, p), terms, spikes = design.shape, errors.terms, errors.dependence.spikes
-    features = (design.clip(terms.lowest, terms.highest) - terms.centres) @ terms.whitening
+    clipped = design.clip(terms.lowest, terms.highest)
+    squares = ((clipped - clipped.mean(axis=0)) / np.maximum(np.ptp(clipped, axis=0), 1e-300)) ** 2
+    features = (np.hstack([clipped, squares]) - terms.centres) @ terms.whitening
     rate, sds = errors.dependence.rate, (n * weights / 9 + 4) ** -0.5
 
     def log_posterior(points):
-        beta, log_scale, log_c, normals, u = np.split(points, [p, p + 1, p + 2, -2 * p], axis=1)
+        beta, log_scale, log_c, normals, u = np.split(points, [p, p + 1, p + 2, -4 * p], axis=1)
         growth, movement, widening = (sds * x for x in np.split(normals, 3, axis=1))
         shares = weights * np.exp(growth) / (np.exp(growth) @ weights)[:, None]
         centres = locations + scales * (movement - (movement @ weights)[:, None])
@@ -65,7 +67,7 @@ def log_posterior_of(fit, location=None):
             pdf, cdf = base(median)
             median += ((0.5 - cdf) / pdf).clip(-scales.min(), scales.min())
         median = median if location is None else -location[:, None]
-        slopes = spikes * np.sinh(rate * u.reshape(-1, 2, p)) / rate
+        slopes = spikes * np.sinh(rate * u.reshape(-1, 2, 2 * p)) / rate
         shift, log_stretch = errors.spread * slopes[:, 0] @ features.T, slopes[:, 1] @ features.T
         pdf, cdf = base((y - beta @ design.T) / np.exp(log_stretch) + shift + median)
         v, at_median = 2 * cdf - 1, 2 * base(shift + median)[1] - 1

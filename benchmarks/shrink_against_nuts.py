@@ -15,7 +15,7 @@ import ptjax
 from benchmarks.baselines import numpyro_script
 from benchmarks.effective_draws import compare, time_ptjax
 from benchmarks.measure import data_file, report, timed
-from benchmarks.shrink_at_scale import sparse_means
+from benchmarks.shrink_speed import sparse_means
 from ptjax.empirical_bayes.reduction import Reduction
 from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.sampling.threads import num_workers, thread_map

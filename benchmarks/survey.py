@@ -21,7 +21,7 @@ from benchmarks.survey_jobs import JOBS, ROOT
 AGAINST_PEERS = (
     "gibbs_speed",
     "shrink_against_nuts",
-    "shrink_at_scale",
+    "shrink_speed",
     "robust_bounds",
     "density_speed",
     "regression_speed",
@@ -55,8 +55,7 @@ def measure_here(name, size):
 def measure(name):
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {
-            "JAX_COMPILATION_CACHE_DIR": folder,
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+            "PTJAX_CACHE_DIR": folder,
             "MPLBACKEND": "agg",
             "PYTHONPATH": str(ROOT),
         }

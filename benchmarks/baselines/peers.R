@@ -1,4 +1,5 @@
-# Rscript peers.R PEER INPUT OUTPUT [SEED]. Both files hold doubles; the output starts with seconds.
+# Rscript peers.R PACKAGE INPUT OUTPUT SEED PEER. Both files hold doubles. A timed peer's output
+# starts with its seconds.
 arguments <- commandArgs(trailingOnly = TRUE)
 input <- readBin(arguments[2], "double", file.size(arguments[2]) / 8)
 now <- function() proc.time()[["elapsed"]]
@@ -27,6 +28,7 @@ jags <- function() {
 
 normal_means <- function(fit) {
   table <- matrix(input, ncol = 2)
+  fit(table[1:20, 1], table[1:20, 2])
   start <- now()
   means <- fit(table[, 1], table[, 2])
   c(now() - start, means)
@@ -39,9 +41,20 @@ npmle <- function(x, s) {
   as.vector(likelihood %*% (weights * grid) / likelihood %*% weights)
 }
 
+meta_analyses <- function() {
+  tables <- array(input[-1], c(input[1], 2, (length(input) - 1) / input[1] / 2))
+  as.vector(apply(tables, 3, function(table) {
+    steps <- list(stepadj = 0.5, maxiter = 10000)
+    found <- predict(metafor::rma(table[, 1], sei = table[, 2], level = 90, control = steps))
+    c(found$ci.lb, found$ci.ub, found$pi.lb, found$pi.ub)
+  }))
+}
+
 invisible(loadNamespace(arguments[1]))
-writeBin(switch(arguments[1],
+writeBin(switch(arguments[5],
   rjags = jags(),
   ashr = normal_means(function(x, s) ashr::get_pm(ashr::ash(x, s))),
+  ashci = normal_means(function(x, s) as.vector(ashr::ashci(ashr::ash(x, s), 0.9, trace = FALSE))),
+  metafor = meta_analyses(),
   mixsqp = normal_means(npmle)
 ), arguments[3])

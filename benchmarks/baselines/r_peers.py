@@ -23,14 +23,14 @@ def find_rscript(package):
     return None
 
 
-def run_peer(package, parts, seed=0):
+def run_peer(package, parts, seed=0, peer=None):
     """Send the arrays `parts` to peers.R, and return what it writes."""
     with tempfile.TemporaryDirectory() as folder:
         given, result = Path(folder, "in"), Path(folder, "out")
         np.concatenate([np.ravel(part) for part in parts], dtype=float).tofile(given)
         script = Path(__file__).with_name("peers.R")
         subprocess.run(
-            [find_rscript(package), script, package, given, result, str(seed)],
+            [find_rscript(package), script, package, given, result, str(seed), peer or package],
             check=True,
             capture_output=True,
         )

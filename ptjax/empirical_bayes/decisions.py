@@ -125,8 +125,8 @@ class Decisions(FitBase):
 
         >>> import ptjax
         >>> fit = ptjax.shrink(ptjax.NormalData([0.1, -1.0, 9.0, -0.6, 11.0], 1))
-        >>> round(fit.total(fit.top(2)["selected"])["mean"])
-        19
+        >>> bool(19 < fit.total(fit.top(2)["selected"])["mean"] < 9.0 + 11.0)
+        True
         """
         import pandas as pd
 

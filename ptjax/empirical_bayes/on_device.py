@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Float
 
@@ -13,7 +12,6 @@ from ptjax.empirical_bayes.inference import Run, blocked_sweep, starting_states
 from ptjax.empirical_bayes.model import Model
 from ptjax.empirical_bayes.monitoring import cdf_at_levels
 from ptjax.empirical_bayes.quadrature import cell_likelihoods
-from ptjax.empirical_bayes.queries import Queries
 from ptjax.empirical_bayes.tables import Choice
 from ptjax.empirical_bayes.unit_posterior import own_weights, summarise
 from ptjax.likelihoods.base import Columns, Likelihood
@@ -84,7 +82,9 @@ def shrink_kernel(
         reweighting = own_weights(likelihood, masses.reshape(-1, cells.num_cells) + 1e-30)
         monitored = jnp.concatenate([cdf_at_levels(masses[..., atoms:]), masses[..., :atoms]], -1)
 
-    ends, nothing = Queries(np.array(interval_probabilities(level)), 2), Queries(np.zeros(0), 0)
-    units = summarise(family, cells, columns, reweighting.astype(float), ends, nothing)
+    probabilities = jnp.array(interval_probabilities(level))
+    units = summarise(
+        family, cells, columns, reweighting.astype(float), probabilities, jnp.empty(0)
+    )
     on_null = atoms * (likelihood * reweighting)[:, 0]
     return Estimates(units.mean, units.sd, *units.quantiles.T, on_null, *worst_figures(monitored))  # type: ignore[call-arg]

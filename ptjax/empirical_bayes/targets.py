@@ -16,7 +16,7 @@ from ptjax.numerics.streams import subkey
 from ptjax.populations.cells import FixedTree
 from ptjax.populations.location_scale import LocationScale
 from ptjax.populations.mixture_likelihood import Blocks, log_likelihood
-from ptjax.populations.shapes import logit_moments
+from ptjax.populations.shapes import Constrained, logit_moments
 from ptjax.tree.beta import log_logit_density
 
 
@@ -67,21 +67,20 @@ class LocationScaleTarget:
     sweep: str | None = field(default=None, metadata={"static": True})
 
     def log_density(self, position: Float[Array, " size"]) -> Array:
-        logits, hyper, log_prior = constrain(self.population, position)
-        shape = self.population.shape
-        mixture = self.population.mixture(shape.masses(logits), hyper)
+        shape, found = self.population.shape, constrain(self.population, position)
+        mixture = self.population.mixture(found.masses, found.hyper)
 
         def on_first(size: int) -> Array:
             masses, means, sds = (x[:size] for x in mixture[:3])
             first = mixture._replace(masses=masses, means=means, sds=sds)
             return log_likelihood(first, self.blocks)
 
-        return log_prior + shape.on_real_cells(on_first)
+        return found.log_prior + shape.on_real_cells(on_first)
 
     def refresh(self, key: Array, position: Array) -> Array:
         if self.sweep is None:
             return position
-        shape, (logits, hyper, _) = self.population.shape, constrain(self.population, position)
+        shape, (logits, hyper, *_) = self.population.shape, constrain(self.population, position)
         model, state = self.given(hyper), State(logits)
         if self.sweep == "gibbs":
             state = gibbs.step(key, state, model)[0]
@@ -102,12 +101,14 @@ class LocationScaleTarget:
         return Model(prior, table + rows.wide[None], weights, self.unit_rows)
 
 
-def constrain(population: LocationScale, position: Array) -> tuple[Array, Array, Array]:
-    """The splits' logits, all the hyperparameters, and the log prior at a position."""
+def constrain(population: LocationScale, position: Array) -> Constrained:
+    """The shape's, with the dependence's hyperparameters and prior too."""
     own, rest = _split(population, position)
-    logits, shape_hyper, shape_prior = population.shape.constrain(own)
+    found = population.shape.constrain(own)
     hyper, log_prior = population.dependence.constrain(rest)
-    return logits, jnp.append(shape_hyper, hyper), shape_prior + log_prior
+    return found._replace(
+        hyper=jnp.append(found.hyper, hyper), log_prior=found.log_prior + log_prior
+    )
 
 
 @program
@@ -116,8 +117,8 @@ def draws_at(population: FixedTree | LocationScale, position: Array) -> Draw:
     """Apart from the sampler, which then compiles and steps faster."""
     if isinstance(population, FixedTree):
         return Draw(population.layout.masses(position), position[:0])
-    logits, hyper, _ = constrain(population, position)
-    return Draw(population.shape.masses(logits), hyper)
+    found = constrain(population, position)
+    return Draw(found.masses, found.hyper)
 
 
 def _split(population: LocationScale, position: Array) -> list[Array]:

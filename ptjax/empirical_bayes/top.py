@@ -13,7 +13,7 @@ _GUESSING_ROWS, _MOST_PASSES, _MOST_REFINED = 512, 5, 10
 # A step between thresholds is fine enough once it holds this share of a typical contender's mass.
 _FINE = 0.15
 _SCORES = np.linspace(-5, 5, 41)
-_OWN_CHANCES = np.linspace(0, 1, 17)
+_CHANCE_STEPS = 2000
 
 
 def from_draws(draws: NDArray, k: int) -> NDArray:
@@ -46,7 +46,8 @@ def from_marginals(
 ) -> tuple[NDArray, NDArray]:
     """For so many units that each is all but independent of the rest: probabilities and means.
 
-    A unit is among the k when fewer than k others pass its value. Their number is nearly binomial.
+    A unit is among the k when fewer than k others pass its value. Their number is nearly a
+    constant plus a binomial.
 
     Args:
         posterior: From thresholds to every row's `Posterior`.
@@ -90,6 +91,24 @@ def _finer(points: NDArray, passing: NDArray, counts: NDArray, k: int) -> NDArra
     return np.ravel([np.linspace(edges[step], edges[step + 1], 5)[1:-1] for step in worst])
 
 
+def _fewer(chances: NDArray, counts: NDArray, k: int) -> NDArray:
+    """For each unit, P(fewer than k of the others pass), from three cumulants of their number."""
+
+    def cumulants(p: NDArray) -> NDArray:
+        return np.array([p, variance := p * (1 - p), variance * (1 - 2 * p)])
+
+    steps, table = np.rint(chances * _CHANCE_STEPS).astype(int), np.zeros(_CHANCE_STEPS + 1)
+    used = np.flatnonzero(sizes := np.bincount(steps))
+    own = cumulants(np.bincount(steps, chances)[used] / sizes[used])
+    mean, variance, third = (cumulants(chances) @ counts)[:, None] - own
+    variance = np.maximum(variance, 1e-12)
+    rate = ((1 - third / variance) / 2).clip(1e-6, 1 - 1e-6)
+    trials = variance / (rate * (1 - rate))
+    left = k - mean + trials * rate
+    table[used] = betaincc(np.maximum(left, 1e-12), np.maximum(trials - left + 1, 1e-12), rate)
+    return table[steps]
+
+
 def _integrate(passing: NDArray, counts: NDArray, k: int) -> NDArray:
     totals = passing @ counts
     marks = (k + _spread(passing, counts, k) * _SCORES).clip(0, totals[-1])
@@ -97,12 +116,7 @@ def _integrate(passing: NDArray, counts: NDArray, k: int) -> NDArray:
     found = before = _at(passing, totals, marks[0])
     for mark in marks[1:]:
         after = _at(passing, totals, mark)
-        middle = (before + after) / 2
-        mean = np.maximum(counts @ middle - _OWN_CHANCES, 1e-9)
-        variance = counts @ (middle * (1 - middle)) - _OWN_CHANCES * (1 - _OWN_CHANCES)
-        rate = (1 - variance / mean).clip(1e-6, 1 - 1e-9)
-        fewer = betaincc(k, np.maximum(mean / rate - k + 1, 1e-9), rate)
-        found, before = found + (after - before) * np.interp(middle, _OWN_CHANCES, fewer), after
+        found, before = found + (after - before) * _fewer((before + after) / 2, counts, k), after
     for _ in range(20):  # What the approximation left over goes to the units that are in doubt.
         doubt = found * (1 - found)
         found = (

@@ -40,16 +40,19 @@ def summarise(
     cells: Cells,
     rows: Columns,
     weights: Float[Array, "rows cells"],
-    probabilities: Queries,
-    thresholds: Queries,
+    probabilities: Float[Array, " probabilities"] | Queries,
+    thresholds: Float[Array, " thresholds"] | Queries,
 ) -> Posterior:
     """Summarise posteriors ∝ likelihood(θ) · weights[cell of θ] · density(θ | cell)."""
+    levels, points = (
+        x if isinstance(x, Queries) else Queries(x, len(x)) for x in (probabilities, thresholds)
+    )
 
     def one_row(row: Columns, weights: Array) -> Posterior:
         pieces = cut(family, cells, row)
         masses, atom = pieces.masses * weights[pieces.owner][None], pieces.atom * weights[0]
         pieces = pieces._replace(masses=masses, atom=atom)
-        return summarise_pieces(pieces, Support.REAL, cells.null, probabilities, thresholds)
+        return summarise_pieces(pieces, Support.REAL, cells.null, levels, points)
 
     return jax.vmap(one_row)(rows, weights)
 

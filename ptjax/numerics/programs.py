@@ -109,7 +109,7 @@ class Program:
         # A user's code may be different in the next process, and there may be no cache.
         except (Unnamed, program_cache.Unavailable):
             return lambda arguments, _: jitted(*arguments)
-        sharding = jax.sharding.SingleDeviceSharding(device)
+        sharding = jax.sharding.make_single_device_sharding(device)
         is_only_device = device.platform == "cpu" and jax.device_count() == 1
 
         def place(x: Any, kind: Any) -> jax.Array:

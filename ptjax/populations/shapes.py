@@ -17,6 +17,7 @@ from scipy.special import ndtr
 
 from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.precision import AnyArray
+from ptjax.numerics.products import times_constant
 from ptjax.populations.settings import Settings
 from ptjax.tree.beta import log_logit_density
 from ptjax.tree.layout import Layout, Unbalanced, WithAtom, path_matrix, signed
@@ -31,6 +32,15 @@ class Kernels(NamedTuple):
 
     means: Any
     sds: Any
+
+
+class Constrained(NamedTuple):
+    """The splits' logits, the hyperparameters, the log prior and the masses at a position."""
+
+    logits: Array
+    hyper: Array
+    log_prior: Array
+    masses: Array
 
 
 class Shape(ABC):
@@ -52,8 +62,7 @@ class Shape(ABC):
         """For hyperparameters (..., num_hyper), NumPy's or JAX's."""
 
     @abstractmethod
-    def constrain(self, position: Array) -> tuple[Array, Array, Array]:
-        """At a sampler's position: the splits' logits, the hyperparameters and the log prior."""
+    def constrain(self, position: Array) -> Constrained: ...
 
     @abstractmethod
     def with_logits(self, position: Array, logits: Array) -> Array:
@@ -78,7 +87,7 @@ class Shape(ABC):
     def masses(self, logits: Float[Array, " splits"]) -> Float[Array, " cells"]:
         """One product, which compiles far faster than a pass down the tree and its gradient."""
         log_shares = jax.nn.log_sigmoid(signed(logits)).ravel()
-        return jnp.exp(log_shares @ path_matrix(self.layout).astype(logits.dtype))
+        return jnp.exp(times_constant(log_shares, path_matrix(self.layout)))
 
 
 def standard_cells(depth: int, settings: Settings) -> tuple[NDArray, NDArray, float]:
@@ -207,7 +216,7 @@ class Parts(Shape):
             self.read(hyper)[1] - self.anchors.reshape((1,) * (hyper.ndim - 1) + (-1,))
         ) @ self.shares
 
-    def constrain(self, position: Array) -> tuple[Array, Array, Array]:
+    def constrain(self, position: Array) -> Constrained:
         """The coordinates hold each part's mean and sd in place of its base's location and scale.
 
         Many units fix those two closely, whatever the splits do.
@@ -224,7 +233,7 @@ class Parts(Shape):
         if self.null_alpha is not None:
             left, right = (jnp.append(True, x) for x in (left, right))
         logits = jnp.where(right, centre + spread * standard, _SURELY_LEFT * left)
-        shift, stretch = self._moments(logits)
+        shift, stretch = self._moments(masses := self.masses(logits))
         scale = self.resolutions * jax.nn.softplus(sds) / stretch
         offset = self.widths * means - scale * shift
         squares = (
@@ -240,14 +249,14 @@ class Parts(Shape):
             - concentration_score**2 / 2
         )
         hyper = [log_c[None], self.anchors + offset, scale, skews, tails]
-        return logits, jnp.concatenate(hyper), log_density
+        return Constrained(logits, jnp.concatenate(hyper), log_density, masses)
 
     def with_logits(self, position: Array, logits: Array) -> Array:
         hyper = self.constrain(position)[1]
         concentration_score, _, _, *form = self.read(position[logits.size :])
         location, scale = self.read(hyper)[1:3]
         centre, spread = logit_moments(self.alpha(hyper))
-        shift, stretch = self._moments(logits)
+        shift, stretch = self._moments(self.masses(logits))
         means = (location - self.anchors + scale * shift) / self.widths
         sds = _inverse_softplus(scale * stretch / self.resolutions)
         free = [concentration_score[None], means, sds, *form]
@@ -288,12 +297,11 @@ class Parts(Shape):
         fractions = paths.reshape(-1, 2, size, 2**self.settings.depth).mean(axis=-1)
         return fractions @ by_part.astype(self.shares.dtype)
 
-    def _moments(self, logits: Array) -> tuple[Array, Array]:
+    def _moments(self, masses: Array) -> tuple[Array, Array]:
         """The mean and the sd of the normal score in each part."""
         scores, _, sd = standard_cells(self.settings.depth, self.settings)
-        inside = self.masses(logits)[self.null_alpha is not None :].reshape(-1, len(scores))
-        powers = np.vander(scores, 3, increasing=True).astype(logits.dtype)
-        total, first, second = (inside @ powers).T
+        inside = masses[self.null_alpha is not None :].reshape(-1, len(scores))
+        total, first, second = times_constant(inside, np.vander(scores, 3, increasing=True)).T
         return first / total, jnp.sqrt(second / total - (first / total) ** 2 + sd**2)
 
 
@@ -322,9 +330,10 @@ class Smoothed(Shape):
         shape, xp = (*hyper.shape[:-1], 1, len(self.means)), hyper.__array_namespace__()
         return Kernels(xp.broadcast_to(self.means, shape), xp.broadcast_to(self.sds, shape))
 
-    def constrain(self, position: Array) -> tuple[Array, Array, Array]:
+    def constrain(self, position: Array) -> Constrained:
         offsets = position - logit_moments(self.alphas)[0]
-        return position, position[:0], jnp.sum(log_logit_density(offsets, *self.alphas.T))
+        log_prior = jnp.sum(log_logit_density(offsets, *self.alphas.T))
+        return Constrained(position, position[:0], log_prior, self.masses(position))
 
     def with_logits(self, position: Array, logits: Array) -> Array:
         return logits

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from ptjax.numerics.precision import AnyArray
+from ptjax.numerics.products import transposed
 from ptjax.numerics.streams import to_normal, uniform_pair
 from ptjax.sampling.metropolis import choose
 
@@ -72,12 +73,14 @@ def step(
     for_jitter, for_test = uniform_pair(key, 1, (), dtype)
     step_size = state.step_size * _JITTER * jnp.sqrt(for_jitter)
 
+    to_velocity = transposed(tuning.factor)
+
     def leapfrog(index: Array, carry: tuple) -> tuple:
         position, momentum, first, _ = carry
         here = _Point(position, *jax.value_and_grad(log_density)(position))
         kick = jnp.where((index == 0) | (index == tuning.num_leapfrogs), 0.5, 1).astype(dtype)
         momentum += kick * step_size * (here.gradient @ tuning.factor)
-        position += step_size * (tuning.factor @ momentum)
+        position += step_size * (momentum @ to_velocity)
         return position, momentum, choose(index == 0, here, first), here
 
     # The loop takes the half kicks at both ends too, so that the gradient is compiled once.

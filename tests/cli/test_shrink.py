@@ -11,6 +11,7 @@ import xarray as xr
 
 import ptjax
 from ptjax.cli.main import main
+from ptjax.results.printing import interval_line
 
 LOTS = str(Path(__file__).parents[2] / "configs" / "welding_lots.csv")
 BINOMIAL = ["--binomial", "defects", "inspected"]
@@ -114,3 +115,34 @@ def test_help_does_not_import_jax():
     program = "import sys; from ptjax.cli.main import build_parser as b; "
     program += "b().format_help(); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_decisions_are_the_same_from_a_fresh_fit_and_from_saved_groups(
+    capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"lift": rng.normal(0, 3, 16), "se": rng.uniform(0.5, 1.5, 16)})
+    frame = frame.assign(area=np.repeat(["North East", "São Paulo"], 8), test=[*"abcdefgh"] * 2)
+    frame.assign(size=2).to_csv("tests.csv", index=False)
+    common = "tests.csv --normal lift se --label test --by area --above 0 --top 3 --total size"
+    common += " --beats c --forecast 2 --log-forecast lift 1 --population-summary numbers.csv"
+    runs = [shrink(capsys, *common.split(), option, "fit.npz") for option in ("--save", "--load")]
+    assert runs[0] == runs[1] and runs[0][0] == 0
+
+    table, fit = pd.read_csv(io.StringIO(runs[0][1]))[8:], ptjax.load("fit-São Paulo.npz")
+    expected = {
+        "probability": fit.probability(above=0),
+        "probability_above_0": fit.probability(above=0),
+        "probability_top_3": fit.top(3)["probability"],
+        "probability_beats_rival": fit.beats(None, "c"),
+        "forecast_upper": fit.forecast(ptjax.NormalData(0, 2))["upper"],
+        "log_forecast": fit.log_forecast(ptjax.NormalData(table["lift"].to_numpy(), 1)),
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(table[name], values, atol=1e-9)
+    total = fit.total(fit.top(3)["selected"], 2)
+    assert interval_line("Total of 3 units", total, 0.9) in runs[0][2]
+    numbers = pd.read_csv("numbers-São Paulo.csv", index_col="quantity")
+    np.testing.assert_allclose(numbers[:4], fit.population_summary())
+    assert list(numbers.index[4:]) == ["I2", "share above 0"]

@@ -144,11 +144,11 @@ def test_poor_diagnostics_are_said_plainly():
 @pytest.mark.parametrize("kind", KINDS)
 def test_plots_draw_and_keep_dollar_signs_as_text(fit, kind):
     text = r"$\nonsense$"
-    figure = fit.plot(
-        kind, **({"rows": [0, 1], "names": [text, "b"]} if kind == "pairs" else {"label": text})
-    )
+    options = {"rows": [0, 1], "names": [text, "b"]} if kind == "pairs" else {"label": text}
+    options |= {"against": fit.data.columns[1]} if kind == "covariate" else {}
+    figure = fit.plot(kind, **options)
     figure.canvas.draw()
-    assert r"\$\nonsense\$" in figure.axes[0].get_xlabel()
+    assert r"\$\nonsense\$" in figure.axes[0].get_xlabel() + figure.axes[0].get_ylabel()
     plt.close(figure)
 
 

@@ -96,5 +96,6 @@ def test_walds_zeros_are_refused_unless_they_are_said_to_be_exact():
     with pytest.raises(ptjax.InputError, match="2 units"):
         ptjax.StudentTData(y[2:], errors[2:], 9, frequencies=[2, 1, 1, 1])
     assert len(ptjax.NormalData(y[2:], errors[2:])) == 4
-    table = ptjax.shrink(ptjax.NormalData(y, errors, exact=True)).summary()
+    with pytest.warns(ptjax.ConvergenceWarning):
+        table = ptjax.shrink(ptjax.NormalData(y, errors, exact=True), num_samples=50).summary()
     assert (table[:3] == 0).all(axis=None) and (table["sd"][3:] > 0).all()

@@ -58,12 +58,12 @@ def dependence_prior(values):
 )
 def test_the_density_is_the_priors_times_the_jacobian(x64, constrain, size, prior):
     def natural(position):
-        *values, log_density = constrain(position)
+        *values, log_density = constrain(position)[:3]
         return jnp.concatenate(values), (jnp.concatenate(values), log_density)
 
     positions = np.random.default_rng(0).normal(size=(6, size))
     jacobians, (values, found) = jax.device_get(
-        jax.jit(jax.vmap(jax.jacfwd(natural, has_aux=True)))(positions)
+        jax.jit(jax.vmap(jax.jacrev(natural, has_aux=True)))(positions)
     )
     exact = np.array([*map(prior, values)]) + np.linalg.slogdet(jacobians)[1]
     assert np.ptp(found) > 1 and np.ptp(found - exact) < 1e-6
