@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri
 
 from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
 from ptjax.empirical_bayes import top
@@ -178,7 +178,7 @@ class Decisions(FitBase):
         rows = quantile_rows(ranks, sizes, levels / len(levels))
         given = self.thinned(_DRAWS_OF_MANY)._on_rows(rows)._scorer().conditional_means()
         shared = (given - means[rows]) @ np.sign(weights[rows]) * sizes.sum() / len(rows)
-        scores = ndtri(np.arange(0.5, len(given)) / len(given))
+        scores = scipy.special.ndtri(np.arange(0.5, len(given)) / len(given))
         noise = np.random.default_rng(seed).permutation(scores)
         return shared + np.sqrt(counts @ (weights * sds) ** 2) * noise
 

@@ -26,13 +26,13 @@ from ptjax.populations.mixture_likelihood import DRAWS_PER_BLOCK, likelihoods_by
 from ptjax.populations.mixtures import LEAST_CELLS, MixtureDraws, Normals, representatives
 from ptjax.populations.predictors import Predictors
 from ptjax.sampling.chains import seed_key
-from ptjax.sampling.threads import map_chunks
+from ptjax.sampling.threads import map_chunks, thread_map
 
 _ROWS_PER_CHUNK, _ROWS_PER_BATCH = 32, 1024
 # Doubt about the population is a share of about 1 / units of a unit's variance, so the more units
 # there are, the fewer draws a summary needs.
 _DRAWS_TIMES_UNITS, _MOST_BLOCKS = 2**17, 16
-MOST_KINDS = 256
+MOST_KINDS, _RANGE_FOR_FLOAT32 = 256, 1e3
 
 
 @dataclass(frozen=True)
@@ -236,10 +236,14 @@ class KernelScorer(Scorer):
             order.append(np.array([row]))
             parts.append(self._without_data(kinds, probabilities, thresholds))
         noisy = np.flatnonzero(~silent & ~exact)
-        for start in range(0, len(noisy), _ROWS_PER_BATCH):
-            order.append(noisy[start : start + _ROWS_PER_BATCH])
-            batch = tuple(x[order[-1]] for x in columns)
-            parts.append(self._with_data(batch, fitted, probabilities, thresholds))
+        batches = [noisy[i : i + _ROWS_PER_BATCH] for i in range(0, len(noisy), _ROWS_PER_BATCH)]
+
+        def with_data(rows: NDArray) -> Posterior:
+            return self._with_data(
+                tuple(x[rows] for x in columns), fitted, probabilities, thresholds
+            )
+
+        order, parts = order + batches, parts + thread_map(with_data, batches)
         places = np.argsort(np.concatenate(order))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[places], *parts)
 
@@ -249,8 +253,11 @@ class KernelScorer(Scorer):
         rows = observe(draws.frame, self._family, self._predictors, columns)
         weights = np.ones((len(draws), len(columns[0])))
         if fitted:
-            # The precision that served to sample these rows serves to weigh them.
-            sampled = cast((draws.masses, draws.hyper), self._hyper.dtype)
+            # Weights need few digits: float32 serves unless it would blur a row's place.
+            is_fine = np.max((np.abs(rows.centres) + 1) / rows.widths) > _RANGE_FOR_FLOAT32
+            sampled = cast(
+                (draws.masses, draws.hyper), self._hyper.dtype if is_fine else np.float32
+            )
             weights /= likelihoods_by_draw(draws.population, *sampled, rows).T
         exact = self._family.normal_on_link
         placement, shares = draws.place(rows.features), weights / weights.sum(axis=0)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import betaincc, ndtri
 
 from ptjax.empirical_bayes.queries import Posterior
 from ptjax.numerics.quantiles import quantiles
@@ -34,7 +34,7 @@ def guessing_rows(raw: NDArray, counts: NDArray) -> tuple[NDArray, NDArray]:
 
 def first_thresholds(guess: Posterior, weights: NDArray, k: int) -> NDArray:
     """Around the k-th largest value, as far as the means and sds of those rows can tell."""
-    scores = ndtri((np.arange(64) + 0.5) / 64)
+    scores = scipy.special.ndtri((np.arange(64) + 0.5) / 64)
     values = guess.mean[:, None] + guess.sd[:, None] * scores
     counts = np.append(k * np.array([0.2, 0.7, 1.4, 4]), k + k**0.5 * np.array([-3, -1, 0, 1, 3]))
     levels = 1 - (counts[counts > 0] / weights.sum()).clip(max=1 - 1e-9)
@@ -105,7 +105,9 @@ def _fewer(chances: NDArray, counts: NDArray, k: int) -> NDArray:
     rate = ((1 - third / variance) / 2).clip(1e-6, 1 - 1e-6)
     trials = variance / (rate * (1 - rate))
     left = k - mean + trials * rate
-    table[used] = betaincc(np.maximum(left, 1e-12), np.maximum(trials - left + 1, 1e-12), rate)
+    table[used] = scipy.special.betaincc(
+        np.maximum(left, 1e-12), np.maximum(trials - left + 1, 1e-12), rate
+    )
     return table[steps]
 
 

@@ -4,8 +4,8 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import ndtri, ndtri_exp
 
 from ptjax.checks import interval_probabilities, require_rows
 
@@ -18,7 +18,10 @@ def errors_from_limits(
     estimates: NDArray, lower: NDArray, upper: NDArray, level: float, log: bool, asymmetric: bool
 ) -> NDArray:
     """(upper - lower) / 2z, of the logs if `log`."""
-    z, values = ndtri(interval_probabilities(level)[1]), np.stack([lower, estimates, upper])
+    z, values = (
+        scipy.special.ndtri(interval_probabilities(level)[1]),
+        np.stack([lower, estimates, upper]),
+    )
     require_rows(~(lower > estimates), "lower", lower, "it is above the estimate")
     require_rows(~(upper < estimates), "upper", upper, "it is below the estimate")
     rule = "it equals the upper limit, which fixes no standard error: give more digits"
@@ -52,7 +55,7 @@ def errors_from_p_values(estimates: NDArray, p: NDArray, written: Any, log: bool
     rule = "that fixes no standard error: give more digits, or leave it missing"
     require_rows((log_p != 0) & (log_p != -np.inf), "p_values", p, rule)
     require_rows((distances != 0) | np.isnan(p), "estimates", estimates, rule)
-    return distances / -ndtri_exp(log_p - np.log(2))
+    return distances / -scipy.special.ndtri_exp(log_p - np.log(2))
 
 
 def _are_symmetric(values: NDArray, log: bool) -> NDArray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from ptjax.checks import InputError
 
@@ -24,7 +24,7 @@ class Support(Enum):
             return x
         if self is Support.POSITIVE:
             return x.__array_namespace__().exp(x)
-        return jax.nn.sigmoid(x) if isinstance(x, jax.Array) else expit(x)
+        return jax.nn.sigmoid(x) if isinstance(x, jax.Array) else scipy.special.expit(x)
 
     def to_link(self, theta: Any) -> tuple[Any, Any]:
         """The value on the link scale, infinite at or beyond an end, and the link's slope."""

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 from numpy.typing import NDArray
-from scipy.special import ndtr
 
+from ptjax.numerics import normal
 from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.precision import AnyArray
 from ptjax.numerics.products import times_constant
@@ -90,13 +90,14 @@ class Shape(ABC):
         return jnp.exp(times_constant(log_shares, path_matrix(self.layout)))
 
 
+@cache
 def standard_cells(depth: int, settings: Settings) -> tuple[NDArray, NDArray, float]:
     """The normal scores of a part's cells, their masses under the base, and their kernels' sd."""
     edges = np.linspace(-settings.reach, settings.reach, 2**depth + 1)
     spacing = edges[1] - edges[0]
     # Binning and blurring each add variance, which this takes back.
     shrunk = np.sqrt(1 - (settings.overlap**2 + 1 / 12) * spacing**2)
-    masses = np.diff(ndtr(np.concatenate([[-np.inf], edges[1:-1], [np.inf]])))
+    masses = np.diff(normal.cdf(np.concatenate([[-np.inf], edges[1:-1], [np.inf]])))
     return (edges[1:] + edges[:-1]) / 2 * shrunk, masses, float(settings.overlap * spacing)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import gammainc
 
 from ptjax.recording.lattices import shortness
 from ptjax.recording.uneven import from_neighbours
@@ -36,7 +36,7 @@ def atom_counts(values: NDArray, counts: NDArray, groups: Sequence[NDArray]) -> 
     explained = np.maximum(explained[index], others_coarse * peers)
     ratio = counts[index] / explained / (1 + others_coarse * shortness(values.size))
     rate = np.maximum(rate, _RATIOS[0] * (explained - 1) + np.sqrt(explained - 1))
-    chance = values.size * gammainc(counts[index] - 1, rate)
+    chance = values.size * scipy.special.gammainc(counts[index] - 1, rate)
     share = np.interp(-np.log10(chance + 1e-300), _SURPRISES, (0, 1))
     atoms[index] = share * np.interp(ratio, _RATIOS, (0, 1)) * (counts - background)[index]
     return atoms

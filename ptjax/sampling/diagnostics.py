@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
+
+from ptjax.numerics import normal
 
 TARGET_R_HAT = 1.01
 TARGET_ESS = 400
@@ -87,7 +88,9 @@ def ranked_figures(values: Any) -> tuple[Any, Any, Any]:
     scores = _normal_scores(values)
     r_hat, ess = split_r_hat_and_ess(scores)
     folded = _normal_scores(abs(values - xp.median(values, axis=(0, 1), keepdims=True)))
-    tails = xp.concat([scores < ndtri(0.05), scores > ndtri(0.95)], axis=-1).astype(scores.dtype)
+    tails = xp.concat(
+        [scores < normal.quantile(0.05), scores > normal.quantile(0.95)], axis=-1
+    ).astype(scores.dtype)
     tail_ess = xp.fmin(*split_r_hat_and_ess(tails)[1].reshape(2, -1))
     return xp.fmax(r_hat, _variances(_split(folded))[0]), ess, tail_ess
 
@@ -142,7 +145,7 @@ def _normal_scores(values: Any) -> Any:
     """Normal quantiles of the mid-ranks. scipy.stats has ranks, but takes 0.5 s to import."""
     columns, count = values.reshape(-1, values.shape[-1]).T, values[..., 0].size
     # A rank is a whole or a half number, so twice the rank indexes a table.
-    table = ndtri((np.arange(2 * count) / 2 + 1 / 2 - 3 / 8) / (count + 1 / 4))
+    table = normal.quantile((np.arange(2 * count) / 2 + 1 / 2 - 3 / 8) / (count + 1 / 4))
     xp = values.__array_namespace__()
 
     def doubled_ranks(column: Any) -> Any:
