@@ -23,11 +23,20 @@ def search(model: BaseModel) -> Assessed:
     single = optimise(model, _first_guess(model), ~model.relative)
     if not model.relative.any():
         return _grow(model, single, everything)
-    found = [_grow(model, optimise(model, single.estimate, everything), everything)]
+    dependent = optimise(model, single.estimate, everything)
+    found = [_grow(model, dependent, everything)]
+    if all(_is_level(model, each) for each in (dependent, *found)):
+        return found[0]  # The other order would take the same steps.
     several = _grow(model, single, ~model.relative)
     if several is not single:
         found.append(_grow(model, optimise(model, several.estimate, everything), everything))
     return max(found, key=partial(_merit, model))
+
+
+def _is_level(model: BaseModel, fit: Assessed) -> bool:
+    """Whether every term that is expected to be 0 lies within its prior's spike."""
+    terms = fit.estimate.coefficients[:, : model.num_terms]
+    return bool(np.all((np.abs(terms) < model.spikes(fit))[model.relative]))
 
 
 def _first_guess(model: BaseModel) -> Estimate:
