@@ -28,8 +28,8 @@ def experiments(rng, size, slope):
     return theta, ptjax.NormalData(x, errors), weights @ GRID / weights.sum(axis=1)
 
 
-def selection(replicates):
-    for size, slope in product((200, 1000), (0, 1.5)):
+def selection(replicates, sizes=(200, 1000)):
+    for size, slope in product(sizes, (0, 1.5)):
 
         def one(seed, size=size, slope=slope, k=size // 10):
             theta, data, oracle = experiments(np.random.default_rng([20, size, seed]), size, slope)
@@ -45,19 +45,22 @@ def selection(replicates):
         count = replicates if size == 200 else max(replicates // 8, 2)
         chances, inside, figures = map(np.array, zip(*thread_map(one, range(count)), strict=True))
         fifths = np.minimum(5 * chances, 4).astype(int).ravel()
-        gap = abs(np.bincount(fifths, (chances - inside).ravel()) / np.bincount(fifths)).max()
+        sizes_of_fifths = np.bincount(fifths)
+        gaps = abs(np.bincount(fifths, (chances - inside).ravel()) / sizes_of_fifths)
+        errors = np.bincount(fifths, (chances * (1 - chances)).ravel()) ** 0.5 / sizes_of_fifths
+        gap, error = gaps.max(), errors[gaps.argmax()]
         gain, best, covered, bias, raw_bias, truth = figures.mean(axis=0)
         name = f"{count} tables of {size:,}, slope {slope}:"
-        report(f"{name} top, worst fifth", f"{gap:.3f}", "0.03", gap <= 0.03)
+        report(f"{name} top, worst fifth", f"{gap:.3f} ± {error:.3f}", "0.03", gap <= 0.03)
         report("  gain over the oracle's", f"{gain / best:.3f}", "0.97", gain >= 0.97 * best)
         figure = f"{covered:.3f} ± {0.3 / count**0.5:.3f}; bias {bias / truth:+.1%}, "
         figure += f"raw {raw_bias / truth:+.1%}"
         report("  winners' total", figure, "0.87 to 0.93", 0.87 <= covered <= 0.93)
 
 
-def meta_analyses(replicates):
+def meta_analyses(replicates, sizes=(5, 15, 50)):
     """The sd is drawn from 0 to twice the typical error, and half the populations are skewed."""
-    for size in (5, 15, 50):
+    for size in sizes:
 
         def one(seed, size=size):
             rng = np.random.default_rng([21, size, seed])
