@@ -1,4 +1,6 @@
-"""Draws the README's picture."""
+"""Draws the README's picture, and the manual's forest plot."""
+
+import re
 
 import numpy as np
 
@@ -13,6 +15,10 @@ def main():
     errors = rng.uniform(0.5, 1.5, 1000)
     fit = ptjax.shrink(ptjax.NormalData(rng.normal(effects, errors), errors))
     save_figure(fit.plot(label="effect"), IMAGES / "shrink.png")
+
+    page = (IMAGES.parent / "decisions.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), names := {})
+    save_figure(names["trials"].plot("forest", label="effect"), IMAGES / "forest.png")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The result of `shrink`."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,6 @@ from ptjax.empirical_bayes.kernel_scoring import KernelCells
 from ptjax.empirical_bayes.population_methods import PopulationMethods
 from ptjax.likelihoods.data import UnitData
 from ptjax.results.draws import SUMMARY_COLUMNS, as_dataset, describe_draws
-from ptjax.results.printing import interval_line
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -228,12 +228,8 @@ class ShrinkFit(Decisions, Forecasts, PopulationMethods):
             f"{cells} cells, {chains} chains of {draws:,} draws.",
             str(self.diagnostics),
         ]
-        if self.in_sample:
-            named = self._population_draws() | {"I²": self._i_squared()}
-            titles = "Mean across units", "Sd across units", "Pooled effect", "I²"
-            for title, draws in zip(titles, named.values(), strict=True):
-                numbers = dict(zip(SUMMARY_COLUMNS, describe_draws(draws, 0.9), strict=True))
-                lines.append(interval_line(title, numbers, 0.9))
+        with suppress(InputError):  # A saved fit may lack the user's base.
+            lines += self._population_lines() if self.in_sample else []
         if missing := self.data.num_missing:
             lines.append(f"Rows with a missing value: {missing:,}. They get the population's mean.")
         if "null_share" in self.hyperparameters:

@@ -12,6 +12,7 @@ from ptjax.empirical_bayes.fit_base import FitBase
 from ptjax.empirical_bayes.kernel_scoring import KernelCells, pooling_kinds
 from ptjax.likelihoods.data import UnitData
 from ptjax.results.draws import MAX_RETURNED_VALUES, SUMMARY_COLUMNS, band_table, describe_draws
+from ptjax.results.printing import interval_line
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +36,6 @@ class PopulationMethods(FitBase):
         """
         import pandas as pd
 
-        self._require_in_sample("the pooled effect and its kin")
         named = self._population_draws()
         rows = {name: describe_draws(draws, level) for name, draws in named.items()}
         spread = np.sqrt(np.mean(named["sd"] ** 2) + named["mean"].var())
@@ -63,7 +63,6 @@ class PopulationMethods(FitBase):
         """
         import pandas as pd
 
-        self._require_in_sample("I² and its kin")
         return pd.Series(describe_draws(self._i_squared(), level), SUMMARY_COLUMNS)
 
     def for_rows_like(self, like: UnitData | None = None, table: Any = None) -> Self:
@@ -126,6 +125,12 @@ class PopulationMethods(FitBase):
         require_count("count", count, 1, MAX_RETURNED_VALUES)
         self._require_room(count, "new units")
         return self._by_chain(self._scorer().draw_new(seed, count))
+
+    def _population_lines(self) -> list[str]:
+        titles = "Mean across units", "Sd across units", "Pooled effect", "I²"
+        draws = (*self._population_draws().values(), self._i_squared())
+        numbers = (dict(zip(SUMMARY_COLUMNS, describe_draws(x, 0.9), strict=True)) for x in draws)
+        return [interval_line(title, x, 0.9) for title, x in zip(titles, numbers, strict=True)]
 
     def _population_draws(self) -> dict[str, NDArray]:
         few, family = self.thinned(_DRAWS_FOR_MOMENTS), self.data.family

@@ -33,12 +33,11 @@ class Unavailable(Exception):
     """The cache is turned off, or there is no private folder for it."""
 
 
-def path(name: str, device: Any) -> Path:
-    """Where the program of this name belongs."""
+def private_folder(name: str) -> Path:
     if (stated := os.environ.get(FOLDER_VARIABLE)) == "":
         raise Unavailable
     try:
-        folder = Path(stated or user_cache_path("ptjax")).expanduser() / "programs"
+        folder = Path(stated or user_cache_path("ptjax")).expanduser() / name
         folder.mkdir(0o700, parents=True, exist_ok=True)
         status = folder.stat()
     except (OSError, RuntimeError) as error:
@@ -46,8 +45,21 @@ def path(name: str, device: Any) -> Path:
     # Loading an entry runs its code, so nobody else may have written it.
     if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
         raise Unavailable
+    return folder
+
+
+def turn_on_jaxs_own() -> None:
+    """For a process that ptjax owns, whose programs are sharded or hold users' expressions."""
+    if jax.config.jax_compilation_cache_dir is None:
+        with suppress(Unavailable):
+            jax.config.update("jax_compilation_cache_dir", str(private_folder("studies")))
+            jax.config.update("jax_compilation_cache_max_size", MOST_BYTES // 4)
+
+
+def path(name: str, device: Any) -> Path:
+    """Where the program of this name belongs."""
     key = f"{_code_version()} {_hardware(device)} {os.environ.get('XLA_FLAGS')} {name}"
-    return folder / f"{hashlib.sha256(key.encode()).hexdigest()}.zip"
+    return private_folder("programs") / f"{hashlib.sha256(key.encode()).hexdigest()}.zip"
 
 
 def load(file: Path, device: Any) -> tuple[Any, Any] | None:

@@ -31,12 +31,19 @@ def describe(value: Any) -> str:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
         return describe(type(value)) + describe(fields)
-    module, name = getattr(value, "__module__", None) or "", getattr(value, "__qualname__", "<")
-    # A closure's name leaves out what it holds, and a bound method's its object.
-    is_whole = "<" not in name and not hasattr(value, "__self__")
-    if is_whole and module.partition(".")[0] in _KNOWN_PACKAGES:
+    module, name = getattr(value, "__module__", None) or "", getattr(value, "__qualname__", "")
+    if module.partition(".")[0] in _KNOWN_PACKAGES and _is_named(value, f"{module}:{name}"):
         return f"{module}:{name}"
     raise Unnamed(value)
+
+
+def _is_named(value: Any, name: str) -> bool:
+    """A closure, a bound method or a wrapper carries a name that leads to something else."""
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ValueError, AttributeError, ImportError):
+        return value is type(None)
+    return value is found or value is getattr(found, "__wrapped__", None)
 
 
 def write_structure(structure: PyTreeDef) -> Any:

@@ -7,6 +7,7 @@ import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import wraps
 from typing import NamedTuple
 
 import jax
@@ -141,7 +142,8 @@ def test_a_users_code_is_never_stored(folder):
     class Mine(NamedTuple):
         x: float
 
-    for value in (lambda x: x, jax.tree.structure(Mine(1.0)), Settings().__repr__, afresh):
+    disguised = wraps(jnp.exp)(lambda x: x)
+    for value in (disguised, jax.tree.structure(Mine(1.0)), Settings().__repr__, afresh):
         with pytest.raises(Unnamed):
             describe(value)
     assert [float(program(lambda x, k=k: k * x)(1.0)) for k in (2, 3)] == [2, 3]

@@ -17,6 +17,7 @@ import re
 import sys
 import zlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -129,10 +130,10 @@ def run(arguments: argparse.Namespace) -> None:
     parts = [results.set_axis(groups[group]) for group, (results, _) in found.items()]
     _write_results(table.frame, pd.concat(parts).sort_index(), arguments.out)
     for group, rows in groups.items():
-        against = arguments.plot_against
-        if against and against not in _covariate_columns(fits[group]):
-            against = pd.Series(table.numbers(against)[rows], name=against)
-        _write_extras(fits[group], saved[group], group, against, arguments)
+        _write_extras(fits[group], saved[group], group, arguments)
+        if arguments.plot:
+            figure = _plot(_as_fitted(fits[group], saved[group]), table, rows, arguments)
+            save_figure(figure, _target("plot", group, arguments))
 
 
 def _fit(data: Any, by: Any, table: Table, arguments: argparse.Namespace) -> Any:
@@ -163,7 +164,7 @@ def _apply(
     """Each saved fit, on its group's rows."""
     from ptjax.empirical_bayes.groups import for_each_group
 
-    about_fitted = fitting.given(arguments, (*decisions.ABOUT_FITTED_UNITS, "plot"))
+    about_fitted = fitting.given(arguments, decisions.ABOUT_FITTED_UNITS)
     first, frame = next(iter(saved.values())), None
     if first.covariates is not None:
         frame = covariates.like(
@@ -173,9 +174,13 @@ def _apply(
     def apply(group: Any) -> Any:
         rows, fit = groups[group], saved[group]
         new = fit.for_new_units(data.take(rows), None if frame is None else frame.iloc[rows])
-        return replace(new, in_sample=True) if about_fitted and new.data.matches(fit.data) else new
+        return _as_fitted(new, fit) if about_fitted else new
 
     return for_each_group(apply, groups) if arguments.by else {None: apply(None)}
+
+
+def _as_fitted(applied: Any, saved: Any) -> Any:
+    return replace(applied, in_sample=True) if applied.data.matches(saved.data) else applied
 
 
 def _covariate_columns(fit: Any) -> list[str]:
@@ -205,16 +210,15 @@ def _write_results(inputs: "pd.DataFrame", results: "pd.DataFrame", path: Path |
         tables.write_table(frame, path)
 
 
-def _write_extras(
-    fit: Any, fitted: Any, group: str | None, against: Any, arguments: argparse.Namespace
-) -> None:
+def _target(option: str, group: str | None, arguments: argparse.Namespace) -> Path:
+    path = _for_group(getattr(arguments, option), group)
+    tables.check_output(path, _OUTPUTS[option], filter(None, (arguments.file, arguments.out)))
+    return path
+
+
+def _write_extras(fit: Any, fitted: Any, group: str | None, arguments: argparse.Namespace) -> None:
     """`fitted` is the fit on the rows that it was made from."""
-
-    def target(name: str) -> Path:
-        path = _for_group(getattr(arguments, name), group)
-        tables.check_output(path, _OUTPUTS[name], filter(None, (arguments.file, arguments.out)))
-        return path
-
+    target = partial(_target, group=group, arguments=arguments)
     level = arguments.level
     if arguments.save:
         fit.save(target("save"))
@@ -231,11 +235,16 @@ def _write_extras(
         tables.write_table(numbers.reset_index(names="quantity"), target("population_summary"))
     if arguments.draws:
         fitting.write_draws(fit, target("draws"))
-    if arguments.plot:
-        kind = arguments.plot_kind or "overview"
-        options: dict[str, Any] = {"label": units.value_name(arguments)} if kind != "pairs" else {}
-        if kind not in ("units", "pairs"):
-            options["level"] = level
-        if against is not None:
-            options["against"] = against
-        save_figure(fit.plot(kind, **options), target("plot"))
+
+
+def _plot(fit: Any, table: Table, rows: Any, arguments: argparse.Namespace) -> Any:
+    import pandas as pd
+
+    kind, own = arguments.plot_kind or "overview", _covariate_columns(fit)
+    options: dict[str, Any] = {"label": units.value_name(arguments)} if kind != "pairs" else {}
+    if kind not in ("units", "pairs"):
+        options["level"] = arguments.level
+    if kind == "covariate" and (name := arguments.plot_against or next(iter(own), None)):
+        has_curves = fit.in_sample and name in own
+        options["against"] = name if has_curves else pd.Series(table.numbers(name)[rows], name=name)
+    return fit.plot(kind, **options)

@@ -47,9 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     _join_processes(arguments)
 
+    from ptjax.numerics import program_cache
     from ptjax.studies import run_study
     from ptjax.studies.folder import PLOT, SUMMARY
 
+    program_cache.turn_on_jaxs_own()
     try:
         # The table says the same.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -86,7 +86,7 @@ def forest(
     at = len(shown) + 0.5
     ax.fill(pooled[[2, 0, 3, 0]], at + np.array([0, 0.35, 0, -0.35]), color=ORANGE)
     ax.hlines(at + 1, *new[2:], color=ORANGE, linewidth=4, alpha=0.6)
-    ax.axvline(pooled[0], color=ORANGE, linewidth=0.8, linestyle=":")
+    ax.vlines(pooled[0], -0.6, at, color=ORANGE, linewidth=0.8, linestyle=":")
     places = [*y, at, at + 1]
     ax.set_yticks(places, [*names_of(data, shown), "Pooled effect", "New unit"], fontsize="small")
     numbers = np.vstack([table[["mean", "sd", "lower", "upper"]], pooled, new])
