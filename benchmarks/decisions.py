@@ -18,42 +18,46 @@ GRID = np.linspace(-12, 12, 1201)
 
 
 def experiments(rng, size, slope):
-    """Laplace effects, whose centre may follow the precision, and the oracle's posterior means."""
+    """Laplace effects, whose centre may follow precision, and draws from the oracle's posterior.
+
+    Scoring against those draws has the same expectation as against the truth, and far less noise.
+    """
     errors = rng.lognormal(0, 0.4, size)
     centres = slope * np.log(errors)
-    theta = rng.laplace(centres, 0.8)
-    x = rng.normal(theta, errors)
+    x = rng.normal(rng.laplace(centres, 0.8), errors)
     weights = stats.laplace.pdf(GRID, centres[:, None], 0.8)
-    weights *= stats.norm.pdf(x[:, None], GRID, errors[:, None])
-    return theta, ptjax.NormalData(x, errors), weights @ GRID / weights.sum(axis=1)
+    running = np.cumsum(weights * stats.norm.pdf(x[:, None], GRID, errors[:, None]), axis=1)
+    edges = GRID + np.diff(GRID)[0] / 2
+    draws = [np.interp(rng.random(2000), each / each[-1], edges) for each in running]
+    return ptjax.NormalData(x, errors), np.transpose(draws)
 
 
 def selection(replicates, sizes=(200, 1000)):
     for size, slope in product(sizes, (0, 1.5)):
 
         def one(seed, size=size, slope=slope, k=size // 10):
-            theta, data, oracle = experiments(np.random.default_rng([20, size, seed]), size, slope)
+            data, truths = experiments(np.random.default_rng([20, size, seed]), size, slope)
             fit, winners = ptjax.shrink(data, seed=seed), np.divide(*data.columns) > 1.645
-            top, total, truth = fit.top(k), fit.total(winners), theta[winners].sum()
+            top, total, sums = fit.top(k), fit.total(winners), truths[:, winners].sum(axis=1)
+            oracle, covered = truths.mean(axis=0), (total["lower"] < sums) & (sums < total["upper"])
             gains = [
-                theta[x].mean() - theta.mean() for x in (top["selected"], oracle.argsort()[-k:])
+                oracle[x].mean() - oracle.mean() for x in (top["selected"], oracle.argsort()[-k:])
             ]
-            errors = total["mean"] - truth, data.columns[0][winners].sum() - truth
-            figures = [*gains, total["lower"] < truth < total["upper"], *errors, truth]
-            return top["probability"], stats.rankdata(-theta) <= k, figures
+            errors = total["mean"] - sums.mean(), data.columns[0][winners].sum() - sums.mean()
+            inside = np.mean(stats.rankdata(-truths, axis=1) <= k, axis=0)
+            return top["probability"], inside, [*gains, covered.mean(), *errors, sums.mean()]
 
-        count = replicates if size == 200 else max(replicates // 8, 2)
+        count = max(replicates // (4 if size == 200 else 10), 2)
         chances, inside, figures = map(np.array, zip(*thread_map(one, range(count)), strict=True))
         fifths = np.minimum(5 * chances, 4).astype(int).ravel()
-        sizes_of_fifths = np.bincount(fifths)
-        gaps = abs(np.bincount(fifths, (chances - inside).ravel()) / sizes_of_fifths)
-        errors = np.bincount(fifths, (chances * (1 - chances)).ravel()) ** 0.5 / sizes_of_fifths
-        gap, error = gaps.max(), errors[gaps.argmax()]
+        gap = abs(np.bincount(fifths, (chances - inside).ravel()) / np.bincount(fifths)).max()
         gain, best, covered, bias, raw_bias, truth = figures.mean(axis=0)
         name = f"{count} tables of {size:,}, slope {slope}:"
-        report(f"{name} top, worst fifth", f"{gap:.3f} ± {error:.3f}", "0.03", gap <= 0.03)
+        report(f"{name} top, worst fifth", f"{gap:.3f}", "0.03", gap <= 0.03)
         report("  gain over the oracle's", f"{gain / best:.3f}", "0.97", gain >= 0.97 * best)
-        figure = f"{covered:.3f} ± {0.3 / count**0.5:.3f}; bias {bias / truth:+.1%}, "
+        figure = (
+            f"{covered:.3f} ± {figures[:, 2].std() / count**0.5:.3f}; bias {bias / truth:+.1%}, "
+        )
         figure += f"raw {raw_bias / truth:+.1%}"
         report("  winners' total", figure, "0.87 to 0.93", 0.87 <= covered <= 0.93)
 

@@ -67,6 +67,19 @@ def sweep_rates(name, tree, likelihood, target):
     figure += f"{ratio:.1f}x; gap {gap:.1f} s.e."
     report(name, figure, f"{target}x", ratio >= target and gap < 4)
     report("  with one plain vmap on each side", f"{rates[0][-1]:,.0f} against {rates[1][-1]:,.0f}")
+    return rates[1].max()
+
+
+def through_shrink(tree, successes, trials):
+    """A whole call, with its set-up, its kept draws and its diagnostics."""
+    likelihood = np.tile(binomial_likelihood(successes, trials), (BATCH, 1, 1))
+    theirs = sweep_rates("256 chains of 90 units", tree, likelihood, 40)
+    data, steps = ptjax.BinomialData(successes, trials), {"num_warmup": 500, "num_samples": 500}
+    seconds = warm_time(
+        lambda: ptjax.shrink(data, tree, sampler="gibbs", num_chains=BATCH, **steps), 1
+    )
+    ratio = BATCH * 1000 / seconds / theirs
+    report("  through shrink", f"{ratio:.1f}x", "60x", ratio >= 60)
 
 
 def against_jags(name, tree, data):
@@ -120,6 +133,7 @@ def main():
         trials = rng.integers(5, 51, (BATCH, 100))
         successes = rng.binomial(trials, rng.beta(2, 5, trials.shape))
         sweep_rates("256 data sets of 100 units", tree, binomial_likelihood(successes, trials), 40)
+        through_shrink(tree, successes[0, :90], trials[0, :90])
     if only != "sweeps":
         against_jags("six lots", tree, ptjax.BinomialData(LOTS, 5))
         for name in ("rat_tumours", "thumbtacks"):

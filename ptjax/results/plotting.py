@@ -37,7 +37,7 @@ def draw_band(
 
 def legend_below(ax: Axes) -> None:
     """For a picture that leaves no corner free."""
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16), "ncols": 2}
+    place: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16), "ncols": 2}
     ax.legend(frameon=False, fontsize="small", **place)
 
 

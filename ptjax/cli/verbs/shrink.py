@@ -108,7 +108,9 @@ def run(arguments: argparse.Namespace) -> None:
         data = units.read_units(table, arguments)
         data.index = tables.row_labels(table, arguments)
         by = arguments.by and pd.Series(table.labels(arguments.by), name=arguments.by)
-        groups = {None: np.arange(len(table))} if by is None else rows_by_group(data, by)
+        groups: dict[Any, Any] = (
+            {None: np.arange(len(table))} if by is None else rows_by_group(data, by)
+        )
         weights = table.numbers(arguments.total) if arguments.total else np.ones(len(table))
         next_data = units.read_next(table, arguments)
         if arguments.load:
@@ -122,7 +124,7 @@ def run(arguments: argparse.Namespace) -> None:
             own = (each and each.take(rows) for each in next_data)
             return decisions.analyse(fits[group], arguments, weights[rows], *own)
 
-        found = {None: analyse(None)} if by is None else for_each_group(analyse, groups)
+        found: dict = {None: analyse(None)} if by is None else for_each_group(analyse, groups)
     for group, (_, lines) in found.items():
         heading = "" if by is None else f"{arguments.by} = {group}: "
         stream = sys.stdout if arguments.out else sys.stderr

@@ -100,7 +100,9 @@ def covariate(
         name = frame.columns[0] if against is None else against
         column = frame[name]
     is_number = pd.api.types.is_numeric_dtype(column) and column.nunique() > 2
-    x, levels = (column.to_numpy(float), None) if is_number else pd.factorize(column, sort=True)
+    x, levels = (
+        (column.to_numpy(float), pd.Index([])) if is_number else pd.factorize(column, sort=True)
+    )
     shown = spread_over(x.astype(float), _MOST_POINTS)
     table = fit.summary(level, shown)
     _draw_points(ax, x[shown], table["raw"], "raw estimate")
@@ -111,8 +113,8 @@ def covariate(
         rows = np.unique(np.searchsorted(x[shown], wanted).clip(max=len(shown) - 1))
         curves = [_at_row(fit, frame, name, row, level) for row in shown[rows]]
         at, (mean, low, high, least, most) = x[shown[rows]], np.transpose(curves)
-        style = {"color": ORANGE, "label": f"fitted mean, with {100 * level:g}% interval"}
-        new = {"color": ORANGE, "linestyle": "--", "linewidth": 1}
+        style: Any = {"color": ORANGE, "label": f"fitted mean, with {100 * level:g}% interval"}
+        new: Any = {"color": ORANGE, "linestyle": "--", "linewidth": 1}
         if is_number:
             ax.plot(at, mean, **style)
             ax.fill_between(at, low, high, color=ORANGE, alpha=0.25, linewidth=0)

@@ -122,9 +122,9 @@ def caterpillar(fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | N
     ax.plot(x, mean, ".", color="black", markersize=3 * width**0.5, label="posterior mean")
     ax.axhline(middle, color=ORANGE, linewidth=1, label="mean across units")
     if data.index is not None:
-        names, small = names_of(data, table.index[[0, -1]]), {"fontsize": "x-small"}
-        ax.text(x[0], lower[0], names[0], ha="left", va="top", **small)
-        ax.text(x[-1], upper[-1], names[1], ha="right", va="bottom", **small)
+        names = names_of(data, table.index[[0, -1]])
+        ax.text(x[0], lower[0], names[0], ha="left", va="top", fontsize="x-small")
+        ax.text(x[-1], upper[-1], names[1], ha="right", va="bottom", fontsize="x-small")
     if are_ratios(data):
         use_log_scale(ax, "y")
     ax.set(xlabel="rank among those shown", ylabel=literal(label))
