@@ -79,6 +79,14 @@ def warm():
             against_ashr(f"{size:,} units, warm, by_precision={by_precision}", ours, theirs, target)
 
 
+def npmle():
+    if r_peers.find_rscript("mixsqp") is None:
+        return report("mixsqp", "skipped: not installed")
+    ours = [fit_time(*two_humps(10**5, seed)[1:]) for seed in range(2)][1]
+    theirs = r_peers.run_peer("mixsqp", two_humps(10**5, 1)[1:])[0]
+    report("100,000 units, warm", f"{ours:.1f} s, mixsqp {theirs:.1f} s: {theirs / ours:.1f}x")
+
+
 def python(*arguments, cache=""):
     def run():
         words, settings = [sys.executable, *map(str, arguments)], {"PTJAX_CACHE_DIR": str(cache)}
@@ -125,7 +133,7 @@ def groups(count=200, size=50):
 
 
 def main():
-    parts = {part.__name__: part for part in (warm, processes, groups, million)}
+    parts = {part.__name__: part for part in (warm, npmle, processes, groups, million)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)

@@ -15,8 +15,8 @@ from ptjax.numerics.programs import program
 from ptjax.numerics.quantiles import quantiles
 from ptjax.populations.dependence import score_of
 from ptjax.populations.location_scale import Observations, kernel_moments
+from ptjax.populations.part_base import g_and_h, standard_cells
 from ptjax.populations.settings import Settings
-from ptjax.populations.shapes import g_and_h, standard_cells
 
 # A tile is one part and one block of rows.
 _ROWS_PER_TILE, _TILES_PER_CALL, _LEAST_ROWS = 128, 32, 8192
