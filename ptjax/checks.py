@@ -87,6 +87,11 @@ def require_count(name: str, value: object, least: int, most: int) -> None:
         raise InputError(f"{name} is {int(value):,}: it must be from {least:,} to {most:,}")
 
 
+def require_ordered_limits(above: float, below: float) -> None:
+    if not above < below:
+        raise InputError(f"above is {above} and below is {below}: no value lies between them")
+
+
 def interval_probabilities(level: float) -> tuple[float, float]:
     """The probabilities at the ends of an equal-tailed interval."""
     if not 0 < level < 1:

@@ -6,7 +6,14 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike, NDArray
 
-from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
+from ptjax.checks import (
+    InputError,
+    as_floats,
+    interval_probabilities,
+    require_count,
+    require_ordered_limits,
+    require_rows,
+)
 from ptjax.empirical_bayes import top
 from ptjax.empirical_bayes.fit_base import FitBase
 from ptjax.empirical_bayes.queries import Posterior
@@ -25,8 +32,7 @@ _RIVAL_LEVELS = (np.arange(48) + 0.5) / 48
 class Decisions(FitBase):
     def probability(self, above: float = -np.inf, below: float = np.inf) -> NDArray:
         """P(above < θ < below) for each row: give either limit, or both."""
-        if not above < below:
-            raise InputError(f"above is {above} and below is {below}: no value lies between them")
+        require_ordered_limits(above, below)
         found = self._scorer().posterior((), (above, below))
         if np.isinf(below):
             return found.above[:, 0]

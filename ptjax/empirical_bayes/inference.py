@@ -124,10 +124,10 @@ def _sample_hmc(
     if not reduction.active:
         return sample()
 
-    def spaced(draws: Draw, most: int = _CHECKED_DRAWS) -> LogLikelihoods:
+    def spaced(draws: Draw) -> LogLikelihoods:
         """At most so many of the draws, the earliest first."""
         flat = [np.concatenate(x.swapaxes(0, 1)) for x in draws]
-        index = np.linspace(0, len(flat[0]) - 1, min(len(flat[0]), most)).astype(int)
+        index = np.linspace(0, len(flat[0]) - 1, min(len(flat[0]), _CHECKED_DRAWS)).astype(int)
         return partial(problem.log_likelihoods, Draw(*(x[index] for x in flat)))
 
     # A large error means that the draws were in the wrong place.
@@ -140,7 +140,7 @@ def _sample_hmc(
     for mend in (reduction.improve, lambda _: reduction.give_up(), None):
         chains.target = problem.target(reduction.rows)
         draws, diagnostics = sample()
-        if reduction.check(spaced(draws, _CHECKED_DRAWS // 2)) <= TOLERANCE or mend is None:
+        if reduction.check(spaced(draws)) <= TOLERANCE or mend is None:
             break
         mend(spaced(draws))
     return draws, diagnostics

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ptjax.checks import InputError, as_probabilities, interval_probabilities, require_count
+from ptjax.checks import (
+    InputError,
+    as_probabilities,
+    interval_probabilities,
+    require_count,
+    require_ordered_limits,
+)
 from ptjax.empirical_bayes import tables
 from ptjax.empirical_bayes.fit_base import FitBase
 from ptjax.empirical_bayes.kernel_scoring import KernelCells, pooling_kinds
@@ -49,8 +55,7 @@ class PopulationMethods(FitBase):
         """The `mean`, `sd`, `lower` and `upper` of the share of units with above < θ < below."""
         import pandas as pd
 
-        if not above < below:
-            raise InputError(f"above is {above} and below is {below}: no value lies between them")
+        require_ordered_limits(above, below)
         low, high = np.moveaxis(self.population_cdf([above, below]), -1, 0)
         on_end = self.hyperparameters["null_share"] if self.cells.null == below else 0
         return pd.Series(describe_draws((high - on_end - low).clip(0), level), SUMMARY_COLUMNS)

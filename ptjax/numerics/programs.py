@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from functools import partial, update_wrapper
 from threading import Lock
-from types import MethodType
 from typing import Any
 
 import jax
@@ -45,9 +44,9 @@ with jax.core.eval_context():
 
 
 class Program:
-    """A function of positional arguments, of which those at `static_argnums` are not traced.
+    """A function whose arguments at `static_argnums` are not traced.
 
-    Under a transformation, on another device or while debugging, it is plain `jax.jit`.
+    It is plain `jax.jit` with keywords, under a transformation, on another device or in debugging.
     """
 
     def __init__(self, function: Callable[..., Any], static_argnums: int | tuple[int, ...]) -> None:
@@ -59,12 +58,10 @@ class Program:
         self._ready: dict[Hashable, Callable[[tuple, list], Any]] = {}
         register_backend_cache(self, "ptjax program")
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    def __call__(self, *arguments: Any) -> Any:
-        if find_top_trace(()) is not _EAGER or any(getattr(jax.config, x) for x in _DEBUGGING):
-            return self._nested(*arguments)
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        is_debugging = any(getattr(jax.config, name) for name in _DEBUGGING)
+        if keywords or is_debugging or find_top_trace(()) is not _EAGER:
+            return self._nested(*arguments, **keywords)
         traced = [x for i, x in enumerate(arguments) if i not in self._static]
         (leaves, structure), device = jax.tree.flatten(traced), get_default_device()
         if any(isinstance(x, jax.Array) and x.sharding.device_set != {device} for x in leaves):

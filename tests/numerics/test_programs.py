@@ -154,6 +154,7 @@ def test_a_program_is_a_jit_in_every_other_way():
     key = jax.random.key(3)
     nested = jax.jit(jax.vmap(subkey, (None, 0)))(key, jnp.arange(2))
     assert subkey(key, 1) == nested[1] != nested[0]
+    assert log_dirichlet_evidence(ARGUMENTS[0], counts=ARGUMENTS[1]) == pytest.approx(ANSWER)
     slope = jax.grad(log_dirichlet_evidence, 1)(*ARGUMENTS)
     np.testing.assert_allclose(slope, -(1 / 2 + 1 / 3), rtol=1e-5)
 
