@@ -92,6 +92,20 @@ def require_ordered_limits(above: float, below: float) -> None:
         raise InputError(f"above is {above} and below is {below}: no value lies between them")
 
 
+def read_support(support: Any) -> tuple[float, float]:
+    """A stated range of values, where None stands for no bound."""
+    if support is None:
+        return -np.inf, np.inf
+    if np.shape(support) == (2,):
+        low, high = (
+            float(as_floats("support", default if end is None else end))
+            for end, default in zip(support, (-np.inf, np.inf), strict=True)
+        )
+        if low < high:
+            return low, high
+    raise InputError(f"support is {support}: it must be (lowest, highest), such as (0, inf)")
+
+
 def interval_probabilities(level: float) -> tuple[float, float]:
     """The probabilities at the ends of an equal-tailed interval."""
     if not 0 < level < 1:

@@ -50,11 +50,49 @@ meta_analyses <- function() {
   }))
 }
 
+# The p-values of moderated t-tests. With a fourth column, the prior variance follows it.
+limma <- function(columns) {
+  table <- matrix(input, ncol = columns)
+  found <- limma::squeezeVar(table[, 2]^2, table[, 3], if (columns > 3) table[, 4])
+  freedom <- pmin(table[, 3] + found$df.prior, sum(table[, 3]))
+  2 * pt(-abs(table[, 1]) / sqrt(found$var.post), freedom)
+}
+
+ihw <- function() {
+  table <- matrix(input[-1], ncol = 2)
+  IHW::adj_pvalues(IHW::ihw(table[, 1], table[, 2], input[1]))
+}
+
+# The mean under one step at a one-sided 2.5%, or NA where the fit fails.
+selection_models <- function() {
+  tables <- array(input[-1], c(input[1], 2, (length(input) - 1) / input[1] / 2))
+  apply(tables, 3, function(table) tryCatch({
+    plain <- metafor::rma(table[, 1], sei = table[, 2], method = "ML")
+    metafor::selmodel(plain, "stepfun", steps = 0.025)$beta[1]
+  }, error = function(e) NA_real_))
+}
+
+# The workflow of mashr's own guide, with canonical and data-driven covariances.
+mash <- function() {
+  both <- array(input[-1], c((length(input) - 1) / input[1] / 2, input[1], 2))
+  start <- now()
+  data <- mashr::mash_set_data(both[, , 1], both[, , 2])
+  strong <- mashr::get_significant_results(mashr::mash_1by1(data), 0.05)
+  learned <- mashr::cov_ed(data, mashr::cov_pca(data, min(5, input[1]), strong), strong)
+  means <- ashr::get_pm(mashr::mash(data, c(mashr::cov_canonical(data), learned), verbose = FALSE))
+  c(now() - start, means)
+}
+
 invisible(loadNamespace(arguments[1]))
 writeBin(switch(arguments[5],
   rjags = jags(),
   ashr = normal_means(function(x, s) ashr::get_pm(ashr::ash(x, s))),
   ashci = normal_means(function(x, s) as.vector(ashr::ashci(ashr::ash(x, s), 0.9, trace = FALSE))),
+  limma = limma(3),
+  limma_trend = limma(4),
+  IHW = ihw(),
+  selmodel = selection_models(),
+  mashr = mash(),
   metafor = meta_analyses(),
   mixsqp = normal_means(npmle)
 ), arguments[3])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError, as_column, as_floats, require_rows
+from ptjax.checks import InputError, as_column, read_support, require_rows
 from ptjax.inexact import CensoredData, require_rounding
 from ptjax.recording.ends import align_ends
 from ptjax.recording.intervals import spread
@@ -184,20 +184,6 @@ class Observations:
         return (
             np.interp(x, self.knots, self.knot_cumulative) if self.knots.size else np.zeros_like(x)
         )
-
-
-def read_support(support: Any) -> Support:
-    """The stated support, where None stands for no bound."""
-    if support is None:
-        return -np.inf, np.inf
-    if np.shape(support) == (2,):
-        low, high = (
-            float(as_floats("support", default if end is None else end))
-            for end, default in zip(support, (-np.inf, np.inf), strict=True)
-        )
-        if low < high:
-            return low, high
-    raise InputError(f"support is {support}: it must be (lowest, highest), such as (0, inf)")
 
 
 def observe(

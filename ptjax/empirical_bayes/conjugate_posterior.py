@@ -47,7 +47,7 @@ def summarise(
 
     middle, spread = _moments(lambda m, s: (m, s**2), *normals)
     mean, sd = centre + width * middle, width * spread
-    if support is Support.POSITIVE:
+    if support == Support.POSITIVE:
         origin = jnp.exp(mean)
         growth, sd = _moments(lambda m, s: _log_normal(m - middle[None], s, width[None]), *normals)
         mean, sd = origin * (1 + growth), origin * sd

@@ -1,5 +1,6 @@
 """`shrink` and `make_model`: they check the arguments, and say which population is to be fitted."""
 
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -9,21 +10,52 @@ import numpy as np
 from ptjax.checks import InputError
 from ptjax.empirical_bayes import tables
 from ptjax.empirical_bayes.fit import ShrinkFit
-from ptjax.empirical_bayes.inference import Learned, Run, infer
+from ptjax.empirical_bayes.inference import Run, infer
 from ptjax.empirical_bayes.model import Model
-from ptjax.empirical_bayes.problems import LocationScaleProblem
+from ptjax.empirical_bayes.problems import Learned, LocationScaleProblem
 from ptjax.empirical_bayes.tables import Choice
+from ptjax.empirical_bayes.variances import learn_variances
+from ptjax.likelihoods.bounded import within
 from ptjax.likelihoods.compression import merge
 from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.empirical_null import with_empirical_null
+from ptjax.likelihoods.normal import EstimatedErrors
+from ptjax.likelihoods.selection import SignificanceFilter
 from ptjax.numerics.precision import full_precision
 from ptjax.numerics.programs import program
 from ptjax.populations.precision import PrecisionTerms
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
 from ptjax.sampling.chains import warn_if_poor
+from ptjax.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
+    from ptjax.populations.covariates import Covariates
     from ptjax.tree import PolyaTree
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """The model: the arguments of `shrink` with these names, and the default prior's constants."""
+
+    prior: "PolyaTree | None" = None
+    covariates: str | None = None
+    by_precision: bool | None = None
+    null: float | None = None
+    empirical_null: bool = False
+    support: Any = None
+    selection: SignificanceFilter | None = None
+    settings: Settings = field(default_factory=Settings)
+
+    def __post_init__(self) -> None:
+        if self.by_precision not in (None, True, False):
+            raise InputError(
+                f"by_precision is {self.by_precision!r}: it must be True, False or None"
+            )
+        if not isinstance(self.selection, SignificanceFilter | None):
+            raise InputError(f"selection is {self.selection!r}: give a ptjax.SignificanceFilter")
+        if self.selection and self.empirical_null:
+            raise InputError("selection distorts the z-values, so it cannot go with empirical_null")
 
 
 def shrink(
@@ -34,6 +66,9 @@ def shrink(
     table: Any = None,
     by_precision: bool | None = None,
     null: float | None = None,
+    empirical_null: bool = False,
+    support: tuple[float | None, float | None] | None = None,
+    selection: SignificanceFilter | None = None,
     sampler: str = "auto",
     num_chains: int = 4,
     num_warmup: int = Run.num_warmup,
@@ -57,7 +92,13 @@ def shrink(
         by_precision: Whether m and s follow the standard error, trials or exposure, as far as the
             data show that they do. It is on by default, except on your own tree or likelihood.
         null: A value, such as 0, that some units may equal exactly. The summary then has local
-            false discovery and false sign rates.
+            false discovery and false sign rates. With covariates, its share follows them.
+        empirical_null: Learn the mean and the sd of the nulls' z-values, and correct every row's
+            estimate and standard error for them. It needs 200 units, most of them null.
+        support: (lowest, highest), if θ is known to lie there; None is no bound. The link is then
+            the log of the distance from one bound, or the logit between two.
+        selection: How a result's z-value set its chance of being in the table. The population is
+            then that of all results, in the table or not.
         sampler: "gibbs" (blocked), "collapsed" (the paper's), "hmc" (units summed out), or "auto".
             All have the same posterior.
         num_warmup: Steps that each chain discards.
@@ -74,46 +115,23 @@ def shrink(
     ['raw', 'mean', 'sd', 'lower', 'upper']
     """
     run = Run(sampler, num_chains, num_warmup, num_samples, seed, progress)
-    fit = fit_units(data, prior, covariates, table, by_precision, null, run, Settings())
+    assumed = Assumptions(prior, covariates, by_precision, null, empirical_null, support, selection)
+    fit = fit_units(data, table, assumed, run)
     warn_if_poor(fit.diagnostics)
     return fit
 
 
-def fit_units(
-    data: UnitData,
-    prior: "PolyaTree | None",
-    formula: str | None,
-    table: Any,
-    by_precision: bool | None,
-    null: float | None,
-    run: Run,
-    settings: Settings,
-) -> ShrinkFit:
+def fit_units(data: UnitData, table: Any, assumed: Assumptions, run: Run) -> ShrinkFit:
     """`shrink` without its warning, which a study records instead."""
-    rows, covariates = tables.informative_rows(data), None
-    if by_precision not in (None, True, False):
-        raise InputError(f"by_precision is {by_precision!r}: it must be True, False or None")
-    has_precision = data.family.precision_name is not None
-    if by_precision and not has_precision:
-        raise InputError("CustomData has no stated precision: give it as one of the covariates")
-    if formula is None and table is not None:
-        raise InputError(
-            "table holds the values of covariates: give covariates too, or leave it out"
-        )
-    if formula is not None:
-        from ptjax.populations.covariates import Covariates
-
-        weights = data.frequencies * data.informative
-        covariates = Covariates.read(formula, table, weights, settings.most_unpooled_levels)
-    data = Predictors(None, covariates).attach(data, table)
-    precision = None
-    if by_precision or (by_precision is None and has_precision and prior is None):
-        precision = PrecisionTerms.of(
-            data.family, rows._replace(columns=rows.columns[: len(data.columns)])
-        )
-    population = _population(data, prior, Predictors(precision, covariates), null, settings)
-    (cells, found_prior, named), draws, diagnostics, error = infer(data, population, run)
-    return ShrinkFit(data, cells, draws.masses, named, diagnostics, error, found_prior, draws.hyper)
+    tables.informative_rows(data)
+    predictors = Predictors(None, _read_covariates(data, table, assumed))
+    data, first_stage = _prepare(predictors.attach(data, table), predictors, assumed, run)
+    predictors = replace(predictors, precision=_precision_terms(data, assumed))
+    found = infer(data, _population(data, predictors, assumed), run)
+    (cells, prior, named), draws, diagnostics, error = found
+    if first_stage is not None:
+        diagnostics = diagnostics.joined(first_stage, "among the variances, ")
+    return ShrinkFit(data, cells, draws.masses, named, diagnostics, error, prior, draws.hyper)
 
 
 def make_model(
@@ -130,11 +148,14 @@ def make_model(
     >>> ptjax.make_model(ptjax.BinomialData([0, 0, 5], 5), tree).likelihood.shape
     (8, 2)
     """
+    tables.informative_rows(data)
+    assumed = Assumptions(prior, null=null)
+    data = _prepare(data, Predictors(), assumed, Run())[0]
     dtype, rows = jnp.result_type(float), merge(tables.informative_rows(data))
     with full_precision():
-        population = _population(data, prior, Predictors(), null, Settings())
+        population = _population(data, Predictors(), assumed)
         if isinstance(population, Learned):
-            problem = LocationScaleProblem(data, *population, rows, np.float64, "gibbs")
+            problem = LocationScaleProblem(data, population, rows, np.float64, "gibbs")
             model = _given(problem.target(rows), problem.read(problem.start()[0]).hyper)
             size = len(rows.weights)
             model = Model(model.prior, np.asarray(model.likelihood)[:, :size], rows.weights)
@@ -150,16 +171,52 @@ def _given(target: Any, hyper: Any) -> Model:
     return target.given(hyper)
 
 
-def _population(
-    data: UnitData, tree: "PolyaTree | None", predictors: Predictors, null: Any, settings: Settings
-) -> Choice | Learned:
-    atom = tables.read_null(data.family, null)
-    if tree is None:
-        return Learned(predictors, atom, settings)
-    choice = tables.choose_tree(data.family, tree, null)
-    if not (predictors.num_terms or predictors.membership.size):
+def _read_covariates(data: UnitData, table: Any, assumed: Assumptions) -> "Covariates | None":
+    if assumed.covariates is None:
+        if table is not None:
+            raise InputError(
+                "table holds the values of covariates: give covariates too, or leave it out"
+            )
+        return None
+    from ptjax.populations.covariates import Covariates
+
+    weights, most = data.frequencies * data.informative, assumed.settings.most_unpooled_levels
+    return Covariates.read(assumed.covariates, table, weights, most)
+
+
+def _prepare(
+    data: UnitData, predictors: Predictors, assumed: Assumptions, run: Run
+) -> tuple[UnitData, Diagnostics | None]:
+    """The data under the family to fit, and the diagnostics of any fit that made that family."""
+    diagnostics = None
+    if assumed.selection is not None:
+        assumed.selection.require_passed(within(data, assumed.support))
+    if assumed.empirical_null:
+        data = with_empirical_null(data, tables.read_null(data.family, assumed.null))
+    if isinstance(data.family, EstimatedErrors):
+        data, diagnostics = learn_variances(data, predictors, assumed.settings, run)
+    return within(data, assumed.support), diagnostics
+
+
+def _precision_terms(data: UnitData, assumed: Assumptions) -> PrecisionTerms | None:
+    has_precision, wanted = data.family.precision_name is not None, assumed.by_precision
+    if wanted and not has_precision:
+        raise InputError("CustomData has no stated precision: give it as one of the covariates")
+    if not (wanted or (wanted is None and has_precision and assumed.prior is None)):
+        return None
+    rows = tables.informative_rows(data)
+    return PrecisionTerms.of(data.family, rows._replace(columns=rows.columns[: len(data.columns)]))
+
+
+def _population(data: UnitData, predictors: Predictors, assumed: Assumptions) -> Choice | Learned:
+    atom = tables.read_null(data.family, assumed.null)
+    learned = Learned(predictors, atom, assumed.settings, None, assumed.selection)
+    if assumed.prior is None:
+        return learned
+    choice = tables.choose_tree(data.family, assumed.prior, assumed.null)
+    if not (predictors.num_terms or predictors.membership.size or assumed.selection):
         return choice
     from ptjax.populations.stated import smoothed
 
     tables.require_hmc(choice.prior)
-    return Learned(predictors, atom, settings, smoothed(*choice, data.family.support))
+    return learned._replace(stated=smoothed(*choice, data.family.support))

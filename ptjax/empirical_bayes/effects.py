@@ -7,24 +7,22 @@ from numpy.typing import NDArray
 
 from ptjax.empirical_bayes.kernel_scoring import KernelCells
 from ptjax.likelihoods.base import Likelihood
-from ptjax.likelihoods.support import Support
+from ptjax.likelihoods.empirical_null import Rescaled
+from ptjax.likelihoods.moderated import Moderated
 from ptjax.populations.error_formulas import UNKNOWN
 from ptjax.populations.mixtures import MixtureDraws
 
-_SCALES = {
-    Support.REAL: "",
-    Support.POSITIVE: " on the log scale",
-    Support.UNIT: " on the logit scale",
-}
 # A dependence is mentioned if its sign is this sure.
 _SURE = 0.99
+_SUBJECTS = ("Values", "Spreads", "The odds of being null")
 
 
 def coefficient_draws(cells: KernelCells, draws: MixtureDraws) -> list[dict[str, NDArray]]:
-    """Draws of each term's coefficient in the user's units: the location's, and the log scale's."""
+    """Draws of each term's coefficient in the user's units: a dict for each role."""
     precision, covariates = cells.predictors.precision, cells.predictors.covariates
     first, last = cells.predictors.num_precision_terms, cells.predictors.num_terms
-    values = _on_the_mean(draws) * np.array([[draws.frame.unit], [1]])
+    values = _on_the_mean(draws)
+    values[:, 0] *= draws.frame.unit
     intercept, names = draws.link_moments()[0], cells.predictors.names
     if precision is not None and first:
         values[..., 0] *= precision.basis[1, 0]
@@ -33,8 +31,8 @@ def coefficient_draws(cells: KernelCells, draws: MixtureDraws) -> list[dict[str,
         values[..., first:last] = values[..., first:last] @ covariates.basis.T
         intercept = intercept - values[:, 0, first:last] @ covariates.centres
         names, order = names + covariates.level_names, np.roll(order, -first)
-    location, scale = ({names[k]: values[:, role, k] for k in order} for role in (0, 1))
-    return [{"Intercept": intercept} | location, scale]
+    location, *others = ({names[k]: x[:, k] for k in order} for x in values.swapaxes(0, 1))
+    return [{"Intercept": intercept} | location, *others]
 
 
 def describe(cells: KernelCells, family: Likelihood, draws: MixtureDraws) -> list[str]:
@@ -53,7 +51,7 @@ def describe(cells: KernelCells, family: Likelihood, draws: MixtureDraws) -> lis
             )
     if covariates is not None:
         clear = False
-        for what, named in zip(("Values", "Spreads"), coefficient_draws(cells, draws), strict=True):
+        for what, named in zip(_SUBJECTS, coefficient_draws(cells, draws), strict=False):
             signs = {name: _sign(named[name]) for name in covariates.names}
             moves = [
                 f"{'rise' if sign > 0 else 'fall'} with {x}" for x, sign in signs.items() if sign
@@ -62,14 +60,27 @@ def describe(cells: KernelCells, family: Likelihood, draws: MixtureDraws) -> lis
             clear |= bool(moves)
         if covariates.names and not clear:
             lines.append("No clear dependence on the covariates' terms was found.")
-        shape, dependence = cells.population.shape, cells.population.dependence
-        sds = draws.frame.unit * dependence.read(draws.hyper[:, shape.num_hyper :])[1][:, 0].T
+        hyper = cells.population.split(draws.hyper)[1]
+        sds = draws.frame.unit * cells.population.dependence.read(hyper)[1][:, 0].T
         for (name, levels), sd in zip(covariates.factors.items(), sds, strict=True):
             lines.append(
                 f"The {len(levels):,} levels of {name} are partly pooled: their sd"
-                f"{_SCALES[family.support]} is {interval_text(sd)}."
+                f"{_on_scale(family)} is {interval_text(sd)}."
             )
     return lines
+
+
+def describe_errors(family: Likelihood) -> list[str]:
+    """What was learned about the standard errors."""
+    if isinstance(family, Rescaled):
+        return [f"The nulls' z-values have mean {family.centre:.3g} and sd {family.width:.3g}."]
+    if isinstance(family, Moderated):
+        shape, rate = family.one_gamma()
+        return [
+            f"A typical true standard error is {(rate / shape) ** 0.5:.3g}, and the other rows "
+            f"add about {2 * shape:.3g} degrees of freedom to each row's own."
+        ]
+    return []
 
 
 def interval_text(draws: NDArray) -> str:
@@ -84,7 +95,7 @@ def _by_precision(cells: KernelCells, family: Likelihood, draws: MixtureDraws) -
     low, high = precision.knots[[0, -1]]
     places = {"least": low, "moderately": np.median(precision.knots), "most": high}
     terms = precision.at(np.array([*places.values()]))
-    location, scale = (_on_the_mean(draws)[..., : precision.size] @ terms.T).transpose(1, 2, 0)
+    location, scale = (_on_the_mean(draws)[:, :2, : precision.size] @ terms.T).transpose(1, 2, 0)
     pairs = sorted(combinations(range(3), 2), key=lambda pair: pair[0] - pair[1])
     for role, values in (("location", location), ("scale", scale)):
         for first, second in pairs:
@@ -92,7 +103,7 @@ def _by_precision(cells: KernelCells, family: Likelihood, draws: MixtureDraws) -
                 names = list(places)
                 if role == "location":
                     size = f"by {interval_text(sign * draws.frame.unit * gap)}"
-                    size += _SCALES[family.support]
+                    size += _on_scale(family)
                     claim = f"have {'higher' if sign > 0 else 'lower'} values"
                 else:
                     size = f"by a factor of {interval_text(np.exp(sign * gap))}"
@@ -107,8 +118,13 @@ def _by_precision(cells: KernelCells, family: Likelihood, draws: MixtureDraws) -
 
 def _on_the_mean(draws: MixtureDraws) -> NDArray:
     """The coefficients, with the location's as slopes of the mean, which the scale moves too."""
-    location, scale = draws.coefficients.transpose(1, 0, 2)
-    return np.stack([location + draws.mean[:, None] * scale, scale], axis=1)
+    location, scale, *null = draws.coefficients.transpose(1, 0, 2)
+    return np.stack([location + draws.mean[:, None] * scale, scale, *null], axis=1)
+
+
+def _on_scale(family: Likelihood) -> str:
+    link = family.support.link
+    return "" if link == "identity" else f" on the {link} scale"
 
 
 def _sign(draws: NDArray) -> int:

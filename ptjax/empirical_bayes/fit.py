@@ -19,6 +19,8 @@ from ptjax.empirical_bayes.forecasts import Forecasts
 from ptjax.empirical_bayes.kernel_scoring import KernelCells
 from ptjax.empirical_bayes.population_methods import PopulationMethods
 from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.moderated import Moderated
+from ptjax.populations.dependence import ROLES
 from ptjax.results.draws import SUMMARY_COLUMNS, as_dataset, describe_draws
 
 if TYPE_CHECKING:
@@ -65,8 +67,9 @@ class ShrinkFit(Decisions, Forecasts, PopulationMethods):
         given P is integrated exactly, and then averaged over the draws of P.
 
         With a null value there are also `lfdr` = P(θ = null), `lfsr` = min(P(θ ≤ null),
-        P(θ ≥ null)), and `q_value`: the false discovery rate of the list that ends at this unit,
-        which is left out if you choose `rows`.
+        P(θ ≥ null)), and the false discovery and false sign rates of the list that ends at this
+        unit: `q_value` and `s_value`, which are left out if you choose `rows`. Data with `df` add
+        `shrunken_se`, which is E[1 / σ²] to the power -1/2.
         """
         import pandas as pd
 
@@ -74,7 +77,7 @@ class ShrinkFit(Decisions, Forecasts, PopulationMethods):
             index = self._positions(rows)
             table = self._on_rows(index).summary(level)
             table = table if self.data.index is not None else table.set_axis(index)
-            return table.drop(columns="q_value", errors="ignore")
+            return table.drop(columns=["q_value", "s_value"], errors="ignore")
         null = self.cells.null
         found = self._scorer().posterior(
             interval_probabilities(level), [] if null is None else [float(null)]
@@ -85,6 +88,9 @@ class ShrinkFit(Decisions, Forecasts, PopulationMethods):
             below, above = found.below[:, 0], found.above[:, 0]
             columns |= {"lfdr": (1 - below - above).clip(0), "lfsr": 1 - np.maximum(below, above)}
             columns["q_value"] = q_values(columns["lfdr"], self.data.frequencies)
+            columns["s_value"] = q_values(columns["lfsr"], self.data.frequencies)
+        if isinstance(family := self.data.family.measured, Moderated):
+            columns["shrunken_se"] = family.shrunken_errors(self.data.columns)
         return pd.DataFrame(columns, self.data.index)
 
     def coefficients(self, level: float = 0.9, of: str = "location") -> "pd.DataFrame":
@@ -92,14 +98,19 @@ class ShrinkFit(Decisions, Forecasts, PopulationMethods):
 
         They are on the link scale. The intercept is the mean of a unit of average precision whose
         covariates are 0. A pooled factor has a row for each level. The precision's curves are
-        orthogonal polynomials of sd 1. With ``of="scale"`` the terms are those of log s(x).
+        orthogonal polynomials of sd 1. With ``of="scale"`` the terms are those of log s(x),
+        and with ``of="null"`` those of the log odds of being null.
         """
         import pandas as pd
 
-        require_one_of("of", of, ("location", "scale"))
+        require_one_of("of", of, ROLES)
         if not isinstance(self.cells, KernelCells):
             raise InputError("this fit's tree has no location or scale: fit it with covariates")
-        named = effects.coefficient_draws(self.cells, self._mixtures())[of == "scale"]
+        by_role = dict(
+            zip(ROLES, effects.coefficient_draws(self.cells, self._mixtures()), strict=False)
+        )
+        if (named := by_role.get(of)) is None:
+            raise InputError("the null's share has terms only in a fit with null and covariates")
         rows = [describe_draws(x, level) for x in named.values()]
         return pd.DataFrame(rows, pd.Index(named, name="term"), SUMMARY_COLUMNS)
 
@@ -222,7 +233,7 @@ class ShrinkFit(Decisions, Forecasts, PopulationMethods):
 
     def __repr__(self) -> str:
         chains, draws, cells = self.masses.shape
-        units = f"{self.data.frequencies.sum():,.0f} {type(self.data.family).__name__} units"
+        units = f"{self.data.frequencies.sum():,.0f} {self.data.family.name} units"
         lines = [
             f"Pólya tree fit {'to' if self.in_sample else 'applied to'} {units}: "
             f"{cells} cells, {chains} chains of {draws:,} draws.",
@@ -236,6 +247,12 @@ class ShrinkFit(Decisions, Forecasts, PopulationMethods):
             lines.append(
                 f"Null share: {effects.interval_text(self.hyperparameters['null_share'])}."
             )
+        lines += effects.describe_errors(self.data.family.measured)
+        for name, chances in self.hyperparameters.items():
+            if name.startswith("chance of "):
+                lines.append(
+                    f"Relative {name} being in the table: {effects.interval_text(chances)}."
+                )
         if isinstance(self.cells, KernelCells):
             lines += effects.describe(self.cells, self.data.family, self._mixtures())
         return "\n".join(lines)

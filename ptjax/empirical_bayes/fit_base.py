@@ -66,7 +66,8 @@ class FitBase(SampledFit):
         return found
 
     def _require_alike(self, data: UnitData) -> None:
-        if not isinstance(data, UnitData) or data.family.support is not self.data.family.support:
+        own = self.data.family.measured.support
+        if not isinstance(data, UnitData) or data.family.measured.support != own:
             raise InputError(
                 f"the new data are {data!r}, which cannot be scored by a fit to {self.data!r}"
             )
@@ -81,7 +82,7 @@ class FitBase(SampledFit):
                 f"the new data are {data!r}, whose precision is not that of {self.data!r}: "
                 "fit with by_precision=False to score them"
             )
-        return self._predictors.attach(data, table)
+        return self.data.family.adopt(self._predictors.attach(data, table))
 
     def _require_in_sample(self, what: str) -> None:
         if not self.in_sample:

@@ -74,6 +74,10 @@ class Forecasts(FitBase):
 
     def _read_next(self, data: UnitData, name: str) -> UnitData:
         self._require_alike(data)
+        rows, own = self._in_own_order(data, name), self.data
+        return own.family.adopt(UnitData(rows.family, rows.columns, covariates=own.covariates))
+
+    def _in_own_order(self, data: UnitData, name: str) -> UnitData:
         if len(data) == 1:
             return data.take(np.zeros(len(self.data), int))
         if len(data) != len(self.data):

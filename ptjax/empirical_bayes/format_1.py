@@ -62,7 +62,7 @@ def read_fields(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any
     settings = dict(header["family"])
     name = settings.pop("name")
     if name == "Custom":
-        settings = {"function": None, "support": Support[header["support"]]}
+        settings = {"function": None, "support": getattr(Support, header["support"])}
     columns = tuple(arrays[f"column_{index}"] for index in range(header["num_columns"]))
     null: Any = None if header["null"] is None else np.asarray(header["null"])
     segments = (arrays[name] for name in ("breaks", "owner", "log_scale", "share"))

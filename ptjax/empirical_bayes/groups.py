@@ -2,19 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import ConvergenceWarning, InputError, RowError
-from ptjax.empirical_bayes.driver import fit_units
+from ptjax.empirical_bayes.driver import Assumptions, fit_units
 from ptjax.empirical_bayes.fit import ShrinkFit
 from ptjax.empirical_bayes.inference import Run
 from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.likelihoods.data import UnitData
-from ptjax.populations.settings import Settings
 from ptjax.sampling.progress import Progress
 from ptjax.sampling.threads import thread_map
 
@@ -87,11 +86,8 @@ def shrink_groups(
     by: ArrayLike,
     prior: "PolyaTree | None" = None,
     *,
-    covariates: str | None = None,
     table: Any = None,
-    by_precision: bool | None = None,
-    null: float | None = None,
-    **sampling: Any,
+    **options: Any,
 ) -> GroupFits:
     """`shrink` on each group of rows, with a population for each. Every core takes groups in turn.
 
@@ -100,7 +96,7 @@ def shrink_groups(
 
     Args:
         by: Each row's group. Rows whose label is missing make the group None.
-        sampling: Any of sampler, num_chains, num_warmup, num_samples, seed and progress.
+        options: Any other keywords of `shrink`.
 
     >>> import ptjax
     >>> data = ptjax.NormalData([0.1, 5.2, -0.3, 4.4, 0.4, 6.0], 1)
@@ -109,11 +105,13 @@ def shrink_groups(
     (['north', 'south'], (6, 5))
     """
     informative_rows(data)
+    sampling = {x.name: options.pop(x.name) for x in fields(Run) if x.name in options}
     run = Run(progress=sampling.pop("progress", None), **sampling)
+    assumed = Assumptions(prior, **options)
     quiet = replace(run, progress=False)
 
     def fit(_: Hashable, own: UnitData, rows: Any) -> ShrinkFit:
-        return fit_units(own, prior, covariates, rows, by_precision, null, quiet, Settings())
+        return fit_units(own, rows, assumed, quiet)
 
     fits = _by_group(data, by, table, fit, run.progress)
     for label, each in fits.items():

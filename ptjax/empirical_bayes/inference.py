@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 from ptjax.checks import require_one_of
 from ptjax.empirical_bayes import collapsed, gibbs, tables
 from ptjax.empirical_bayes.model import Model, State
-from ptjax.empirical_bayes.problems import Findings, LocationScaleProblem, Problem, StatedProblem
+from ptjax.empirical_bayes.problems import (
+    Findings,
+    Learned,
+    LocationScaleProblem,
+    Problem,
+    StatedProblem,
+)
 from ptjax.empirical_bayes.reduction import TOLERANCE, LogLikelihoods, Reduction
 from ptjax.empirical_bayes.tables import Choice
 from ptjax.empirical_bayes.targets import Draw
@@ -24,8 +30,6 @@ from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey
 from ptjax.populations.cells import FixedTree
 from ptjax.populations.predictors import Predictors
-from ptjax.populations.settings import Settings
-from ptjax.populations.shapes import Smoothed
 from ptjax.sampling.adaptation import SCHEDULE, HMCRun
 from ptjax.sampling.chains import Chains, Lengths, require_run, seed_key
 from ptjax.sampling.diagnostics import Diagnostics
@@ -50,15 +54,6 @@ class Run:
 
     def __post_init__(self) -> None:
         require_one_of("sampler", self.sampler, SAMPLERS)
-
-
-class Learned(NamedTuple):
-    """A population with a location and a scale, before it has met the data."""
-
-    predictors: Predictors
-    null: Any
-    settings: Settings
-    stated: Smoothed | None = None
 
 
 class Inference(NamedTuple):
@@ -88,7 +83,7 @@ def infer(data: UnitData, population: Choice | Learned, run: Run) -> Inference:
     with full_precision(), Progress(run.progress) as bar:
         problem: Problem
         if isinstance(population, Learned):
-            problem = LocationScaleProblem(data, *population, reduction.rows, dtype, sweep)
+            problem = LocationScaleProblem(data, population, reduction.rows, dtype, sweep)
         else:
             problem = StatedProblem(data, population, reduction.rows, dtype, sweep)
         if uses_hmc:

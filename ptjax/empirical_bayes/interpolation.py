@@ -68,7 +68,9 @@ def _interpolate(
     nodes, checks = (
         np.array(list(product(axis, repeat=len(columns)))) for axis in (_NODES, _CHECKS)
     )
-    crowded = np.bincount(bins) > 2 * (len(nodes) + len(checks))
+    # A column that is constant in a bin makes repeated points, which are evaluated once.
+    varying = np.sum(high > low, axis=1)
+    crowded = np.bincount(bins) > 2 * (len(_NODES) ** varying + len(_CHECKS) ** varying)
     if not crowded.any():
         return pending
 

@@ -17,7 +17,7 @@ from ptjax.likelihoods.support import Support
 from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import WEIGHTS
 from ptjax.numerics.streams import subkey, to_normal, uniform_pair
-from ptjax.populations.location_scale import Frame, Mixture, Observations
+from ptjax.populations.location_scale import Frame, Mixture, Observations, null_odds
 from ptjax.populations.mixtures import Normals
 
 # A value is drawn from this many steps, evenly spaced in asinh of its rough z-score.
@@ -96,13 +96,13 @@ def draw_units(
     mixtures: Mixture,
     columns: Columns,
     rows: Observations,
-    linear: Float[Array, "rows draws 2"],
+    linear: Float[Array, "rows draws roles"],
     labels: Array,
 ) -> Float[Array, "rows draws"]:
     """Draw each row's unit given each draw of the population: a kernel, then a value from it.
 
     Args:
-        linear: Each row's location and log scale.
+        linear: Each row's linear predictors.
         labels: Rows with different integers get independent random numbers.
     """
     silent = ~jnp.isfinite(rows.widths)
@@ -117,6 +117,7 @@ def draw_units(
         )
         table = rows.curves.average(means - across(rows.centres, means), sds**2)
         table = jnp.where(silent[None], 1, jnp.vstack([table, rows.atom]))
+        table = table.at[-1].multiply(null_odds(linear.T))
         running = jnp.cumsum(jnp.append(weights, mixture.atom)[:, None] * table, axis=0)
         chosen = jnp.sum(running < (uniforms[:, 0] * running[-1])[None], axis=0)
         mean, sd = (jnp.take_along_axis(x, chosen[None], 0, mode="clip")[0] for x in (means, sds))

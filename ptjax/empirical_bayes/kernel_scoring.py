@@ -21,14 +21,19 @@ from ptjax.numerics.precision import cast, full_precision
 from ptjax.numerics.streams import subkey
 from ptjax.populations.default import observe
 from ptjax.populations.dependence import Features
-from ptjax.populations.location_scale import LocationScale, Mixture
-from ptjax.populations.mixture_likelihood import DRAWS_PER_BLOCK, likelihoods_by_draw, means_by_draw
+from ptjax.populations.location_scale import LocationScale, Mixture, Observations
+from ptjax.populations.mixture_likelihood import (
+    DRAWS_PER_BLOCK,
+    inclusion_by_draw,
+    likelihoods_by_draw,
+    means_by_draw,
+)
 from ptjax.populations.mixtures import LEAST_CELLS, MixtureDraws, Normals, representatives
 from ptjax.populations.predictors import Predictors
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks, thread_map
 
-_ROWS_PER_CHUNK, _ROWS_PER_BATCH = 32, 1024
+_ROWS_PER_CHUNK, _ROWS_PER_BATCH, _MOST_ATTEMPTS = 32, 1024, 200
 # Doubt about the population is a share of about 1 / units of a unit's variance, so the more units
 # there are, the fewer draws a summary needs.
 _DRAWS_TIMES_UNITS, _MOST_BLOCKS = 2**17, 16
@@ -58,6 +63,11 @@ class KernelCells:
 
     def features(self, kinds: Rows) -> Features:
         return self.predictors.features_at(kinds.columns[0], kinds.columns[1:])
+
+    def observe(self, family: Likelihood, columns: Columns) -> Observations:
+        """Rows as the sampler sees them, with their tails under any selection."""
+        population = self.population
+        return observe(population.frame, family, self.predictors, columns, population.steps)
 
     def for_rows_like(self, like: UnitData) -> "KernelCells":
         """With these rows as its kinds. Where one says nothing, it has the table's precisions."""
@@ -228,7 +238,7 @@ class KernelScorer(Scorer):
         own = self._predictors.own_columns(columns)
         centre, width = self._family.approximate(own)
         silent, exact = ~np.isfinite(width), width <= 1e3 * np.finfo(float).eps * np.abs(centre)
-        order, parts = [np.flatnonzero(exact)], [_known(centre[exact], probabilities, thresholds)]
+        order, parts = [np.flatnonzero(exact)], [_known(own[0][exact], probabilities, thresholds)]
         for row in np.flatnonzero(silent):
             values = tuple(x[[row]] for x in columns)
             alone = UnitData(self._family, values[: len(own)], covariates=values[len(own) :])
@@ -288,7 +298,7 @@ class KernelScorer(Scorer):
         at_most = curve(thresholds)
         below = at_most - prior.atom * (thresholds == null)
         return Posterior(
-            mean, sd, points.clip(*family.support.value)[None], below[None], 1 - at_most[None]
+            mean, sd, points.clip(*family.support.ends)[None], below[None], 1 - at_most[None]
         )
 
     def densities(self, columns: Columns) -> tuple[NDArray, NDArray]:
@@ -297,6 +307,38 @@ class KernelScorer(Scorer):
         silent = ~np.isfinite(rows.widths)
         found = likelihoods_by_draw(self._few.population, self._few.masses, self._few.hyper, rows)
         return np.where(silent[:, None], 1, found), np.where(silent, 0, rows.log_unit)
+
+    def selection_factors(self, columns: Columns) -> NDArray | None:
+        draws, population = self._few, self._cells.population
+        if (steps := population.steps) is None:
+            return None
+        with np.errstate(all="ignore"):
+            rows = self._cells.observe(self._family, columns)
+            own = steps.chances(population.split(draws.hyper)[2]).T
+            found = own[steps.selection.steps(self._family, columns)]
+            found /= inclusion_by_draw(population, draws.masses, draws.hyper, rows)
+        return np.where(np.isfinite(rows.widths)[:, None], found, 1)
+
+    def observe_like(self, seed: int) -> NDArray:
+        """Under selection, each study is repeated until it gets into the table."""
+        data, population = self._data, self._cells.population
+        if (steps := population.steps) is None:
+            return super().observe_like(seed)
+        chances, rng = (
+            steps.chances(population.split(self._all.hyper)[2]),
+            np.random.default_rng(seed),
+        )
+        chances /= chances.max(axis=1, keepdims=True)
+        found = np.full((len(chances), len(data)), np.nan)
+        for _ in range(_MOST_ATTEMPTS):
+            if not (rows := np.flatnonzero(np.isnan(found).any(axis=0) & data.informative)).size:
+                break
+            like = KernelScorer(data.take(rows), self._cells, self._masses, self._hyper, False)
+            outcomes = Scorer.observe_like(like, int(rng.integers(2**63)))
+            own = steps.selection.steps(self._family, (outcomes, data.columns[1][rows]))
+            passed = rng.random(own.shape) < np.take_along_axis(chances, own, axis=1)
+            found[:, rows] = np.where(passed & np.isnan(found[:, rows]), outcomes, found[:, rows])
+        return found
 
 
 def _summarise(

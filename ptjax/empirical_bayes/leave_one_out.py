@@ -14,8 +14,9 @@ from jax import Array
 from jaxtyping import Float
 from numpy.typing import NDArray
 
-from ptjax.empirical_bayes.inference import Learned, Run, infer
+from ptjax.empirical_bayes.inference import Run, infer
 from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer
+from ptjax.empirical_bayes.problems import Learned
 from ptjax.empirical_bayes.scoring import harmonic_mean
 from ptjax.empirical_bayes.tables import scaled_likelihoods
 from ptjax.likelihoods.compression import Rows, compress, merge
@@ -37,7 +38,8 @@ def with_refits(found: NDArray, data: UnitData, cells: KernelCells) -> NDArray:
     shape, units = cells.population.shape, data.frequencies * data.informative
     if not isinstance(shape, Parts) or units.sum() < 2:
         return found
-    population = Learned(cells.predictors, cells.null, shape.settings)
+    selection = getattr(cells.population.steps, "selection", None)
+    population = Learned(cells.predictors, cells.null, shape.settings, None, selection)
     for row in np.argsort(found[:, 1])[:_MOST_REFITS]:
         if found[row, 1] < LEAST_EFFICIENCY:
             others = data.frequencies - (np.arange(len(data)) == row)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.empirical_bayes.targets import Draw
+from ptjax.populations.dependence import ROLES
 from ptjax.populations.location_scale import LocationScale
 from ptjax.populations.mixtures import MixtureDraws
 from ptjax.populations.predictors import Predictors
@@ -47,9 +48,7 @@ def named_curves(
     """
     mixtures = _mixtures(population, draws)
     named = dict(zip(_CDF_NAMES, mixtures.cdf_at_levels(_LEVELS).T, strict=True))
-    for role, terms in zip(
-        ("location", "scale"), mixtures.coefficients.transpose(1, 2, 0), strict=True
-    ):
+    for role, terms in zip(ROLES, mixtures.coefficients.transpose(1, 2, 0), strict=False):
         named |= {
             f"the {role}'s {name}": x for name, x in zip(predictors.names, terms, strict=False)
         }
@@ -66,10 +65,14 @@ def _hyperparameters(mixtures: MixtureDraws, predictors: Predictors) -> dict[str
             "scale": scale,
         }
     if predictors.covariates is not None:
-        sds = population.dependence.read(mixtures.hyper[:, population.shape.num_hyper :])[1]
+        sds = population.dependence.read(population.split(mixtures.hyper)[1])[1]
         for index, factor in enumerate(predictors.covariates.factors):
             named[f"sd of {factor}"] = population.frame.unit * sds[:, 0, index]
             named[f"log scale sd of {factor}"] = sds[:, 1, index]
+    if (steps := population.steps) is not None:
+        chances = np.exp(population.split(mixtures.hyper)[2].T)
+        names = (f"chance of {steps.selection.names[step]}" for step in steps.learned)
+        named |= zip(names, chances, strict=True)
     return named if population.null is None else named | {"null_share": mixtures.atom}
 
 

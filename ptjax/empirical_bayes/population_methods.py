@@ -56,9 +56,8 @@ class PopulationMethods(FitBase):
         import pandas as pd
 
         require_ordered_limits(above, below)
-        low, high = np.moveaxis(self.population_cdf([above, below]), -1, 0)
-        on_end = self.hyperparameters["null_share"] if self.cells.null == below else 0
-        return pd.Series(describe_draws((high - on_end - low).clip(0), level), SUMMARY_COLUMNS)
+        low, high = np.moveaxis(self.population_cdf([above, np.nextafter(below, above)]), -1, 0)
+        return pd.Series(describe_draws((high - low).clip(0), level), SUMMARY_COLUMNS)
 
     def heterogeneity(self, level: float = 0.9) -> "pd.Series":
         """The `mean`, `sd`, `lower` and `upper` of I² = τ² / (τ² + s²), from 0 to 1.
@@ -69,6 +68,26 @@ class PopulationMethods(FitBase):
         import pandas as pd
 
         return pd.Series(describe_draws(self._i_squared(), level), SUMMARY_COLUMNS)
+
+    def selection_steps(self, level: float = 0.9) -> "pd.DataFrame":
+        """A row for each step of the filter: its `units`, and its chance of being in the table.
+
+        The `mean`, `sd`, `lower` and `upper` of that are relative to the largest stated chance.
+
+        >>> import ptjax
+        >>> data = ptjax.NormalData([0.41, 0.52, 0.65, 0.44, 0.1, 0.8], 0.2)
+        >>> fit = ptjax.shrink(data, selection=ptjax.SignificanceFilter(z=[1.96]))
+        >>> fit.selection_steps()["units"].to_dict()
+        {'z < 1.96': 1, 'z > 1.96': 5}
+        """
+        import pandas as pd
+
+        if (steps := getattr(self.prior, "steps", None)) is None:
+            raise InputError("this fit has no filter: give shrink a selection")
+        chances = steps.chances(self.prior.split(np.concatenate(self.hyper, dtype=float))[2])
+        index = pd.Index(steps.selection.names, name="step")
+        table = pd.DataFrame([describe_draws(x, level) for x in chances.T], index, SUMMARY_COLUMNS)
+        return table.assign(units=steps.counts.astype(int))[["units", *SUMMARY_COLUMNS]]
 
     def for_rows_like(self, like: UnitData | None = None, table: Any = None) -> Self:
         """The fit whose `population` and kin describe units of one kind, not the whole table.

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ptjax.checks import InputError
 from ptjax.empirical_bayes import tables
 from ptjax.empirical_bayes.kernel_scoring import KernelCells, kinds_of
 from ptjax.empirical_bayes.monitoring import named_cdf, named_curves, named_hyperparameters
@@ -18,18 +19,36 @@ from ptjax.empirical_bayes.targets import Draw, LocationScaleTarget, TreeTarget,
 from ptjax.likelihoods.base import Columns
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.selection import SignificanceFilter
 from ptjax.numerics.precision import cast
-from ptjax.populations.default import default_population, observe
-from ptjax.populations.mixture_likelihood import Blocks, likelihoods_by_draw
+from ptjax.populations.default import default_population
+from ptjax.populations.mixture_likelihood import (
+    DRAWS_PER_BLOCK,
+    Blocks,
+    inclusion_by_draw,
+    likelihoods_by_draw,
+)
+from ptjax.populations.mixtures import MixtureDraws
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Smoothed, logit_moments
+from ptjax.populations.steps import Steps
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree.layout import path_matrix
 
 # float32 serves while the log likelihood keeps a hundredth, and locations a hundredth of their sd.
 _UNITS_FOR_FLOAT32, _RANGE_FOR_FLOAT32 = 100_000, 3e4
 _LEAST_ROWS, _DRAWS_PER_CHUNK = 64, 512
+
+
+class Learned(NamedTuple):
+    """A population with a location and a scale, before it has met the data."""
+
+    predictors: Predictors
+    null: Any
+    settings: Settings
+    stated: Smoothed | None = None
+    selection: SignificanceFilter | None = None
 
 
 class Findings(NamedTuple):
@@ -123,18 +142,21 @@ class LocationScaleProblem(Problem):
     """The default population, or a `stated` shape that the rows shift and stretch."""
 
     def __init__(
-        self,
-        data: UnitData,
-        predictors: Predictors,
-        null: NDArray | None,
-        settings: Settings,
-        stated: Smoothed | None,
-        rows: Rows,
-        dtype: Any,
-        sweep: str | None,
+        self, data: UnitData, learned: Learned, rows: Rows, dtype: Any, sweep: str | None
     ) -> None:
         self._data, self._sweep, family = data, sweep, data.family
-        start = default_population(family, rows, predictors, null, settings, stated)
+        predictors, null, settings, stated, selection = learned
+        if sweep and (selection or (null is not None and predictors.covariates)):
+            raise InputError(
+                "the splits have no Gibbs step under selection, or where the null's share follows "
+                "covariates: use sampler='hmc'"
+            )
+        steps = None
+        if selection is not None:
+            units = data.frequencies * data.informative
+            counts = np.bincount(selection.steps(family, data.columns), units, len(selection.names))
+            steps = Steps(selection, counts, np.float64(settings.chance_sd))
+        start = default_population(family, rows, predictors, null, settings, stated, steps)
         self._cells = KernelCells(start.population, predictors, kinds_of(predictors, family, rows))
         tables.require_room(len(rows.weights), start.population.num_cells)
         if rows.weights.sum() > _UNITS_FOR_FLOAT32 or start.dynamic_range > _RANGE_FOR_FLOAT32:
@@ -143,7 +165,7 @@ class LocationScaleProblem(Problem):
         whole = start.population, np.arange(len(start.centre))
         sampled, self._places = whole if sweep else start.population.padded()
         self._sampled, shape = cast(sampled, dtype), sampled.shape
-        size = shape.layout.num_splits + shape.num_hyper + sampled.dependence.size
+        size = shape.layout.num_splits + shape.num_hyper + sampled.num_other_hyper
         self._start = np.zeros(size, dtype), np.zeros(size)
         self._start[0][self._places], self._start[1][self._places] = start.centre, start.spreads
 
@@ -151,8 +173,7 @@ class LocationScaleProblem(Problem):
         return self._start
 
     def target(self, rows: Rows) -> LocationScaleTarget:
-        frame, dtype = self._cells.population.frame, self._start[0].dtype
-        seen = observe(frame, self._data.family, self._cells.predictors, rows.columns)
+        seen, dtype = self._cells.observe(self._data.family, rows.columns), self._start[0].dtype
         tables.require_possible(self._data, rows.columns[: len(self._data.columns)], seen.log_unit)
         given = seen.astype(dtype), rows.weights.astype(dtype)
         if self._sweep is None:
@@ -168,9 +189,9 @@ class LocationScaleProblem(Problem):
         return Draw(masses[..., : self._cells.num_cells], hyper[..., real[real >= 0]])
 
     def log_likelihoods(self, draws: Draw, columns: Columns) -> NDArray:
-        population, predictors = self._cells.population, self._cells.predictors
-        rows = observe(population.frame, self._data.family, predictors, columns)
-        return np.log(likelihoods_by_draw(population, *draws, rows))
+        population, rows = self._cells.population, self._cells.observe(self._data.family, columns)
+        found = likelihoods_by_draw(population, *draws, rows)
+        return np.log(found / inclusion_by_draw(population, *draws, rows) if rows.tails else found)
 
     def monitored(self, draws: Draw) -> dict[str, NDArray]:
         return named_curves(self._cells.population, self._cells.predictors, draws)
@@ -178,8 +199,21 @@ class LocationScaleProblem(Problem):
     def findings(self, draws: Draw, rows: Rows) -> Findings:
         population, predictors, _ = vars(self._cells).values()
         coefficients = population.read(draws.hyper.astype(float))[1].mean(axis=(0, 1))
-        kinds = kinds_of(predictors, self._data.family, rows, coefficients)
-        named = named_hyperparameters(population, predictors, draws)
+        family, named = self._data.family, named_hyperparameters(population, predictors, draws)
+        flat = [np.concatenate(x) for x in draws]
+        if population.steps is not None:
+            # The population is that of all studies, and a row stands for those that were left out.
+            masses, hyper = (x[:: -(-len(x) // DRAWS_PER_BLOCK)] for x in flat)
+            seen = self._cells.observe(family, rows.columns)
+            chances = inclusion_by_draw(population, masses, hyper, seen)
+            weights = rows.weights / np.median(chances, axis=1)
+            rows = rows._replace(weights=weights * rows.weights.sum() / weights.sum())
+        if len(coefficients) > 2:
+            kinds = kinds_of(predictors, family, rows, coefficients[2:])
+            shares = MixtureDraws(population, *flat).null_shares(self._cells.features(kinds))
+            overall = np.average(shares, axis=1, weights=kinds.weights)
+            named["null_share"] = overall.reshape(draws.masses.shape[:2])
+        kinds = kinds_of(predictors, family, rows, coefficients)
         return Findings(replace(self._cells, kinds=kinds), population, named)
 
 

@@ -145,7 +145,7 @@ def cell_moments(
 def likelihood_knots(family: Likelihood, row: Columns) -> Float[Array, " knots"]:
     """Ordered points on the link scale, between which one row's likelihood is smooth."""
     centre, width = family.approximate(row)
-    reach = jnp.inf if family.support is Support.REAL else _LINK_REACH
+    reach = jnp.inf if family.support == Support.REAL else _LINK_REACH
     return centre + jnp.clip(width * _KNOTS, -reach, reach)
 
 

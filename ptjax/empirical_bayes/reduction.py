@@ -46,7 +46,7 @@ class Reduction:
         self.error = self._reference_error = 0.0
         self._reference_size: float | None = None
         size = len(self._all.weights)
-        self.active = not exact and size > _FEW_ROWS and bool(binned or size <= _MOST_CANDIDATES)
+        self.active = not exact and size > _FEW_ROWS
         if self.active and binned:
             # The error grows as √units · size⁴.
             bin_size = _BIN_SIZE_FOR_ONE_UNIT / rows.weights.sum() ** (1 / 8)

@@ -10,10 +10,12 @@ from ptjax.checks import InputError
 from ptjax.empirical_bayes import format_1
 from ptjax.empirical_bayes.kernel_scoring import KernelCells
 from ptjax.likelihoods import KINDS
-from ptjax.likelihoods.base import FAMILIES
+from ptjax.likelihoods.base import FAMILIES, Likelihood
+from ptjax.likelihoods.bounded import Bounded
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.custom import Custom
 from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.selection import SignificanceFilter
 from ptjax.likelihoods.support import Support
 from ptjax.populations.cells import Cells, FixedTree
 from ptjax.populations.dependence import Dependence
@@ -22,6 +24,7 @@ from ptjax.populations.precision import PrecisionTerms
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Parts, Smoothed
+from ptjax.populations.steps import Steps
 from ptjax.results import records, storage
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree.layout import Balanced, Unbalanced, WithAtom
@@ -29,16 +32,16 @@ from ptjax.tree.layout import Balanced, Unbalanced, WithAtom
 _CLASSES = (
     *(Support, Rows, Diagnostics, Balanced, Unbalanced, WithAtom, Cells, FixedTree),
     *(KernelCells, LocationScale, Frame, Dependence, Parts, Smoothed, Settings),
-    *(Predictors, PrecisionTerms, format_1.LearnedTree),
+    *(Predictors, PrecisionTerms, Steps, SignificanceFilter, format_1.LearnedTree),
 )
 
 
 def save_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """Write a fit's fields, less any code: a likelihood of the user's, or a base of theirs."""
     data, cells, base = fields["data"], fields["cells"], None
-    family = data.family
-    if isinstance(family, Custom) or FAMILIES.get(type(family).__name__) is not type(family):
-        family = Custom(None, family.support)
+    family, own = data.family, data.family.measured
+    if isinstance(own, Custom) or FAMILIES.get(type(own).__name__) is not type(own):
+        family = _with_function(family, None)
     if getattr(cells, "base", None) is not None:
         from ptjax.tree.base_records import describe
 
@@ -67,8 +70,8 @@ def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[s
         }
         fields = records.decode(header["fields"], arrays, classes)
     (family, columns, frequencies, index, covariates), cells = fields["data"], fields["cells"]
-    if isinstance(family, Custom):
-        family = Custom(code.pop("log_likelihood", None), family.support)
+    if isinstance(family.measured, Custom):
+        family = _with_function(family, code.pop("log_likelihood", None))
     if header["base"] is not None:
         from ptjax.tree.base_records import rebuild
 
@@ -79,6 +82,11 @@ def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[s
         raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
     data = UnitData(family, columns, frequencies, records.index_from(index), covariates)
     return fields | {"data": data, "cells": cells}
+
+
+def _with_function(family: Likelihood, function: Any) -> Likelihood:
+    custom = Custom(function, family.measured.support)
+    return replace(family, inner=custom) if isinstance(family, Bounded) else custom
 
 
 def _covariates(**fields: Any) -> Any:

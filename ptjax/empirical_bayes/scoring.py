@@ -83,6 +83,10 @@ class Scorer(ABC):
     def densities(self, columns: Columns) -> tuple[NDArray, NDArray]:
         """p(row | P), (rows, draws), and the log of a factor that each row leaves out."""
 
+    def selection_factors(self, columns: Columns) -> NDArray | None:
+        """What being in the table multiplies `densities` by, or None if there is no filter."""
+        return None
+
     def posterior(self, probabilities: Sequence[float], thresholds: Sequence[float]) -> Posterior:
         """Each row's mean and sd, its quantiles, and its mass on each side of each threshold."""
         queries = np.array(probabilities, np.float64), np.array(thresholds, np.float64)
@@ -99,9 +103,13 @@ class Scorer(ABC):
 
     def log_predictive(self) -> NDArray:
         """log p(row | all the other rows), and the share of the draws that is effective for it."""
+        first = tuple(x[:1] for x in (*self._data.columns, *self._data.covariates))
+        with full_precision():
+            is_selected = self.selection_factors(first) is not None
 
         def for_block(columns: Columns, fitted: bool) -> NDArray:
             densities, log_unit = self.densities(columns)
+            densities = densities * self.selection_factors(columns) if is_selected else densities
             values = harmonic_mean(densities if fitted else densities.mean(axis=1, keepdims=True))
             return values + log_unit[:, None] * [1, 0]
 
@@ -111,7 +119,7 @@ class Scorer(ABC):
             values = np.concatenate([for_block(block, fitted) for block in blocks])
             return values, np.broadcast_to([_IN_LOG_DENSITY, 0.01], values.shape)
 
-        return self._evaluate(evaluate)
+        return self._evaluate(evaluate, is_smooth=not is_selected)
 
     def log_forecast(self, together: "Scorer") -> NDArray:
         """log p(the further observations that the rows of `together` have | the fitted data)."""
@@ -131,10 +139,15 @@ class Scorer(ABC):
             found.append(np.log(np.mean(both / own, axis=1)) + unit - own_unit)
         return np.concatenate(found)
 
-    def _evaluate(self, evaluate: Callable[[Columns, bool], tuple[NDArray, NDArray]]) -> NDArray:
+    def _evaluate(
+        self,
+        evaluate: Callable[[Columns, bool], tuple[NDArray, NDArray]],
+        *,
+        is_smooth: bool = True,
+    ) -> NDArray:
         data = self._data
         fitted = (data.frequencies > 0) & self._fitted
-        family = data.family if data.family.smooth and not data.covariates else None
+        family = data.family if is_smooth and data.family.smooth and not data.covariates else None
 
         def part(rows: Any, flag: bool) -> NDArray:
             columns = tuple(x[rows] for x in (*data.columns, *data.covariates))

@@ -141,7 +141,7 @@ def unit_rows(weights: NDArray, least_size: int | None = None) -> Any:
 
 
 def read_null(family: Likelihood, null: float | None) -> Any:
-    low, high = family.support.value
+    low, high = family.support.ends
     if null is not None and not (np.ndim(null) == 0 and np.isfinite(null) and low <= null <= high):
         raise InputError(f"null is {null}: it must be one finite value from {low:g} to {high:g}")
     return None if null is None else np.asarray(null, np.float64)

@@ -53,7 +53,7 @@ class TreeTarget:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class LocationScaleTarget:
-    """A population with a location and a scale. The position is the shape's, then the dependence's.
+    """A population with a location and a scale. The position starts with the shape's.
 
     Attributes:
         sweep: "gibbs" or "collapsed", to redraw the splits that way after each trajectory, given
@@ -87,8 +87,8 @@ class LocationScaleTarget:
         else:
             cells = gibbs.allocate(subkey(key, 1), model, logits)
             state = collapsed.step(key, collapsed.CollapsedState(cells, state), model)[0].population
-        own, rest = _split(self.population, position)
-        return jnp.append(shape.with_logits(own, state.logits), rest)
+        own, *rest = self.population.split(position)
+        return jnp.concatenate([shape.with_logits(own, state.logits), *rest])
 
     def given(self, hyper: Array) -> Model:
         """The model of the splits alone, with these hyperparameters held fixed."""
@@ -102,13 +102,14 @@ class LocationScaleTarget:
 
 
 def constrain(population: LocationScale, position: Array) -> Constrained:
-    """The shape's, with the dependence's hyperparameters and prior too."""
-    own, rest = _split(population, position)
+    """The shape's, with the other hyperparameters and their priors too."""
+    own, rest, log_chances = population.split(position)
     found = population.shape.constrain(own)
     hyper, log_prior = population.dependence.constrain(rest)
-    return found._replace(
-        hyper=jnp.append(found.hyper, hyper), log_prior=found.log_prior + log_prior
-    )
+    if population.steps is not None:
+        log_prior += population.steps.log_density(log_chances)
+    hyper = jnp.concatenate([found.hyper, hyper, log_chances])
+    return found._replace(hyper=hyper, log_prior=found.log_prior + log_prior)
 
 
 @program
@@ -119,7 +120,3 @@ def draws_at(population: FixedTree | LocationScale, position: Array) -> Draw:
         return Draw(population.layout.masses(position), position[:0])
     found = constrain(population, position)
     return Draw(found.masses, found.hyper)
-
-
-def _split(population: LocationScale, position: Array) -> list[Array]:
-    return jnp.split(position, [position.size - population.dependence.size])

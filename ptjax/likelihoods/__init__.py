@@ -12,9 +12,18 @@ if TYPE_CHECKING:
     from ptjax.likelihoods.data import UnitData
     from ptjax.likelihoods.normal import NormalData
     from ptjax.likelihoods.poisson import PoissonData
+    from ptjax.likelihoods.selection import SignificanceFilter
     from ptjax.likelihoods.student_t import StudentTData
 
-__all__ = ["BinomialData", "CustomData", "NormalData", "PoissonData", "StudentTData", "UnitData"]
+__all__ = [
+    "BinomialData",
+    "CustomData",
+    "NormalData",
+    "PoissonData",
+    "SignificanceFilter",
+    "StudentTData",
+    "UnitData",
+]
 
 
 class Kind(NamedTuple):
@@ -44,7 +53,7 @@ KINDS = {
 
 def __getattr__(name: str) -> Any:
     files = {kind.class_name: file for file, kind in KINDS.items()}
-    files |= {"CustomData": "custom", "UnitData": "data"}
+    files |= {"CustomData": "custom", "UnitData": "data", "SignificanceFilter": "selection"}
     if name not in files:
         raise AttributeError(f"module 'ptjax.likelihoods' has no attribute {name!r}")
     return getattr(import_module(f"ptjax.likelihoods.{files[name]}"), name)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -16,6 +16,9 @@ from ptjax.likelihoods.support import Support
 from ptjax.numerics.precision import full_precision
 from ptjax.numerics.programs import program
 from ptjax.sampling.threads import map_chunks
+
+if TYPE_CHECKING:
+    from ptjax.likelihoods.data import UnitData
 
 # One array for each column, either all NumPy or all JAX. The outcome comes first.
 Columns = tuple[Any, ...]
@@ -30,6 +33,7 @@ class Likelihood(ABC):
     Only `log_prob` and `approximate` are required. The rest make it faster or able to do more.
 
     Attributes:
+        name: What messages call it; by default, the name of its class.
         smooth: Whether it is smooth in the columns, so that near rows can stand for each other.
         precision_name: What the precision is called in messages; None if rows have none.
         estimated_precision: Whether the precision may have been computed from the outcome.
@@ -37,10 +41,23 @@ class Likelihood(ABC):
     """
 
     support: Support
+    name: ClassVar[str]
     smooth: ClassVar[bool] = True
     precision_name: ClassVar[str | None] = None
     estimated_precision: ClassVar[bool] = False
     normal_on_link: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+
+    @property
+    def measured(self) -> "Likelihood":
+        """The family without any further bounds on θ."""
+        return self
+
+    def adopt(self, data: "UnitData") -> "UnitData":
+        """New rows, with what this family has learned about the fitted ones or been told."""
+        return data
 
     @abstractmethod
     def log_prob(self, theta: Array, row: Columns) -> Array:
@@ -60,6 +77,10 @@ class Likelihood(ABC):
     def curves(self, rows: Columns, unit: float) -> tuple[Curves, NDArray]:
         """The rows' `Curves`, with offsets in this `unit`, and the log of the factor left out."""
         return Tabulated.of(self, rows, unit)
+
+    def blurred(self, rows: Columns, widths: NDArray) -> Columns:
+        """The rows with each exact observation given this width on the link scale."""
+        return rows[0], np.where(rows[1] == 0, widths, rows[1]), *rows[2:]
 
     def log_precision(self, rows: Columns) -> NDArray:
         """The log of a precision that is fixed by design, in the manner of 1 / standard error."""
@@ -115,4 +136,12 @@ def _log_probs(family: Likelihood, theta: Array, rows: Columns) -> Array:
 def family[Family: Likelihood](cls: type[Family]) -> type[Family]:
     """Make a `Likelihood` a frozen dataclass, static under `jit`, that can be saved by name."""
     FAMILIES[cls.__name__] = jax.tree_util.register_static(dataclass(frozen=True)(cls))
+    return cls
+
+
+@dataclass_transform(frozen_default=True)
+def family_with_arrays[Family: Likelihood](cls: type[Family]) -> type[Family]:
+    """`family`, for one whose fields are traced: arrays that were learned, or other families."""
+    made = dataclass(frozen=True, eq=False)(cls)
+    FAMILIES[cls.__name__] = jax.tree_util.register_dataclass(made)
     return cls

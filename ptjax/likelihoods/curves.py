@@ -5,6 +5,7 @@ A curve is a function of the offset from its row's rough centre, so that float32
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -38,6 +39,29 @@ class Curves(ABC):
         value, pull_back = jax.vjp(self.average, mean, variance)
         by_mean, by_variance = pull_back(jnp.ones_like(value))
         return value, by_mean, by_variance
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ScaleMixtureCurves(Curves):
+    """Normal curves with one centre and several variances."""
+
+    weights: Float[Array, "rows nodes"]
+    noise_variances: Float[Array, "rows nodes"]
+
+    def log_height(self, offset: Array) -> Array:
+        return jnp.log(self.average(offset, jnp.zeros_like(offset)))
+
+    def average(self, mean: Array, variance: Array) -> Array:
+        return self._mixed(normal_average, mean, variance)
+
+    def average_and_slopes(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+        return self._mixed(normal_average_and_slopes, mean, variance)
+
+    def _mixed(self, function: Callable[[Array, Array], Any], mean: Array, variance: Array) -> Any:
+        weights = [across(weight, mean) for weight in self.weights.T]
+        found = [function(mean, variance + across(x, mean)) for x in self.noise_variances.T]
+        return jax.tree.map(lambda *terms: sum(map(jnp.multiply, weights, terms)), *found)
 
 
 class PeakedCurves(Curves):

@@ -74,8 +74,8 @@ class CustomData(UnitData):
         )
         require_estimates(x, s)
         require_rows(s != 0, "std_errors", s, "it must be positive")
-        likelihood = Custom(log_likelihood, Support[support.upper()])
-        low, high = likelihood.support.value
+        likelihood = Custom(log_likelihood, getattr(Support, support.upper()))
+        low, high = likelihood.support.ends
         require_rows(
             ~((x <= low) | (x >= high)),
             "estimates",

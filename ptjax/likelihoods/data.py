@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -60,6 +61,11 @@ class UnitData:
         index = None if self.index is None else self.index[at]
         return UnitData(self.family, columns, self.frequencies[at], index, covariates)
 
+    def with_family(self, family: Likelihood, columns: Columns | None = None) -> "UnitData":
+        """The same units under another family, perhaps with other columns."""
+        columns = self.columns if columns is None else columns
+        return UnitData(family, columns, self.frequencies, self.index, self.covariates)
+
     def positions(self, rows: Any) -> NDArray[np.intp]:
         """Of all the rows for None, or else of those with these labels, at these positions or in
         this mask. Whole numbers are positions, unless they come as a pandas index."""
@@ -100,7 +106,8 @@ class UnitData:
     def matches(self, other: "UnitData") -> bool:
         """Whether these are the same rows, whatever their labels."""
         own, theirs = ((*x.columns, *x.covariates, x.frequencies) for x in (self, other))
-        alike = self.family == other.family and np.shape(own) == np.shape(theirs)
+        kinds: Any = [jax.tree.structure(x.family) for x in (self, other)]
+        alike = kinds[0] == kinds[1] and np.shape(own) == np.shape(theirs)
         return alike and bool(np.allclose(own, theirs, rtol=1e-12, atol=0, equal_nan=True))
 
     def log_likelihood(self, theta: NDArray) -> NDArray:
@@ -111,7 +118,7 @@ class UnitData:
         return len(self.frequencies)
 
     def __repr__(self) -> str:
-        return f"<{type(self.family).__name__} data: {len(self):,} rows>"
+        return f"<{self.family.name} data: {len(self):,} rows>"
 
 
 def _are_keys(rows: Any) -> bool:

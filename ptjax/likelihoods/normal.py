@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
-from ptjax.checks import require_rows
+from ptjax.checks import InputError, require_rows
 from ptjax.likelihoods import reported
 from ptjax.likelihoods.base import Columns, Likelihood, family, precision_weighted
 from ptjax.likelihoods.curves import Curves, across, normal_average, normal_average_and_slopes
@@ -18,11 +18,22 @@ from ptjax.likelihoods.data import UnitData, read_columns, require_estimates
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.variates import normals
 
+_NORMAL_ENOUGH_DF = 1e7
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class NormalCurves(Curves):
     noise_variance: Array
+
+    @property
+    def weights(self) -> Any:
+        """With `noise_variances`, these curves as `ScaleMixtureCurves`."""
+        return np.ones((len(self.noise_variance), 1))
+
+    @property
+    def noise_variances(self) -> Array:
+        return self.noise_variance[:, None]
 
     def log_height(self, offset: Array) -> Array:
         variance = across(self.noise_variance, offset)
@@ -88,12 +99,31 @@ class Ratio(Likelihood):
         return self.support.from_link(centre), width
 
 
+@family
+class EstimatedErrors(Likelihood):
+    """Columns: estimate, standard error, degrees of freedom. `shrink` makes it `Moderated`."""
+
+    name, support, precision_name = "Normal", Support.REAL, Normal.precision_name
+
+    def log_prob(self, theta: Array, row: Columns) -> Array:
+        raise InputError(
+            "rows with df need a population of variances, which only shrink learns, and only from "
+            "rows with df: elsewhere use StudentTData"
+        )
+
+    def approximate(self, rows: Columns) -> tuple[Any, Any]:
+        return rows[0], rows[1] + np.finfo(float).tiny
+
+
 class NormalData(UnitData):
-    """Estimates with known standard errors: estimate ~ N(θ, std_error²).
+    """Estimates with standard errors: estimate ~ N(θ, std_error²).
 
     A standard error of 0 is an exact observation, and an infinite one says nothing.
 
     Args:
+        df: The degrees of freedom of standard errors that are estimates too: estimate ~ N(θ, σ²)
+            and df · std_error² / σ² ~ χ²(df). Then `shrink` learns the population of σ as well, and
+            a standard error of 0 is only a small one.
         exact: Confirms that standard errors of 0 are meant. Several at the lowest or the highest
             estimate are otherwise refused, since Wald's formula gives those for counts of 0.
 
@@ -108,13 +138,19 @@ class NormalData(UnitData):
         estimates: ArrayLike,
         std_errors: ArrayLike,
         *,
+        df: ArrayLike | None = None,
         frequencies: ArrayLike = 1,
         exact: bool = False,
     ) -> None:
-        (x, s), counts, index = read_columns(
-            frequencies, estimates=estimates, std_errors=std_errors
+        (x, s, freedom), counts, index = read_columns(
+            frequencies, estimates=estimates, std_errors=std_errors, df=np.inf if df is None else df
         )
         require_estimates(x, s)
+        if df is not None and not np.all(freedom == np.inf):
+            if exact:
+                raise InputError("with df no unit is exact: leave exact out")
+            super().__init__(EstimatedErrors(), (x, s, read_df(freedom)), counts, index)
+            return
         if not exact:
             refuse_wald_zeros(x, s, counts)
         super().__init__(self.likelihood, (x, s), counts, index)
@@ -176,6 +212,11 @@ class NormalData(UnitData):
         data = cls(x, errors, frequencies=counts)
         data.family, data.index = Ratio() if log else data.family, index
         return data
+
+
+def read_df(df: NDArray) -> NDArray:
+    require_rows(~(df <= 0), "df", df, "degrees of freedom must be positive")
+    return np.minimum(df, _NORMAL_ENOUGH_DF)
 
 
 def refuse_wald_zeros(estimates: NDArray, errors: NDArray, frequencies: NDArray) -> None:

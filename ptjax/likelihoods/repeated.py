@@ -1,6 +1,6 @@
 """Two independent observations of each unit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,14 +12,14 @@ from ptjax.likelihoods.base import Columns, Likelihood, log_likelihoods, precisi
 from ptjax.likelihoods.curves import Curves
 
 
-@jax.tree_util.register_static
-@dataclass(frozen=True)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
 class Repeated(Likelihood):
     """The `first` family has the first `split` columns, and the unit's precision is the first's."""
 
     first: Likelihood
     second: Likelihood
-    split: int
+    split: int = field(metadata={"static": True})
     smooth = False
 
     def __post_init__(self) -> None:

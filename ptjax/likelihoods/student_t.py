@@ -13,25 +13,21 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaln
 
-from ptjax.checks import require_rows
 from ptjax.likelihoods.base import Columns, family
-from ptjax.likelihoods.curves import Curves, across, normal_average
+from ptjax.likelihoods.curves import Curves, ScaleMixtureCurves, across
 from ptjax.likelihoods.data import UnitData, read_columns, require_estimates
-from ptjax.likelihoods.normal import Normal, refuse_wald_zeros
+from ptjax.likelihoods.normal import Normal, read_df, refuse_wald_zeros
+from ptjax.numerics.quadrature import log_gamma_rule
 from ptjax.numerics.variates import student_t
 
-_NORMAL_ENOUGH_DF = 1e7
-# The trapezoid rule's nodes, in rough sds of the log precision, and how they spread to the left.
-_NODES, _SPREADING = np.linspace(-6.0, 3.0, 11), 0.2
+_NUM_VARIANCES = 11
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class ScaleMixtureCurves(Curves):
+class StudentTCurves(ScaleMixtureCurves):
     """A Student t is a normal whose precision has a gamma distribution."""
 
-    weights: Float[Array, "rows nodes"]
-    noise_variances: Float[Array, "rows nodes"]
     error: Float[Array, " rows"]
     df: Float[Array, " rows"]
     log_peak: Float[Array, " rows"]
@@ -39,13 +35,6 @@ class ScaleMixtureCurves(Curves):
     def log_height(self, offset: Array) -> Array:
         error, df, log_peak = (across(x, offset) for x in (self.error, self.df, self.log_peak))
         return log_peak - (df + 1) / 2 * jnp.log1p((offset / error) ** 2 / df)
-
-    def average(self, mean: Array, variance: Array) -> Array:
-        terms = (
-            across(weight, mean) * normal_average(mean, variance + across(noise, mean))
-            for weight, noise in zip(self.weights.T, self.noise_variances.T, strict=True)
-        )
-        return sum(terms, jnp.zeros_like(mean))
 
 
 @family
@@ -61,14 +50,11 @@ class StudentT(Normal):
         return constant - (df + 1) / 2 * jnp.log1p(((estimate - theta) / error) ** 2 / df)
 
     def curves(self, rows: Columns, unit: float) -> tuple[Curves, NDArray]:
-        error, df = rows[1][:, None] / unit, rows[2][:, None]
-        log_slope = -_SPREADING * np.sqrt(2 / np.maximum(df, 1)) * _NODES
-        log_precision = -np.expm1(log_slope) / _SPREADING
-        weights: Any = np.exp(df / 2 * (log_precision - np.expm1(log_precision)) + log_slope)
-        weights /= weights.sum(axis=1, keepdims=True)
+        error, df = rows[1] / unit, rows[2]
+        log_precisions, weights = log_gamma_rule(df / 2, _NUM_VARIANCES)
         log_peak = -betaln(df / 2, 0.5) - np.log(error * np.sqrt(df))
-        exact = (x[:, 0] for x in (error, df, log_peak))
-        curves = ScaleMixtureCurves(weights, error**2 * np.exp(-log_precision), *exact)
+        noise: Any = weights.T, (error**2 * np.exp(-log_precisions)).T
+        curves = StudentTCurves(noise[0], noise[1], error, df, log_peak)
         return curves, super().curves(rows, unit)[1]
 
     def shape_coordinates(self, rows: Columns) -> Columns:
@@ -102,7 +88,6 @@ class StudentTData(UnitData):
             frequencies, estimates=estimates, std_errors=std_errors, df=df
         )
         require_estimates(x, s)
-        require_rows(~(df <= 0), "df", df, "degrees of freedom must be positive")
         if not exact:
             refuse_wald_zeros(x, s, counts)
-        super().__init__(self.likelihood, (x, s, np.minimum(df, _NORMAL_ENOUGH_DF)), counts, index)
+        super().__init__(self.likelihood, (x, s, read_df(df)), counts, index)

@@ -14,9 +14,10 @@ from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.programs import program
 from ptjax.numerics.quantiles import quantiles
 from ptjax.populations.dependence import score_of
-from ptjax.populations.location_scale import Observations, kernel_moments
+from ptjax.populations.location_scale import Observations, kernel_moments, null_odds
 from ptjax.populations.part_base import g_and_h, standard_cells
 from ptjax.populations.settings import Settings
+from ptjax.populations.steps import Steps
 
 # A tile is one part and one block of rows.
 _ROWS_PER_TILE, _TILES_PER_CALL, _LEAST_ROWS = 128, 32, 8192
@@ -28,10 +29,11 @@ class Estimate(NamedTuple):
     Attributes:
         shares: Of the atom, which is 0 if there is none, and then of each part.
         parts: The locations, the squared scales, the skews and the tails, (4, parts).
-        coefficients: Of the location and of the log scale, (2, all).
-        pooled_variances: Of each factor's levels, (2, factors).
+        coefficients: Of each role, (roles, all).
+        pooled_variances: Of each factor's levels, (roles, factors).
         pivot: The value that the scale leaves in place.
         part_features: The mean features of each part's units, (parts, all).
+        log_chances: Of the steps of a filter that are learned.
     """
 
     shares: NDArray
@@ -40,6 +42,7 @@ class Estimate(NamedTuple):
     pooled_variances: NDArray
     pivot: float
     part_features: NDArray
+    log_chances: NDArray
 
 
 class Assessed(NamedTuple):
@@ -48,8 +51,10 @@ class Assessed(NamedTuple):
     Attributes:
         likelihood: Each row's, (rows,).
         memberships: The chance that each row is from the atom and from each part.
+        expected: The same before its own outcome is seen.
         part_scores: The slopes of each row's log likelihood in `parts`, (4, parts, rows).
         stretch_scores: Its slopes in the log scale of each part, (parts, rows).
+        chance_scores: Its slopes in `log_chances`, (learned steps, rows).
         stretch, information: Each part's scale factor, and 1 / its rough variance, (parts, rows).
     """
 
@@ -57,8 +62,10 @@ class Assessed(NamedTuple):
     log_likelihood: float
     likelihood: NDArray
     memberships: NDArray
+    expected: NDArray
     part_scores: NDArray
     stretch_scores: NDArray
+    chance_scores: NDArray
     stretch: NDArray
     information: NDArray
 
@@ -67,10 +74,11 @@ class BaseModel:
     """The base's likelihood, on weighted rows.
 
     Args:
-        spikes: The terms' priors (2, terms), where `relative` ones are in the parts' widths.
+        spikes: The terms' priors (roles, terms), where `relative` ones are in the parts' widths.
         membership: Which pooled factor each level belongs to, (factors, levels).
         lean, room: From a part's location to its lean; and its tail's room. See `g_and_h`.
         null_counts: What the prior adds to the atom and to the rest; zeros if there is no atom.
+        steps, row_steps: Under selection, the filter's prior and each row's step.
     """
 
     def __init__(
@@ -84,7 +92,10 @@ class BaseModel:
         room: float,
         null_counts: NDArray,
         settings: Settings,
+        steps: Steps | None,
+        row_steps: NDArray | None,
     ) -> None:
+        self.steps, self._row_steps = steps, row_steps
         self.rows, self.weights, self.settings, self.lean = rows, weights, settings, lean
         self._spikes, self.relative, self.membership = spikes, relative, membership
         self._room = room
@@ -93,10 +104,9 @@ class BaseModel:
             -(-len(weights) // _ROWS_PER_TILE),
             bucket(len(weights), _LEAST_ROWS),
         )
+        curves = [rows.curves, *(tail.curves for tail in rows.tails)]
         self._curves = jax.device_put(
-            jax.tree.map(
-                lambda x: pad(x, size).reshape(-1, _ROWS_PER_TILE, *x.shape[1:]), rows.curves
-            )
+            jax.tree.map(lambda x: pad(x, size).reshape(-1, _ROWS_PER_TILE, *x.shape[1:]), curves)
         )
 
     def counts(self, fit: Assessed) -> NDArray:
@@ -121,57 +131,89 @@ class BaseModel:
 
     def spikes(self, fit: Assessed) -> NDArray:
         width = np.exp(np.average(np.log(self.widths(fit)), weights=fit.estimate.shares[1:]))
-        return self._spikes * np.where(self.relative, [[width], [1]], 1)
+        spikes = self._spikes.copy()
+        spikes[0] *= np.where(self.relative[0], width, 1)
+        return spikes
 
     def row_information(self, fit: Assessed) -> NDArray:
-        """Each row's rough Fisher information on its location and its log scale, (2, rows)."""
+        """Each row's rough Fisher information on each role, (roles, rows)."""
         location, variance = fit.estimate.parts[:2, :, None]
         signal = fit.information * fit.stretch**2
         by_scale = 2 * (signal * variance) ** 2 + signal * (location - fit.estimate.pivot) ** 2
         shared = self.counts(fit)[1:, None] > 1.5
-        return (fit.memberships[1:] * np.stack([fit.information, by_scale * shared])).sum(axis=1)
+        found = (fit.memberships[1:] * np.stack([fit.information, by_scale * shared])).sum(axis=1)
+        return np.vstack([found, self.role_scores(fit)[2:] ** 2])
+
+    def role_scores(self, fit: Assessed) -> NDArray:
+        """The slopes of each row's log likelihood in its linear predictors, (roles, rows)."""
+        by_offset = (fit.part_scores[0] / fit.stretch).sum(axis=0)
+        scores = by_offset, fit.stretch_scores.sum(axis=0), fit.memberships[0] - fit.expected[0]
+        return np.array(scores[: len(self._spikes)])
 
     def level_evidence(self, fit: Assessed) -> tuple[NDArray, NDArray]:
-        """Each pooled level's information, and that times its own estimate, (2, levels)."""
+        """Each pooled level's information, and that times its own estimate, (roles, levels)."""
         features, estimate = self.rows.features, fit.estimate
         size, levels = estimate.coefficients.shape[1], slice(self.num_terms, None)
-        by_row = (fit.part_scores[0] / fit.stretch).sum(axis=0), fit.stretch_scores.sum(axis=0)
         information, slope = (
             np.array([features.totals(self.weights * x, size) for x in pair])
-            for pair in (self.row_information(fit), by_row)
+            for pair in (self.row_information(fit), self.role_scores(fit))
         )
         slope[1] -= fit.stretch_scores @ self.weights @ estimate.part_features
         return information[:, levels], (slope + information * estimate.coefficients)[:, levels]
 
     def assess(self, estimate: Estimate) -> Assessed:
         rows, (locations, variances, *_) = self.rows, estimate.parts
-        shift, log_scale = rows.features.combine(estimate.coefficients)
+        shift, log_scale, *_ = linear = rows.features.combine(estimate.coefficients)
         log_stretch = log_scale - (estimate.part_features @ estimate.coefficients[1])[:, None]
         stretch = np.exp(log_stretch.clip(-30, 30))
         offsets = (
             estimate.pivot + shift - rows.centres + stretch * (locations - estimate.pivot)[:, None]
         )
-        found = self.parts(offsets, log_stretch, estimate.parts)
-        found *= estimate.shares[1:, None]
-        terms = np.vstack([estimate.shares[0] * rows.atom, found[0]])
+        atom, shares = estimate.shares[0] * null_odds(linear), estimate.shares[1:, None]
+
+        def weighted(curves: int, at_null: NDArray) -> tuple[NDArray, NDArray]:
+            found = self.parts(offsets, log_stretch, estimate.parts, curves) * shares
+            return np.vstack([atom * at_null, found[0]]), found[1:]
+
+        terms, slopes = weighted(0, rows.atom)
         likelihood = terms.sum(axis=0) + rows.wide
-        by_offset, by_stretch, *by_form = np.nan_to_num(found[1:] / likelihood)
+        slopes /= likelihood
+        expected = np.vstack([atom, np.broadcast_to(shares, stretch.shape)])
+        total, chance_scores, log_chances = expected.sum(axis=0), np.zeros((0, len(atom))), 0
+        if self.steps is not None:
+            steps, logs = self.steps, estimate.log_chances
+            tails = [weighted(1 + k, tail.atom) for k, tail in enumerate(rows.tails)]
+            wide = [0, *(tail.wide for tail in rows.tails)]
+            beyond, jumps = np.array([expected, *(x for x, _ in tails)]), steps.jumps(logs)
+            masses = np.array([x.sum(axis=0) + rest for x, rest in zip(beyond, wide, strict=True)])
+            expected, total = np.tensordot(jumps, beyond, 1), jumps @ masses
+            slopes -= np.tensordot(jumps[1:], [x for _, x in tails], 1) / total
+            on_steps = steps.chances(logs)[:, None] * (steps.selection.to_jumps @ masses) / total
+            chance_scores = (self._row_steps == steps.learned[:, None]) - on_steps[steps.learned]
+            log_chances = steps.log_chances(logs)[self._row_steps]
+        by_offset, by_stretch, *by_form = np.nan_to_num(slopes)
         by_location = by_offset * stretch
+        log_likelihood = self.weights @ (np.log(likelihood / total) + log_chances)
         return Assessed(
             estimate,
-            float(np.nan_to_num(self.weights @ np.log(likelihood), nan=-np.inf)),
+            float(np.nan_to_num(log_likelihood, nan=-np.inf)),
             likelihood,
             terms / likelihood,
+            expected / total,
             np.stack([by_location, *by_form]),
             by_stretch + by_location * (locations - estimate.pivot)[:, None],
+            chance_scores,
             stretch,
             1 / (variances[:, None] * stretch**2 + rows.widths**2),
         )
 
-    def parts(self, offsets: NDArray, log_stretch: NDArray, parts: NDArray) -> NDArray:
+    def parts(
+        self, offsets: NDArray, log_stretch: NDArray, parts: NDArray, curves: int = 0
+    ) -> NDArray:
         """The likelihood under each part, and its five slopes, (6, parts, rows).
 
         The first two arguments broadcast to (parts, rows), and `parts` is as in an `Estimate`.
+        From 1 up, `curves` picks a tail in place of the likelihood.
         """
         count, size, blocks = parts.shape[1], len(self.weights), self._num_blocks
         used = count * blocks
@@ -183,7 +225,7 @@ class BaseModel:
         tiles[:used, 4], tiles[:used, 5], tiles[:used, 6] = self._room, np.arange(used) % blocks, 1
         starts = range(0, used, _TILES_PER_CALL)
         found = [
-            _base_likelihood(self._curves, tiles[i : i + _TILES_PER_CALL], self.settings)
+            _base_likelihood(self._curves[curves], tiles[i : i + _TILES_PER_CALL], self.settings)
             for i in starts
         ]
         found = [np.asarray(x)[:, : used - i] for x, i in zip(found, starts, strict=True)]
@@ -198,7 +240,8 @@ class BaseModel:
             + np.sum(estimate.parts[2:] ** 2)
         )
         null = np.log([estimate.shares[0] + 1e-300, estimate.shares[1:].sum()])
-        return fit.log_likelihood + self.null_counts @ null - squares / 2
+        chances = self.steps.log_prior(estimate.log_chances) if self.steps else 0
+        return fit.log_likelihood + self.null_counts @ null + chances - squares / 2
 
 
 @program

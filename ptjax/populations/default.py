@@ -17,6 +17,7 @@ from ptjax.populations.pilot import search
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Parts, Shape, Smoothed, logit_moments
+from ptjax.populations.steps import Steps
 
 _NORMAL_QUANTILES = np.array([0.6745, 1.2816])  # Of |Z|, at 50% and 80%.
 _EXACT, _UNBOUNDED = 1e-3, 1e4
@@ -36,11 +37,16 @@ class Start(NamedTuple):
 
 
 def observe(
-    frame: Frame, family: Likelihood, predictors: Predictors, columns: tuple
+    frame: Frame,
+    family: Likelihood,
+    predictors: Predictors,
+    columns: tuple,
+    steps: Steps | None = None,
 ) -> Observations:
     """`Frame.observe`, for rows that have the covariates' columns after the family's."""
     features = predictors.features(family, columns)
-    return frame.observe(family, predictors.own_columns(columns), features)
+    rows = frame.observe(family, predictors.own_columns(columns), features)
+    return rows if steps is None else frame.with_tails(rows, columns[1], steps.selection.cuts)
 
 
 def default_population(
@@ -50,6 +56,7 @@ def default_population(
     null: NDArray | None,
     settings: Settings,
     stated: Smoothed | None = None,
+    steps: Steps | None = None,
 ) -> Start:
     """Run the pilot fit on informative rows. Call it under `jax.enable_x64`.
 
@@ -57,16 +64,16 @@ def default_population(
         stated: A shape on the link scale, to take the place of the learned parts.
     """
     frame = _first_frame(family, rows, null, settings)
-    spikes, relative = _spikes(predictors, settings)
+    spikes, relative = _spikes(predictors, settings, has_null=null is not None)
 
     def lean(location: Any) -> Any:
-        if family.support is Support.UNIT:
+        if family.support.link == "logit":
             return -np.tanh((frame.origin + location) / 2)
-        return 0 * location + (family.support is Support.POSITIVE)
+        return 0 * location + family.support.open_side
 
-    room = _UNBOUNDED if family.support is Support.REAL else settings.tail_room
+    room = _UNBOUNDED if family.support == Support.REAL else settings.tail_room
     null_counts = np.zeros(2) if null is None else np.array(settings.null_alpha)
-    observations = observe(frame, family, predictors, rows.columns)
+    observations = observe(frame, family, predictors, rows.columns, steps)
     pilot = BaseModel(
         observations,
         rows.weights,
@@ -77,6 +84,8 @@ def default_population(
         room,
         null_counts,
         settings,
+        steps,
+        steps.selection.steps(family, rows.columns) if steps else None,
     )
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         fit = search(pilot)
@@ -102,11 +111,13 @@ def default_population(
         shape, start = replace(stated, means=means, sds=sds), logit_moments(stated.alphas)
         part_features = 0 * estimate.part_features[:1]
     dependence, *own_start = _dependence(pilot, fit, predictors, settings)
-    centre, spreads = (np.concatenate(pair) for pair in zip(start, own_start, strict=True))
+    chance_errors = (fit.chance_scores**2 @ rows.weights + settings.chance_sd**-2) ** -0.5
+    starts = start, own_start, (estimate.log_chances, chance_errors)
+    centre, spreads = map(np.concatenate, zip(*starts, strict=True))
     reach = np.abs(observations.centres - estimate.pivot) + 1
     finest = np.min(widths / np.sqrt(counts[1:] + 1))
     dynamic_range = max(reach.max() / finest, np.max(reach / observations.widths) / 30)
-    population = LocationScale(shape, dependence, frame, part_features)
+    population = LocationScale(shape, dependence, frame, part_features, steps)
     return Start(population, centre, spreads, dynamic_range)
 
 
@@ -122,16 +133,20 @@ def _first_frame(family: Likelihood, rows: Rows, null: NDArray | None, settings:
         spread = max(max(spread, least) or fallback, 1e-11 * abs(centre))
         weights = rows.weights / (1 + (error / spread) ** 2)
     # A link scale has a natural unit already.
-    unit = spread if family.support is Support.REAL else 1.0
+    unit = spread if family.support == Support.REAL else 1.0
     least_error = _EXACT * np.min(error[error > 0], initial=unit)
     return Frame.at(family.support, centre, unit, least_error, null, settings)
 
 
-def _spikes(predictors: Predictors, settings: Settings) -> tuple[NDArray, NDArray]:
-    """The terms' spikes, (2, terms), and which are shrunk: all but the covariates' locations."""
+def _spikes(
+    predictors: Predictors, settings: Settings, *, has_null: bool
+) -> tuple[NDArray, NDArray]:
+    """The terms' spikes (roles, terms), and which are shrunk: all but the covariates' locations."""
+    by_role = [settings.trend_spike, settings.fan_spike, settings.null_spike]
+    by_role = by_role[: 2 + (has_null and predictors.covariates is not None)]
     degrees = np.ones(predictors.num_terms)
     degrees[: predictors.num_precision_terms] += np.arange(predictors.num_precision_terms)
-    spikes = np.outer([settings.trend_spike, settings.fan_spike], degrees**-settings.curvature)
+    spikes = np.outer(by_role, degrees**-settings.curvature)
     shrunk = np.ones(spikes.shape, bool)
     shrunk[0, predictors.num_precision_terms :] = False
     return np.where(shrunk, spikes, settings.covariate_spike), shrunk
@@ -141,7 +156,8 @@ def _dependence(
     pilot: BaseModel, fit: Assessed, predictors: Predictors, settings: Settings
 ) -> tuple[Dependence, NDArray, NDArray]:
     estimate, membership = fit.estimate, predictors.membership
-    pooled_sds = np.outer([1.0, settings.pooled_scale_sd], np.ones(len(membership)))
+    by_role = [1.0, settings.pooled_scale_sd, 1.0][: len(estimate.coefficients)]
+    pooled_sds = np.outer(by_role, np.ones(len(membership)))
     information = pilot.row_information(fit) * pilot.weights @ pilot.rows.features.terms**2
     terms, errors = estimate.coefficients[:, : predictors.num_terms], (information + 1e-12) ** -0.5
     spikes, degrees = pilot.spikes(fit), np.arange(1, predictors.num_precision_terms + 1)

@@ -1,4 +1,4 @@
-"""How the location m(x) and the log scale log s(x) follow each row's features."""
+"""How the location m(x), the log scale and the null's log odds follow each row's features."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from ptjax.numerics.precision import AnyArray
 
+ROLES = ("location", "scale", "null")
+
 
 class Features(NamedTuple):
     """Each row's centred terms (rows, terms), and its level of each pooled factor (rows, factors).
@@ -21,6 +23,13 @@ class Features(NamedTuple):
 
     terms: Any
     levels: Any
+
+    @classmethod
+    def of(cls, columns: tuple[NDArray, ...], num_terms: int, num_rows: int) -> "Features":
+        """From columns that hold the terms, and then places among the levels alone."""
+        blank = np.zeros((num_rows, 0))
+        levels = np.column_stack([blank, *columns[num_terms:]]).astype(np.int32)
+        return cls(np.column_stack([blank, *columns[:num_terms]]), levels + num_terms)
 
     def take(self, rows: Any) -> "Features":
         return Features(self.terms[rows], self.levels[rows])
@@ -46,7 +55,9 @@ def score_of(coefficient: Any, spike: Any, rate: Any) -> tuple[Any, Any]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dependence:
-    """The prior of the coefficients. Arrays of two rows are for the location and the log scale.
+    """The prior of the coefficients. Its *roles* are the location and the log scale.
+
+    With both a null and covariates there is a third, the log odds of the null.
 
     A term's coefficient is near 0 as a rule, but free to be large: see `score_of`. A pooled level's
     is N(0, σ²), where each factor's σ is half-normal.
@@ -60,13 +71,13 @@ class Dependence:
             Fisher information, and that times its estimate, leave no funnel at any σ.
     """
 
-    spikes: Float[AnyArray, "2 terms"]
-    pooled_sds: Float[AnyArray, "2 factors"]
+    spikes: Float[AnyArray, "roles terms"]
+    pooled_sds: Float[AnyArray, "roles factors"]
     membership: Float[AnyArray, "factors levels"]
-    information: Float[AnyArray, "2 levels"]
-    evidence: Float[AnyArray, "2 levels"]
+    information: Float[AnyArray, "roles levels"]
+    evidence: Float[AnyArray, "roles levels"]
     rate: Any
-    steepest: Float[AnyArray, "2 terms"]
+    steepest: Float[AnyArray, "roles terms"]
 
     @property
     def num_coefficients(self) -> int:
@@ -75,11 +86,12 @@ class Dependence:
     @property
     def size(self) -> int:
         """The number of hyperparameters, which is also that of the sampler's coordinates."""
-        return 2 * (self.num_coefficients + self.pooled_sds.shape[1])
+        return len(self.spikes) * (self.num_coefficients + self.pooled_sds.shape[1])
 
     def read(self, hyper: Any) -> tuple[Any, Any]:
-        """The coefficients (..., 2, all), and the factors' sds (..., 2, factors)."""
-        both = hyper.reshape(*hyper.shape[:-1], 2, self.size // 2)
+        """The coefficients (..., roles, all), and the factors' sds (..., roles, factors)."""
+        roles = len(self.spikes)
+        both = hyper.reshape(*hyper.shape[:-1], roles, self.size // roles)
         return both[..., : self.num_coefficients], both[..., self.num_coefficients :]
 
     def constrain(self, position: Float[Array, " size"]) -> tuple[Float[Array, " size"], Array]:

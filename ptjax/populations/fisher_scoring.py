@@ -30,7 +30,7 @@ def optimise(
     free: NDArray,
     shortfall: Callable[[Assessed], float] = lambda _: 0,
 ) -> Assessed:
-    """Levenberg–Marquardt. `free` marks the terms that may move, (2, terms).
+    """Levenberg–Marquardt. `free` marks the terms that may move, (roles, terms).
 
     It gives up on a fit whose steps gain far less than its `shortfall` from being of any use.
     """
@@ -91,11 +91,11 @@ def _step(
     null_pull = np.append(null, rest * shares[1:] / shares[1:].sum()) - (null + rest) * shares
     levers = fit.memberships[1:] * fit.information * (1 - fit.stretch) ** 2
     by_location = np.vstack([fit.part_scores[0], np.sum(by_offset * (1 - fit.stretch), axis=0)])
-    by_scale = terms * fit.stretch_scores.sum(axis=0)
-    by_scale -= estimate.part_features[:, : len(terms)].T @ fit.stretch_scores
+    by_term = terms * model.role_scores(fit)[:, None]
+    by_term[1] -= estimate.part_features[:, : len(terms)].T @ fit.stretch_scores
     blocks = [
         _Block(
-            fit.memberships - np.outer(shares, fit.memberships.sum(axis=0)),
+            fit.memberships - fit.expected * fit.memberships.sum(axis=0),
             null_pull,
             0.1 + 0 * shares,
             counts + 0.5,
@@ -110,16 +110,11 @@ def _step(
             np.ones(2 * len(held)),
             np.tile(held, 2) / 200,
         ),
-        *map(
-            _Block,
-            (terms * by_offset.sum(axis=0), by_scale),
-            -units * slope,
-            term_precision,
-            term_information,
-        ),
+        _chance_block(model, fit),
+        *map(_Block, by_term, -units * slope, term_precision, term_information),
     ]
     scores, pull, precision, information = map(np.concatenate, zip(*blocks, strict=True))
-    gradient, ends = scores @ weights + pull, np.cumsum([len(x.pull) for x in blocks[:4]])
+    gradient, ends = scores @ weights + pull, np.cumsum([len(x.pull) for x in blocks[:5]])
     moving, least = np.append(np.ones(ends[-1], bool), free), (_NARROWEST * widths) ** 2
     moving[ends[1] : ends[2]] = (variances > 1.5 * least) | (gradient[ends[1] : ends[2]] > 0)
     curvature = (scores * weights) @ scores.T + np.diag(precision + damping * information)
@@ -127,9 +122,9 @@ def _step(
     rescale = np.diag(curvature) ** -0.5
     balanced = curvature * np.outer(rescale, rescale)
     step[moving] = rescale * np.linalg.solve(balanced, rescale * gradient[moving])
-    to_shares, to_locations, to_variances, to_forms, to_terms = np.split(step, ends)
+    to_shares, to_locations, to_variances, to_forms, to_chances, to_terms = np.split(step, ends)
     shares, changed = shares * np.exp(to_shares.clip(-3, 3)), estimate.coefficients.copy()
-    changed[:, : len(terms)] += to_terms.reshape(2, -1)
+    changed[:, : len(terms)] += to_terms.reshape(len(changed), -1)
     parts = [
         estimate.parts[0] + to_locations[:-1],
         np.maximum(variances + to_variances, np.maximum(least, variances / 30)),
@@ -140,7 +135,17 @@ def _step(
         parts=np.array(parts),
         coefficients=changed,
         pivot=estimate.pivot + to_locations[-1],
+        log_chances=estimate.log_chances + to_chances.clip(-2, 2),
     )
+
+
+def _chance_block(model: BaseModel, fit: Assessed) -> _Block:
+    if (steps := model.steps) is None:
+        return _Block(fit.chance_scores, *np.zeros((3, 0)))
+    precision = (steps.differences.T @ steps.differences)[steps.learned] / steps.sd**2
+    pull = -precision @ steps.log_chances(fit.estimate.log_chances)
+    own = np.diag(precision[:, steps.learned])
+    return _Block(fit.chance_scores, pull, own, fit.chance_scores**2 @ model.weights)
 
 
 def _with_levels_updated(model: BaseModel, fit: Assessed) -> Estimate:
@@ -152,7 +157,7 @@ def _with_levels_updated(model: BaseModel, fit: Assessed) -> Estimate:
     levels = coefficients[:, model.num_terms :]
     # Factors may overlap, so they share the step.
     step = (variances * evidence - levels) / len(membership)
-    levels += np.array([step[0], step[1].clip(-0.3, 0.3)])
+    levels += np.vstack([step[0], step[1:].clip(-0.3, 0.3)])
     pooled = (levels**2 + variances) @ membership.T / membership.sum(axis=1)
     return estimate._replace(coefficients=coefficients, pooled_variances=pooled)
 

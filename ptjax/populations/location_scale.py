@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.curves import Curves
+from ptjax.likelihoods.selection import TailCurves
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.padding import pad
 from ptjax.numerics.precision import AnyArray, cast
@@ -20,11 +22,20 @@ from ptjax.numerics.programs import program
 from ptjax.populations.dependence import Dependence, Features
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Kernels, Shape
+from ptjax.populations.steps import Steps
 from ptjax.sampling.threads import map_chunks
 
 # The wide component is a mixture of normals whose tail falls off as a fourth power.
 _WIDE_STEPS = 4.0 ** np.arange(1, 21)
 _ROWS_PER_CHUNK = 1024
+
+
+class Tail(NamedTuple):
+    """The chance of an estimate beyond a cut: given θ, given the null, and the wide term's."""
+
+    curves: TailCurves
+    atom: Any
+    wide: Any
 
 
 class Observations(NamedTuple):
@@ -34,6 +45,7 @@ class Observations(NamedTuple):
         centres, widths: Roughly where each likelihood is, and how wide.
         atom, wide: The likelihood given the null value, and the wide component's term.
         log_unit: The log of the factor that all of a row's likelihoods leave out.
+        tails: Under selection, one for each of the filter's cuts.
     """
 
     curves: Curves
@@ -43,6 +55,7 @@ class Observations(NamedTuple):
     atom: Any
     wide: Any
     log_unit: Any
+    tails: tuple[Tail, ...] = ()
 
     def astype(self, dtype: Any) -> "Observations":
         # What float32 cannot hold is either negligible or decisive.
@@ -56,7 +69,8 @@ class Mixture(NamedTuple):
     Attributes:
         masses, means, sds: Of the kernels of ε, (..., cells).
         atom: The null's mass, or 0.
-        coefficients: Of the location and the log scale, (..., 2, all).
+        coefficients: Of each role, (..., roles, all).
+        jumps: Under selection, the chance at z = 0 and its jump at each cut; else just 1.
     """
 
     masses: Any
@@ -65,6 +79,7 @@ class Mixture(NamedTuple):
     atom: Any
     intercept: Any
     coefficients: Any
+    jumps: Any
 
 
 @jax.tree_util.register_dataclass
@@ -96,7 +111,7 @@ class Frame:
         settings: Settings,
     ) -> "Frame":
         sds = _WIDE_STEPS
-        if support is not Support.REAL:
+        if support != Support.REAL:
             sds = np.array([settings.most_wide_sd / unit])
         masses = settings.wide_share * sds**-3 / np.sum(sds**-3)
         lengths = np.float64(origin), np.float64(unit), np.float64(least_error)
@@ -105,10 +120,9 @@ class Frame:
     def observe(self, family: Likelihood, columns: Columns, features: Features) -> Observations:
         """Prepare informative rows, on the host and in float64."""
         centres, widths = family.approximate(columns)
-        exact = widths == 0
-        if exact.any():
-            widths = np.where(exact, self.least_error, widths)
-            columns = (columns[0], widths, *columns[2:])
+        if (widths == 0).any():
+            columns = family.blurred(columns, self.least_error)
+            widths = np.where(widths == 0, self.least_error, widths)
         curves, log_unit = family.curves(columns, float(self.unit))
         centres = (centres - self.origin) / self.unit
         given = partial(_fixed_terms, jax.device_put(self), family)
@@ -116,6 +130,22 @@ class Frame:
         wide, log_atom = map_chunks(lambda chunk: given(*chunk), rows, _ROWS_PER_CHUNK)
         atom = np.exp(log_atom - log_unit)
         return Observations(curves, centres, widths / self.unit, features, atom, wide, log_unit)
+
+    def with_tails(self, rows: Observations, errors: NDArray, cuts: NDArray) -> Observations:
+        """For rows with these stated standard errors, and a filter with these cuts of z."""
+        noise: Any = rows.curves
+        null = -np.inf if self.null is None else self.support.to_link(self.null)[0]
+        at_null = (null - self.origin) / self.unit - rows.centres
+
+        def tail(cut: float) -> Tail:
+            gap = rows.centres + (self.origin - cut * errors) / self.unit
+            side = np.full_like(gap, -1 if cut < 0 else 1)
+            scores = (side * (at_null + gap))[:, None] / np.sqrt(noise.noise_variances)
+            atom = np.sum(noise.weights * scipy.special.ndtr(scores), axis=1)
+            curves = TailCurves(gap, side, noise.weights, noise.noise_variances)
+            return Tail(curves, atom, np.full_like(gap, self.wide_masses.sum() / 2))
+
+        return rows._replace(tails=tuple(map(tail, cuts)))
 
 
 @program
@@ -132,7 +162,9 @@ def _fixed_terms(
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class LocationScale:
-    """ε has this `shape`, and m and s this `dependence`. Hyperparameters come in that order.
+    """ε has this `shape`, m and s this `dependence`, and a filter these `steps`.
+
+    Hyperparameters come in that order.
 
     Attributes:
         part_features: The mean features of each part's units. A part's location and scale are
@@ -143,6 +175,7 @@ class LocationScale:
     dependence: Dependence
     frame: Frame
     part_features: Float[AnyArray, "parts coefficients"]
+    steps: Steps | None = None
 
     @property
     def null(self) -> Any:
@@ -152,14 +185,22 @@ class LocationScale:
     def num_cells(self) -> int:
         return self.shape.layout.num_cells
 
+    @property
+    def num_other_hyper(self) -> int:
+        """Those that are not the shape's."""
+        return self.dependence.size + (self.steps.size if self.steps else 0)
+
+    def split(self, values: Any) -> tuple[Any, Any, Any]:
+        """Hyperparameters or a position (..., size), as the shape's, dependence's and steps'."""
+        first = values.shape[-1] - self.num_other_hyper
+        second = first + self.dependence.size
+        return values[..., :first], values[..., first:second], values[..., second:]
+
     def read(self, hyper: Any) -> tuple[Kernels, Any, Any]:
-        """The kernels of ε, the coefficients (..., 2, all), and the intercept of m."""
-        size, xp = self.shape.num_hyper, hyper.__array_namespace__()
-        (means, sds), drift = (
-            self.shape.kernels(hyper[..., :size]),
-            self.shape.drift(hyper[..., :size]),
-        )
-        coefficients = self.dependence.read(hyper[..., size:])[0]
+        """The kernels of ε, the coefficients (..., roles, all), and the intercept of m."""
+        (own, rest, _), xp = self.split(hyper), hyper.__array_namespace__()
+        (means, sds), drift = self.shape.kernels(own), self.shape.drift(own)
+        coefficients = self.dependence.read(rest)[0]
         undo = xp.exp(-coefficients[..., 1, :] @ self.part_features.T)[..., None]
         return Kernels((means - drift[..., None, None]) * undo, sds * undo), coefficients, drift
 
@@ -168,9 +209,9 @@ class LocationScale:
         kernels, coefficients, intercept = self.read(hyper)
         means, sds = (x.reshape(*hyper.shape[:-1], -1) for x in kernels)
         atoms = int(self.null is not None)
-        return Mixture(
-            masses[..., atoms:], means, sds, atoms * masses[..., 0], intercept, coefficients
-        )
+        atom = atoms * masses[..., 0]
+        jumps = self.steps.jumps(self.split(hyper)[2]) if self.steps else 1 + 0 * atom[..., None]
+        return Mixture(masses[..., atoms:], means, sds, atom, intercept, coefficients, jumps)
 
     def table(
         self, hyper: Float[Array, " hyper"], rows: Observations
@@ -186,7 +227,7 @@ class LocationScale:
         shape, places = self.shape.padded()
         size = shape.layout.num_splits + shape.num_hyper
         features = pad(self.part_features, shape.num_parts, 0)
-        places = np.append(places, size + np.arange(self.dependence.size))
+        places = np.append(places, size + np.arange(self.num_other_hyper))
         return replace(self, shape=shape, part_features=features), places
 
 
@@ -194,3 +235,9 @@ def kernel_moments(offset: Array, scale: Array, means: Array, sds: Array) -> tup
     """Means and variances (any, rows) of kernels (any, 1) that each row shifts and stretches."""
     offset, scale = jnp.atleast_2d(offset, scale)
     return offset + means * scale, (sds * scale) ** 2
+
+
+def null_odds(linear: Any) -> Any:
+    """Each row's factor on the odds of the null, from its linear predictors (roles, ...)."""
+    xp = linear.__array_namespace__()
+    return xp.exp(linear[2].clip(-30, 30)) if len(linear) > 2 else xp.ones_like(linear[0])

@@ -24,6 +24,7 @@ from ptjax.populations.location_scale import (
     Mixture,
     Observations,
     kernel_moments,
+    null_odds,
 )
 from ptjax.sampling.threads import map_chunks
 
@@ -53,14 +54,18 @@ class Blocks(NamedTuple):
 
 @jax.custom_vjp
 def log_likelihood(mixture: Mixture, blocks: Blocks) -> Array:
-    """Σ weight · log p(row), without the rows' `log_unit`."""
+    """Σ weight · log p(row), without the rows' `log_unit` or their own chances of selection."""
     return _with_gradient(mixture, blocks)[0]
 
 
 def _with_gradient(mixture: Mixture, blocks: Blocks) -> tuple[Array, Mixture]:
     def add(index: Array, total: tuple[Array, Mixture]) -> tuple[Array, Mixture]:
         rows, weights = jax.tree.map(lambda x: jnp.asarray(x)[index], blocks[:2])
-        return jax.tree.map(jnp.add, total, _block_with_gradient(mixture, rows, weights))
+        total = jax.tree.map(jnp.add, total, _block_with_gradient(mixture, rows, weights))
+        if rows.tails or len(mixture.coefficients) > 2:
+            found = jax.value_and_grad(_log_normaliser)(mixture, rows, weights)
+            total = jax.tree.map(jnp.subtract, total, found)
+        return total
 
     zeros = jax.tree.map(jnp.zeros_like, (mixture.intercept, mixture))
     return lax.fori_loop(0, blocks.count, add, zeros)
@@ -75,26 +80,42 @@ def _block_with_gradient(
     mixture: Mixture, rows: Observations, weights: Array
 ) -> tuple[Array, Mixture]:
     """By hand, as products of three tables with vectors. Autodiff takes three times as long."""
-    masses, means, sds, atom, intercept, coefficients = mixture
-    (location, log_scale), to_coefficients = jax.vjp(rows.features.combine, coefficients)
+    masses, means, sds, atom, intercept, coefficients, jumps = mixture
+    linear, to_coefficients = jax.vjp(rows.features.combine, coefficients)
+    location, log_scale, at_null = linear[0], linear[1], null_odds(linear) * rows.atom
     offset, scale = lax.optimization_barrier(
         (intercept + location - rows.centres, jnp.exp(log_scale))
     )
     table, by_mean, by_variance = rows.curves.average_and_slopes(
         *kernel_moments(offset, scale, means[:, None], sds[:, None])
     )
-    likelihood = masses @ table + atom * rows.atom + rows.wide
+    likelihood = masses @ table + atom * at_null + rows.wide
     pull = weights / likelihood
     by_offset, by_stretch = jnp.stack([masses, masses * means]) @ by_mean
     by_stretch += 2 * scale * ((masses * sds**2) @ by_variance)
+    by_role = [pull * by_offset, pull * scale * by_stretch, pull * atom * at_null]
     return weights @ jnp.log(likelihood), Mixture(
         table @ pull,
         masses * (by_mean @ (pull * scale)),
         2 * masses * sds * (by_variance @ (pull * scale**2)),
-        pull @ rows.atom,
+        pull @ at_null,
         pull @ by_offset,
-        *to_coefficients(jnp.stack([pull * by_offset, pull * scale * by_stretch])),
+        to_coefficients(jnp.stack(by_role[: len(linear)]))[0],
+        jnp.zeros_like(jumps),
     )
+
+
+def _log_normaliser(mixture: Mixture, rows: Observations, weights: Array) -> Array:
+    """Σ weight · log of the mass that each row's population would put in the table."""
+    linear = rows.features.combine(mixture.coefficients)
+    offset, atom = mixture.intercept + linear[0] - rows.centres, mixture.atom * null_odds(linear)
+    columns = mixture.means[:, None], mixture.sds[:, None]
+    kernels = kernel_moments(offset, jnp.exp(linear[1]), *columns)
+    total = mixture.jumps[0] * (1 - mixture.atom + atom)
+    for jump, tail in zip(mixture.jumps[1:], rows.tails, strict=True):
+        beyond = mixture.masses @ tail.curves.average(*kernels)
+        total += jump * (beyond + atom * tail.atom + tail.wide)
+    return weights @ jnp.log(total)
 
 
 def likelihoods_by_draw(
@@ -102,6 +123,13 @@ def likelihoods_by_draw(
 ) -> Float[NDArray, "rows draws"]:
     """Without each row's `log_unit`. The work is done in the draws' precision."""
     return _by_draw(_likelihoods, population, masses, hyper, rows)
+
+
+def inclusion_by_draw(
+    population: LocationScale, masses: NDArray, hyper: NDArray, rows: Observations
+) -> Float[NDArray, "rows draws"]:
+    """The chance that a study like each row passes the filter. The rows need their tails."""
+    return _by_draw(_inclusion, population, masses, hyper, rows)
 
 
 def means_by_draw(
@@ -134,7 +162,7 @@ def _sum_over_kernels(
     term: Callable[[Array, Array], Any], mixtures: Mixture, num_cells: Array, rows: Observations
 ) -> Any:
     """Σ mass · term(mean, variance), where a term is a pytree of arrays (draws, rows)."""
-    location, log_scale = rows.features.combine(mixtures.coefficients).swapaxes(0, 1)
+    location, log_scale = rows.features.combine(mixtures.coefficients[:, :2]).swapaxes(0, 1)
     offset = mixtures.intercept[:, None] + location - across(rows.centres, location)
     scale = jnp.exp(log_scale)
 
@@ -150,7 +178,25 @@ def _sum_over_kernels(
 @program
 def _likelihoods(mixtures: Mixture, num_cells: Array, rows: Observations) -> Array:
     mixed = _sum_over_kernels(rows.curves.average, mixtures, num_cells, rows)
-    return (mixed + mixtures.atom[:, None] * rows.atom[None] + rows.wide[None]).T
+    atom, total = _null_weights(mixtures, rows)
+    return ((mixed + atom * rows.atom[None] + rows.wide[None]) / total).T
+
+
+@program
+def _inclusion(mixtures: Mixture, num_cells: Array, rows: Observations) -> Array:
+    atom, total = _null_weights(mixtures, rows)
+    found = mixtures.jumps[:, :1] * total
+    for jump, tail in zip(mixtures.jumps.T[1:], rows.tails, strict=True):
+        beyond = _sum_over_kernels(tail.curves.average, mixtures, num_cells, rows)
+        found += jump[:, None] * (beyond + atom * tail.atom[None] + tail.wide[None])
+    return (found / total).T
+
+
+def _null_weights(mixtures: Mixture, rows: Observations) -> tuple[Array, Array]:
+    """The atom's weight beside the kernels' masses, and the total, (draws, rows)."""
+    share = mixtures.atom[:, None]
+    atom = share * null_odds(rows.features.combine(mixtures.coefficients).swapaxes(0, 1))
+    return atom, 1 - share + atom
 
 
 @program
@@ -170,6 +216,6 @@ def _means(frame: Frame, mixtures: Mixture, num_cells: Array, rows: Observations
         )
 
     total, first = _sum_over_kernels(terms, mixtures, num_cells, rows)
-    atom, wide = mixtures.atom[:, None] * rows.atom[None], across(rows.wide, total)
+    atom, wide = _null_weights(mixtures, rows)[0] * rows.atom[None], across(rows.wide, total)
     first += wide * value(0 * total) + atom * (0 if frame.null is None else frame.null)
     return (first / (total + atom + wide)).T

@@ -17,7 +17,7 @@ from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import hermite_rule
 from ptjax.numerics.quantiles import quantile_rows, quantiles
 from ptjax.populations.dependence import Features
-from ptjax.populations.location_scale import LocationScale
+from ptjax.populations.location_scale import LocationScale, null_odds
 
 # Rows are grouped until their populations differ by this many sds, and there are at most so many.
 _ALIKE, _MOST_GROUPS = 0.2, 16
@@ -34,11 +34,13 @@ class Placement(NamedTuple):
     Attributes:
         centres, blur: The mean and the variance of the part's centre over a group's rows.
         scales: The factor on lengths inside a part.
+        atoms: The null's share.
     """
 
     centres: Float[NDArray, "parts draws rows"]
     blur: Float[NDArray, "parts draws rows"]
     scales: Float[NDArray, "draws rows"]
+    atoms: Float[NDArray, "draws rows"]
 
 
 class Normals(NamedTuple):
@@ -69,6 +71,7 @@ class MixtureDraws:
         atoms = int(population.null is not None)
         self.atom = atoms * self.masses[:, 0]
         self._weights = self.masses[:, atoms:].reshape(means.shape)
+        self._weights = self._weights / self._weights.sum(axis=(1, 2), keepdims=True)
         self._centres = np.average(means, axis=-1, weights=self._weights)
         self._offsets = means - self._centres[..., None]
 
@@ -85,14 +88,25 @@ class MixtureDraws:
         """Of ε, off the atom."""
         return np.average(self._centres, axis=-1, weights=self._weights.sum(axis=-1))
 
+    @property
+    def pivot(self) -> Float[NDArray, " draws"]:
+        """The point on the link scale that s(x) stretches about, for average features."""
+        return self.frame.origin + self.frame.unit * self._intercept
+
+    def null_shares(self, features: Features) -> Float[NDArray, "draws rows"]:
+        atoms = self.atom[:, None] * null_odds(features.combine(self.coefficients).swapaxes(0, 1))
+        return (
+            atoms / (atoms + self.masses[:, 1:].sum(axis=1, keepdims=True))
+            if atoms.any()
+            else atoms
+        )
+
     def link_moments(self) -> tuple[NDArray, NDArray]:
         """The mean and the sd off the atom on the link scale, for a row of average features."""
         shares = self._weights.sum(axis=-1)
         squares = (self._centres - self.mean[:, None]) ** 2 + self.part_sds**2
         sd = np.sqrt(np.average(squares, axis=-1, weights=shares))
-        return self.frame.origin + self.frame.unit * (
-            self._intercept + self.mean
-        ), self.frame.unit * sd
+        return self.pivot + self.frame.unit * self.mean, self.frame.unit * sd
 
     def moments(
         self, features: Features, weights: NDArray, *, on_link: bool
@@ -109,18 +123,21 @@ class MixtureDraws:
         sums = np.zeros((3, len(self)))
         for group, share in enumerate(shares):
             masses, means, sds = self._normals(placement, group)
-            cap = np.inf
-            if transform is Support.POSITIVE:
-                cap = quantiles((means + 2 * sds).ravel(), masses.ravel(), 1 - rarely)
+            side, cap = transform.open_side or 1, np.inf
+            if transform.open_side:
+                cap = quantiles((side * means + 2 * sds).ravel(), masses.ravel(), 1 - rarely)
             for node, weight in zip(
-                *hermite_rule(2 if transform is Support.REAL else 7), strict=True
+                *hermite_rule(2 if transform == Support.REAL else 7), strict=True
             ):
-                gaps = transform.from_link(np.minimum(means + node * sds, cap)) - origin
+                capped = side * np.minimum(side * means + node * sds, cap)
+                gaps = transform.from_link(capped) - origin
                 terms = share * weight * masses
                 sums += [x.sum(axis=1) for x in (terms, terms * gaps, terms * gaps**2)]
         if (null := self.frame.null) is not None:
             gap = (support.to_link(null)[0] if on_link else null) - origin
-            sums += np.outer(gap ** np.arange(3), self.atom) if np.isfinite(gap) else 0
+            sums += (
+                np.outer(gap ** np.arange(3), placement.atoms @ shares) if np.isfinite(gap) else 0
+            )
         mean, square = sums[1:] / sums[0]
         return origin + mean, np.sqrt(np.maximum(square - mean**2, 0))
 
@@ -132,31 +149,39 @@ class MixtureDraws:
         weights, sds = (x.reshape(means.shape) for x in (self._weights, self._sds))
         step = -(-len(self) // _DRAWS_AT_ONCE)
         points = quantiles(means[::step].ravel(), weights[::step].ravel(), levels)
+        weights = weights * (1 - self.atom[:, None])
         return _mixture_curve(weights, means, sds, points, density=False)
 
     def place(self, features: Features) -> Placement:
-        shift, log_scale = np.moveaxis(features.combine(self.coefficients), 1, 0)
+        shift, log_scale = np.moveaxis(features.combine(self.coefficients[:, :2]), 1, 0)
         scales = self.frame.unit * np.exp(log_scale)
         centres = (
             self.frame.origin
             + self.frame.unit * (self._intercept[:, None] + shift)
             + scales * self._centres.T[..., None]
         )
-        return Placement(centres, np.zeros((len(centres), 1, 1)), scales)
+        return Placement(
+            centres, np.zeros((len(centres), 1, 1)), scales, self.null_shares(features)
+        )
 
     def place_groups(self, features: Features, weights: NDArray) -> tuple[Placement, NDArray]:
         """The placement of a few groups of rows with like populations, and each group's share."""
-        centres, _, scales = self.place(features)
+        centres, _, scales, atoms = self.place(features)
         widths = (self.part_sds.mean(axis=0) * scales.mean())[:, None]
         parts = np.sqrt(self._weights.sum(axis=-1).mean(axis=0))[:, None]
         points = np.vstack([parts * centres.mean(axis=1) / widths, np.log(scales).mean(axis=0)])
         members = _group(points.T, weights) * weights[:, None]
         shares = members.sum(axis=0)
-        members = members / shares
+        group_atoms = atoms @ members / shares
+        # Only the units off the atom have a location and a scale.
+        members = members * (1 - atoms.mean(axis=0) + 1e-100)[:, None]
+        members = members / members.sum(axis=0)
         origin = centres[..., members.argmax(axis=0)]
         gaps = centres - origin[..., members.argmax(axis=1)]
         blur = np.maximum(gaps**2 @ members - (gaps @ members) ** 2, 0)
-        placement = Placement(origin + gaps @ members, blur, np.sqrt(scales**2 @ members))
+        placement = Placement(
+            origin + gaps @ members, blur, np.sqrt(scales**2 @ members), group_atoms
+        )
         return placement, shares / shares.sum()
 
     def average(
@@ -172,6 +197,7 @@ class MixtureDraws:
         kernels differ by nearly normal errors, and one normal with their moments stands for them.
         """
         found, size = [], len(self) + -len(self) % _GROUPS_OF_DRAWS
+        atom, weights = np.sum(weights * placement.atoms, axis=0), weights * (1 - placement.atoms)
         for part, (centres, blur) in enumerate(zip(*placement[:2], strict=True)):
             order = pad(np.argsort(self.part_sds[:, part]), size).reshape(_GROUPS_OF_DRAWS, -1)
             masses, offsets, sds = (
@@ -199,7 +225,7 @@ class MixtureDraws:
             np.hstack([*(x.reshape(rows, -1) for x in arrays), np.tile(extra, (rows, 1))])
             for *arrays, extra in zip(*found, (*wide, []), strict=True)
         )
-        return Normals(masses, means, sds, self.atom @ weights, knots)
+        return Normals(masses, means, sds, atom, knots)
 
     def predictive(self, features: Features, weights: NDArray) -> Normals:
         """The distribution of a new unit like one of these rows, as a single row of normals."""
@@ -207,7 +233,7 @@ class MixtureDraws:
         each = self.average(placement, np.full(placement.scales.shape, 1 / len(self)))
         by_normal = each.weights * shares[:, None], each.means, each.sds
         masses, means, sds, knots = (x.reshape(1, -1) for x in (*by_normal, each.knots))
-        return Normals(masses, means, sds, each.atom[:1], knots)
+        return Normals(masses, means, sds, shares @ each.atom[:, None], knots)
 
     def curve(self, features: Features, weights: NDArray, x: NDArray, *, density: bool) -> NDArray:
         """Draws (draws, points) of the density or the CDF of θ, over a mixture of these rows."""
@@ -220,7 +246,7 @@ class MixtureDraws:
             values = values + share * _mixture_curve(masses, means, sds, points, density)
         if density:
             return values * np.where(np.isfinite(points), slope, 0)
-        atom = 0 if frame.null is None else self.atom[:, None] * (x >= frame.null)
+        atom = 0 if frame.null is None else np.outer(placement.atoms @ shares, x >= frame.null)
         return np.clip(values + atom / (1 + wide[0].sum()), 0, 1)
 
     def _normals(self, placement: Placement, group: int) -> list[NDArray]:
@@ -228,7 +254,8 @@ class MixtureDraws:
         centres, blur = (each[..., group].T[..., None] for each in placement[:2])
         scale = placement.scales[:, group, None, None]
         means, sds = centres + scale * self._offsets, np.hypot(scale * self._sds, blur**0.5)
-        return [each.reshape(len(self), -1) for each in (self._weights, means, sds)]
+        masses = self._weights * (1 - placement.atoms[:, group, None, None])
+        return [each.reshape(len(self), -1) for each in (masses, means, sds)]
 
 
 def representatives(rows: Rows, order_by: NDArray, most: int) -> Rows:

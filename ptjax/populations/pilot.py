@@ -44,10 +44,11 @@ def _first_guess(model: BaseModel) -> Estimate:
     return Estimate(
         np.array([0.5, 0.5] if null else [0.0, 1.0]),
         np.array([[0.0], [1.0], [0.0], [0.0]]),
-        np.zeros((2, size)),
-        np.array([[0.3], [0.01]]) * np.ones(len(model.membership)),
+        np.zeros((roles := len(model.relative), size)),
+        np.array([[0.3], [0.01], [0.1]])[:roles] * np.ones(len(model.membership)),
         0.0,
         np.zeros((1, size)),
+        np.zeros(model.steps.size if model.steps else 0),
     )
 
 
@@ -108,7 +109,7 @@ def _neighbours(model: BaseModel, fit: Assessed) -> Iterator[Estimate]:
 def _with_new_part(model: BaseModel, fit: Assessed) -> Estimate:
     """The best of many narrow and wide parts, at the best of several shares."""
     estimate, rows, widths = fit.estimate, model.rows, model.widths(fit)
-    shift, log_scale = rows.features.combine(estimate.coefficients)
+    shift, log_scale = rows.features.combine(estimate.coefficients[:2])
     scale = np.exp(log_scale.clip(-30, 30))
     residuals = (rows.centres - estimate.pivot - shift) / scale
     noise = rows.widths / scale

@@ -78,8 +78,5 @@ class Predictors:
         return self.features_at(self.log_precision(family, own), columns[len(own) :])
 
     def features_at(self, log_precision: NDArray, covariates: Columns) -> Features:
-        blank = np.zeros((len(log_precision), 0))
-        first = blank if self.precision is None else self.precision.at(log_precision)
-        count = self.num_terms - self.num_precision_terms
-        levels = np.column_stack([blank, *covariates[count:]]).astype(np.int32)
-        return Features(np.column_stack([first, *covariates[:count]]), levels + self.num_terms)
+        first = () if self.precision is None else self.precision.at(log_precision).T
+        return Features.of((*first, *covariates), self.num_terms, len(log_precision))

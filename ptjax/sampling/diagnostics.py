@@ -51,6 +51,14 @@ class Diagnostics:
         """Whether every R-hat is under 1.01, and every bulk and tail ESS at least 400."""
         return self.max_r_hat < TARGET_R_HAT and self.min_ess >= TARGET_ESS
 
+    def joined(self, other: "Diagnostics", prefix: str) -> "Diagnostics":
+        """With those of another run too, whose names get this prefix."""
+        pairs = (self.r_hat, other.r_hat), (self.ess, other.ess), (self.tail_ess, other.tail_ess)
+        r_hat, ess, tail_ess = (
+            own | {prefix + k: x for k, x in more.items()} for own, more in pairs
+        )
+        return Diagnostics(r_hat, ess, tail_ess, self.divergences + other.divergences)
+
     def __str__(self) -> str:
         if self.frozen:
             return "The chains have NOT converged: they never moved from where they started."

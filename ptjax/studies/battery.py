@@ -69,7 +69,7 @@ def draw_table(rng: Generator, least: int, most: int) -> tuple[NDArray, list[NDA
     x = np.sort(2 * rng.beta(rng.choice([1.0, 3.0]), rng.choice([1.0, 3.0]), size) - 1)
     precision = _PRECISION_RATIOS[traits[2]] ** (x / 2)
     support = KINDS[family].data_class.likelihood.support
-    if support is Support.REAL:
+    if support == Support.REAL:
         noise = _log_uniform(rng, 1e-3, 1e3)
         centre, widest, farthest = noise * rng.normal(0, 10), np.inf, 1e4 * noise
     else:
@@ -84,10 +84,10 @@ def draw_table(rng: Generator, least: int, most: int) -> tuple[NDArray, list[NDA
     if "trend" in dependence or dependence == "curve":
         values += slope * (np.cos(2.5 * x + rng.uniform(-1, 1)) if dependence == "curve" else x)
     truth = support.from_link(
-        centre + (values if support is Support.REAL else _softly_capped(values))
+        centre + (values if support == Support.REAL else _softly_capped(values))
     )
     df = np.full(size, rng.choice([3.0, 6.0, 20.0]))
-    if support is Support.REAL:
+    if support == Support.REAL:
         errors = rng.normal(size=size) if family == "normal" else rng.standard_t(df)
         return truth, [truth + errors * noise / precision, noise / precision, df], traits
     amount = count / support.from_link(np.array(centre)) * precision**2
@@ -118,7 +118,7 @@ def _population(
     if name == "piled at a boundary":
         shape = rng.uniform(0.3, 1)
         piled = rng.gamma(shape, 1 / shape, size) + 1e-20
-        return spread * (piled - 1) if support is Support.REAL else np.log(piled)
+        return spread * (piled - 1) if support == Support.REAL else np.log(piled)
     count = TRAITS["population"].index(name) + 1
     gaps = [_log_uniform(rng, min(noise, farthest / 2), farthest) for _ in range(count)]
     centres, shares = np.cumsum(gaps), rng.dirichlet(np.full(count, 2.0))

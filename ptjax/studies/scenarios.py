@@ -89,7 +89,7 @@ class Units(Design, frozen=True, kw_only=True):
 
     def build(self) -> Scenario:
         population = read_population("population", self.population)
-        (low, high), allowed = population.support, FAMILIES[self.kind].support.value
+        (low, high), allowed = population.support, FAMILIES[self.kind].support.ends
         if low < allowed[0] or high > allowed[1]:
             raise InputError(
                 f"population is {self.population!r}, which reaches from {low:g} to {high:g}: "

@@ -31,7 +31,7 @@ def check(
     observed = like.columns[0]
     low, high = np.quantile(observed, [0.002, 0.998])
     bins = int(np.clip(np.sqrt(len(observed)), 5, 40))
-    are_counts = data.family.outcome_range(like.columns) is not None
+    are_counts = data.family.measured.outcome_range(like.columns) is not None
     if not are_counts:
         edges = np.histogram_bin_edges([low, high], bins)
     else:
@@ -78,7 +78,7 @@ def precision_check(fit: Fit, level: float = 0.9, label: str = "value", seed: in
     A fit that misses how the population changes with precision leaves points outside the bars.
     """
     (figure, panels), (like, replicates) = new_panels(2), _replicates(fit, seed)
-    family, (amounts, name, _) = like.family, precision_axis(like)
+    family, (amounts, name, _) = like.family.measured, precision_axis(like)
     design = family.to_arguments(like.columns)[1:]
     values = family.raw_estimates(
         family.to_columns(np.vstack([like.columns[0], replicates]), *design)
@@ -89,7 +89,7 @@ def precision_check(fit: Fit, level: float = 0.9, label: str = "value", seed: in
     places = np.searchsorted(edges, amounts)
     bands = [places == place for place in np.unique(places)]
     x = [np.median(amounts[band]) for band in bands]
-    for ax, statistic, what in zip(panels, (np.mean, np.std), ("mean", "sd"), strict=True):
+    for ax, statistic, what in zip(panels, (np.nanmean, np.nanstd), ("mean", "sd"), strict=True):
         found = np.array([statistic(values[:, band], axis=1) for band in bands])
         ends = np.quantile(found[:, 1:], interval_probabilities(level), axis=1)
         about = f"{100 * level:g}% of simulated tables"

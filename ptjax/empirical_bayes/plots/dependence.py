@@ -40,7 +40,7 @@ def funnel(fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | None =
     The band holds the true values, and the dashed lines roughly hold the estimates.
     """
     ax, data, (amounts, name, more_is_better) = axes_or_new(ax), fit.data, precision_axis(fit.data)
-    shown, support = spread_over(amounts, _MOST_POINTS), data.family.support
+    shown, support = spread_over(amounts, _MOST_POINTS), data.family.measured.support
     _draw_points(ax, data.raw_estimates[shown], amounts[shown], "raw estimate")
     # Evenly along the axis. With covariates, each place stands for the rows around it.
     along = np.log(amounts[shown]) if more_is_better else amounts[shown]
@@ -60,7 +60,7 @@ def funnel(fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | None =
     about = f"{100 * level:g}% of true values"
     ax.fill_betweenx(y, low, high, color=BLUE, alpha=0.2, linewidth=0, label=about)
     for edge in _outer_edges(data, y, low, middle, high, ndtri(ends[1])):
-        ax.plot(edge.clip(*support.value), y, color=BLUE, linestyle="--", linewidth=1)
+        ax.plot(edge.clip(*support.ends), y, color=BLUE, linestyle="--", linewidth=1)
     ax.plot([], [], color=BLUE, linestyle="--", linewidth=1, label="and of raw estimates")
     if more_is_better:
         use_log_scale(ax, "y")
@@ -143,12 +143,12 @@ def _outer_edges(
     data: UnitData, amounts: NDArray, low: NDArray, middle: NDArray, high: NDArray, z: float
 ) -> list[NDArray]:
     """The band of the true values, with the noise added in squares."""
-    support, scale = data.family.support, data.family.support
-    if data.family.outcome_range(data.columns) is None:
+    support = scale = data.family.measured.support
+    if data.family.measured.outcome_range(data.columns) is None:
         errors = amounts
     else:
         scale = Support.REAL
-        errors = np.sqrt(middle * (1 - middle * (support is Support.UNIT)) / amounts)
+        errors = np.sqrt(middle * (1 - middle * (support == Support.UNIT)) / amounts)
     low, middle, high = (scale.to_link(x)[0] for x in (low, middle, high))
     pairs = (-1, middle - low), (1, high - middle)
     return [scale.from_link(middle + side * np.hypot(gap, z * errors)) for side, gap in pairs]

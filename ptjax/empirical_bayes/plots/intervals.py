@@ -135,11 +135,11 @@ def caterpillar(fit: Fit, level: float = 0.9, label: str = "value", ax: Axes | N
 
 def _raw_intervals(data: UnitData, level: float) -> NDArray:
     """Normal ones on the link scale, widened to take in an estimate at the end of its range."""
-    centre, width = data.family.approximate(data.columns)
+    centre, width = data.family.measured.approximate(data.columns)
     ends = centre + ndtri(interval_probabilities(level))[:, None] * np.where(
         data.informative, width, np.nan
     )
-    low, high = data.family.support.from_link(ends)
+    low, high = data.family.measured.support.from_link(ends)
     return np.array([np.minimum(low, data.raw_estimates), np.maximum(high, data.raw_estimates)])
 
 

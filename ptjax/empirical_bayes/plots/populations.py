@@ -63,6 +63,6 @@ def _grid(fit: Fit) -> tuple[NDArray, bool]:
         below = fit.population_cdf([float(fit.cells.null)]).mean() - share
         levels = levels * (1 - share) + share * (levels * (1 - share) > below)
     low, high, tenth = fit.new_unit_quantiles(levels)
-    logarithmic = fit.data.family.support is not Support.REAL and high > 100 * tenth > 0
+    logarithmic = fit.data.family.support != Support.REAL and high > 100 * tenth > 0
     grid = np.geomspace(low, high, 400) if logarithmic else np.linspace(low, high, 400)
     return grid, logarithmic

@@ -30,15 +30,16 @@ def names_of(data: UnitData, rows: Any) -> list[str]:
 
 
 def are_ratios(data: UnitData) -> bool:
-    return data.family.normal_on_link and data.family.support is Support.POSITIVE
+    family = data.family.measured
+    return family.normal_on_link and family.support == Support.POSITIVE
 
 
 def precision_axis(data: UnitData) -> tuple[NDArray, str, bool]:
     """Each row's trials, exposure or standard error; its name; and whether more is better."""
-    family = data.family
+    family = data.family.measured
     with np.errstate(all="ignore"):
         if family.outcome_range(data.columns) is not None:
-            name = "trials" if family.support is Support.UNIT else "exposure"
+            name = "trials" if family.support == Support.UNIT else "exposure"
             amounts = family.to_arguments(data.columns)[1]
             return np.where(data.informative, amounts, np.nan), name, True
         errors = np.where(data.informative, family.approximate(data.columns)[1], np.nan)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from ptjax.checks import InputError
-from ptjax.empirical_bayes.driver import fit_units
+from ptjax.empirical_bayes.driver import Assumptions, fit_units
 from ptjax.empirical_bayes.inference import Run, choose_sampler
 from ptjax.empirical_bayes.on_device import shrink_kernel
 from ptjax.empirical_bayes.tables import Choice, choose_tree, read_null
@@ -38,13 +38,12 @@ class Shrinking(Sampled, frozen=True, kw_only=True):
 
     def _driven(self, task: Task, tree: PolyaTree | None, settings: Settings) -> Driven:
         """The very fit that `shrink` gives, in its default precision."""
+        assumed = Assumptions(tree, None, self.by_precision, self.null, settings=settings)
 
         def fit(seed: int, units: UnitData) -> dict[str, Any]:
             run = Run("auto", self.num_chains, self.num_warmup, self.num_samples, seed)
             with jax.enable_x64(False):
-                found = fit_units(
-                    units, tree, None, None, self.by_precision, self.null, run, settings
-                )
+                found = fit_units(units, None, assumed, run)
                 table, diagnostics = found.summary(task.level), found.diagnostics
             estimates = {name: table[name].to_numpy() for name in _SCORED}
             if self.null is not None:
