@@ -7,6 +7,7 @@ import numpy as np
 
 import ptjax
 from ptjax.checks import InputError
+from ptjax.cli import fitting
 from ptjax.likelihoods import KINDS
 from ptjax.tables.table import Table
 
@@ -14,6 +15,7 @@ _BASES = ("Uniform", "Normal", "StudentT", "Beta", "Gamma", "LogNormal", "Weibul
 # Each flag's keyword in Python, and the kinds of data that take it.
 _OPTIONS = {
     "truncation": ("truncation", ("poisson",)),
+    "df": ("df", ("normal",)),
     "exact": ("exact", ("normal", "student_t")),
     "ratios": ("log", ("intervals", "p_values")),
     "interval_level": ("level", ("intervals",)),
@@ -42,6 +44,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ratios", action="store_true", help="those are odds, risk or hazard ratios")
     add("--interval-level", type=float, metavar="LEVEL", help="of the limits (default: 0.95)")
     add("--asymmetric", action="store_true", help="use the width of limits that are lopsided")
+    add("--df", metavar="COLUMN", help="degrees of freedom, to shrink the standard errors too")
     add("--frequencies", metavar="COLUMN", help="how many units each row stands for")
     add(
         "--truncation",
@@ -71,8 +74,17 @@ def add_prior_arguments(parser: argparse.ArgumentParser) -> None:
         "--null",
         type=float,
         metavar="VALUE",
-        help="a value that some units may equal exactly; adds lfdr, lfsr and q_value",
+        help="a value that some units may equal exactly; adds lfdr, lfsr, q_value and s_value",
     )
+    about = "learn the mean and the sd of the nulls' z-values"
+    add("--empirical-null", action="store_true", default=None, help=about)
+    add("--at-least", type=float, metavar="NUMBER", help="the lowest possible value")
+    add("--at-most", type=float, metavar="NUMBER", help="the highest possible value")
+    about = "z-values at which a result's chance of being in the table changes, such as 1.96"
+    add("--selection", nargs="+", type=float, metavar="Z", help=about)
+    add("--two-sided", action="store_true", default=None, help="those are values of |z|")
+    about = "each step's relative chance, from the lowest z, or nan to learn it (default: learned)"
+    add("--chances", nargs="+", type=float, metavar="CHANCE", help=about)
     add(
         "--base",
         nargs="+",
@@ -111,7 +123,9 @@ def read_next(table: Table, arguments: argparse.Namespace) -> tuple[Any, Any]:
         # Any outcome will do that its class allows.
         own, columns = read_units(table, arguments), [_column(table, x) for x in arguments.forecast]
         checked = kind.data_class(np.zeros(len(table)), *columns).columns
-        design = UnitData(own.family, (checked[0] + arguments.ratios, *checked[1:]))
+        # With --df, the next standard errors have the same degrees of freedom.
+        kept = own.columns[len(checked) :]
+        design = UnitData(own.family, (checked[0] + arguments.ratios, *checked[1:], *kept))
     if arguments.log_forecast and len(arguments.log_forecast) != len(names):
         raise InputError(f"--log-forecast takes the next observations' {', '.join(names)}")
     return design, arguments.log_forecast and read_units(table, arguments, arguments.log_forecast)
@@ -132,7 +146,7 @@ def read_units(
             if kind not in kinds:
                 allowed = " or ".join(f"--{each}" for each in kinds)
                 raise InputError(f"--{flag} applies only to {allowed}".replace("_", "-"))
-            options[keyword] = value
+            options[keyword] = _column(table, value) if flag == "df" else value
     if arguments.frequencies:
         options["frequencies"] = _column(table, arguments.frequencies)
     columns = [_column(table, name) for name in names]
@@ -157,6 +171,18 @@ def _require_per_cents_alike(table: Table, names: list[str]) -> None:
             f"as shares, but {min(marked, key=marked.__getitem__)} has no % sign: "
             "mark both or neither"
         )
+
+
+def read_assumptions(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `shrink` that state the model."""
+    from ptjax.likelihoods.selection import read_filter
+
+    return {
+        "prior": read_prior(arguments),
+        "support": (arguments.at_least, arguments.at_most),
+        "selection": read_filter(arguments.selection, arguments.two_sided, arguments.chances),
+        **fitting.given(arguments, ("null", "empirical_null", "covariates", "by_precision")),
+    }
 
 
 def read_prior(arguments: argparse.Namespace) -> "ptjax.PolyaTree | None":

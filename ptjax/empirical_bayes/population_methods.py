@@ -17,6 +17,7 @@ from ptjax.empirical_bayes import tables
 from ptjax.empirical_bayes.fit_base import FitBase
 from ptjax.empirical_bayes.kernel_scoring import KernelCells, pooling_kinds
 from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.support import Support
 from ptjax.results.draws import MAX_RETURNED_VALUES, SUMMARY_COLUMNS, band_table, describe_draws
 from ptjax.results.printing import interval_line
 
@@ -171,7 +172,12 @@ class PopulationMethods(FitBase):
 
     def _i_squared(self) -> NDArray:
         rows = tables.informative_rows(self.data)
-        errors = self.data.family.approximate(rows.columns[: len(self.data.columns)])[1]
+        family = self.data.family.measured
+        # Stated bounds change the link, but not the scale on which estimates are measured.
+        on_link = family.support != Support.REAL
+        errors = (self.data.family if on_link else family).approximate(
+            rows.columns[: len(self.data.columns)]
+        )[1]
         counts, errors = rows.weights[errors > 0], errors[errors > 0]
         typical = np.sum(errors**2)
         if counts.sum() > 1:
@@ -179,5 +185,5 @@ class PopulationMethods(FitBase):
             # Each unit's weight times that of all the others.
             pairs = (counts * weights) @ np.maximum(counts @ weights - weights, 1e-300)
             typical = errors.min() ** 2 * (counts.sum() - 1) * (counts @ weights) / pairs
-        variance = self.thinned(_DRAWS_FOR_MOMENTS)._scorer().moments(on_link=True)[1] ** 2
+        variance = self.thinned(_DRAWS_FOR_MOMENTS)._scorer().moments(on_link=on_link)[1] ** 2
         return variance / (variance + typical)

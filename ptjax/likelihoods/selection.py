@@ -92,7 +92,7 @@ class SignificanceFilter:
     def to_jumps(self) -> Float[NDArray, "steps 1+cuts"]:
         """From the chances to w at 0, and to its jump on going outwards across each cut."""
         inner = np.append(self.cuts[0] - 1, (self.cuts + np.append(self.cuts[1:], np.inf)) / 2)
-        rises = np.diff(by_interval := np.eye(len(self.chances))[:, self._step_at(inner)])
+        rises = np.diff(by_interval := np.eye(len(self.chances))[:, self.step_at(inner)])
         at_zero = by_interval[:, np.sum(self.cuts < 0)]
         return np.column_stack([at_zero, rises * np.where(self.cuts < 0, -1, 1)])
 
@@ -101,7 +101,7 @@ class SignificanceFilter:
         with np.errstate(divide="ignore", invalid="ignore"):
             z = family.support.to_link(rows[0])[0] / rows[1]
         # A z-value that rounding has put just short of a threshold has reached it.
-        return self._step_at(np.nan_to_num(z) * (1 + 1e-9))
+        return self.step_at(np.nan_to_num(z) * (1 + 1e-9))
 
     def require_passed(self, data: UnitData) -> None:
         """Require data with z-values, that this filter could have let through."""
@@ -115,9 +115,16 @@ class SignificanceFilter:
         rule = f"it has {self.names[steps[np.argmin(possible)]]}, whose stated chance is 0"
         require_rows(possible, "estimates", data.columns[0], rule)
 
-    def _step_at(self, z: NDArray) -> NDArray:
-        z, cuts = np.abs(z) if self.two_sided else z, np.array(self.z)
-        return np.searchsorted(cuts, z, "right")
+    def step_at(self, z: Any) -> Any:
+        """The step of each z-value, NumPy's or JAX's."""
+        return sum((abs(z) if self.two_sided else z) >= cut for cut in self.z)
+
+
+def read_filter(z: Any, two_sided: bool, chances: Any) -> SignificanceFilter | None:
+    """From the options of a command or the keys of a config."""
+    if z is None and (two_sided or chances is not None):
+        raise InputError("two-sided steps and their chances need thresholds: give selection too")
+    return None if z is None else SignificanceFilter(z, two_sided, chances)
 
 
 @jax.tree_util.register_dataclass

@@ -63,7 +63,8 @@ def default_population(
     Args:
         stated: A shape on the link scale, to take the place of the learned parts.
     """
-    frame = _first_frame(family, rows, null, settings)
+    own = rows._replace(columns=predictors.own_columns(rows.columns))
+    frame = _first_frame(family, own, null, settings)
     spikes, relative = _spikes(predictors, settings, has_null=null is not None)
 
     def lean(location: Any) -> Any:

@@ -16,7 +16,7 @@ Probability = Annotated[float, Meta(gt=0, lt=1)]
 Replicates = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 
 # For these keys a list is one value. For any other it is a grid.
-_LIST_KEYS = ("methods", "at", "slopes", "support", "cut_points", "alpha")
+_LIST_KEYS = ("methods", "at", "slopes", "support", "cut_points", "alpha", "selection", "chances")
 _NEVER_A_GRID = ("data", "kind", "replicates", "reference")
 
 

@@ -22,6 +22,7 @@ from ptjax.studies.config import MAX_JOBS, MAX_ROWS, Config, Usage, choose, grid
 from ptjax.studies.fingerprints import fingerprint
 from ptjax.studies.methods import METHODS
 from ptjax.studies.methods.base import Fit, Method, Task, on_host
+from ptjax.studies.reported import Reported
 from ptjax.studies.scenarios import DATA_KEYS, DESIGNS, Design, Scenario
 from ptjax.studies.scores import Scorer
 
@@ -123,7 +124,7 @@ def read_cases(config: Config, functions: Functions) -> list[Case]:
                 if name in functions:
                     scenario, settings = Scenario(_with(functions[name], table)), table
                 else:
-                    kind = choose("data", table.pop("data", None), DESIGNS)
+                    kind = choose("data", table.pop("data", None), DESIGNS | {"reported": Reported})
                     design = read_section(table, kind, place)
                     scenario, settings = _build(design), msgspec.to_builtins(design)
                 stream = zlib.crc32(msgspec.json.encode([name, settings], order="sorted"))
@@ -163,7 +164,7 @@ def _jobs(config: Config, case: Case, entrants: list[Entrant], metrics: Function
         stated = usage.reference or config.reference
         reference = choose("reference", stated, labels) if stated else labels.get("oracle")
         truth, data = _shapes(scenario, case.key)
-    keys = set(data) if isinstance(data, Mapping) else None
+    keys = set(data) - {"covariates"} if isinstance(data, Mapping) else None
     kind = next((kind for kind, names in DATA_KEYS.items() if set(names) == keys), "your own")
     scorer = Scorer(config.fdr_level, scenario.targets, tuple(metrics.items()), kind == "battery")
     size = max((len(x) for x in jax.tree.leaves(data) if x.ndim), default=1)

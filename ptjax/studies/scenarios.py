@@ -29,6 +29,7 @@ Points = Annotated[tuple[float, ...], Meta(min_length=1, max_length=MAX_POINTS)]
 # NormalData and its kin.
 DATA_KEYS = {name: kind.arguments for name, kind in KINDS.items()}
 DATA_KEYS |= {"sample": ("x",), "regression": ("x", "y"), "battery": battery.DATA_KEYS}
+DATA_KEYS |= {"replicated": ("estimates", "std_errors", "error_df")}
 FAMILIES = {name: kind.data_class.likelihood for name, kind in KINDS.items()}
 
 
@@ -96,7 +97,7 @@ class Units(Design, frozen=True, kw_only=True):
                 f"{self.kind} data need values from {allowed[0]:g} to {allowed[1]:g}"
             )
         family, names = FAMILIES[self.kind], DATA_KEYS[self.kind]
-        designs = [self._read_design(name) for name in names[1:]]
+        designs = [read_positive(name, getattr(self, name)) for name in names[1:]]
 
         def simulate(key: Array) -> tuple[Array, Data]:
             values = self._draw(subkey(key, 0), population)
@@ -107,13 +108,15 @@ class Units(Design, frozen=True, kw_only=True):
 
         return Scenario(simulate, population)
 
-    def _read_design(self, name: str) -> Population:
-        design = read_population(name, text := getattr(self, name))
-        if design.support[0] < 0 or any(value == 0 for _, value in design.atoms):
-            raise InputError(f"{name} is {text!r}: it must always be positive")
-        if name == "trials" and not (design.is_whole and design.support[0] >= 1):
-            raise InputError(f'trials is {text!r}: use counts from 1, as "DiscreteUniform(5, 50)"')
-        return design
+
+def read_positive(name: str, text: float | str) -> Population:
+    """The distribution of a column of the design."""
+    design = read_population(name, text)
+    if design.support[0] < 0 or any(value == 0 for _, value in design.atoms):
+        raise InputError(f"{name} is {text!r}: it must always be positive")
+    if name == "trials" and not (design.is_whole and design.support[0] >= 1):
+        raise InputError(f'trials is {text!r}: use counts from 1, as "DiscreteUniform(5, 50)"')
+    return design
 
 
 def _units_of(kind: str) -> Any:

@@ -4,6 +4,8 @@
     ptjax shrink tests.csv --normal lift se --above 0 --by market
     ptjax shrink tests.csv --normal lift se --top 10 --total revenue
     ptjax shrink genes.csv --normal z 1 --null 0
+    ptjax shrink genes.csv --normal change se --df 3 --null 0 --covariates abundance
+    ptjax shrink studies.csv --normal effect se --selection 1.96
     ptjax shrink trials.csv --intervals odds_ratio lower upper --ratios --label trial
     ptjax shrink areas.csv --normal income se --covariates "poverty + C(state)"
     ptjax shrink claims.csv --poisson claims years --frequencies policies
@@ -47,7 +49,8 @@ _OUTPUTS = {
     "save": (".npz",),
     "draws": (".nc",),
 }
-_NEEDING_A_FIT = (*_SAMPLING, "null", "base", "by_precision", "save")
+_NEEDING_A_FIT = (*_SAMPLING, "null", "empirical_null", "base", "by_precision", "save")
+_NEEDING_A_FIT += ("at_least", "at_most", "selection", "two_sided", "chances")
 _ROWS_ON_A_TERMINAL, _LONGEST_TAG = 100, 100
 
 
@@ -95,6 +98,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--plot-against goes with --plot-kind covariate")
     decisions.check(arguments)
     asked = [*units.named_columns(arguments), arguments.frequencies, arguments.by, arguments.label]
+    asked.append(arguments.df)
     if arguments.covariates is not None:
         from ptjax.populations.formulas import names_in
 
@@ -141,8 +145,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _fit(data: Any, by: Any, table: Table, arguments: argparse.Namespace) -> Any:
     import pandas as pd
 
-    options = fitting.given(arguments, (*_SAMPLING, "null", "covariates", "by_precision"))
-    options["prior"] = units.read_prior(arguments)
+    options = fitting.given(arguments, _SAMPLING) | units.read_assumptions(arguments)
     if arguments.covariates is not None:
         options["table"] = pd.DataFrame(covariates.for_formula(table, arguments.covariates))
     if by is None:

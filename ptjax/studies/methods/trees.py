@@ -1,6 +1,7 @@
 """`shrink`'s default, and stated Pólya trees and Dirichlet processes."""
 
 import time
+from dataclasses import replace
 from typing import Annotated, Any
 
 import jax
@@ -8,13 +9,15 @@ import msgspec
 import numpy as np
 from jax import Array
 
-from ptjax.checks import InputError
+from ptjax.checks import InputError, read_support
 from ptjax.empirical_bayes.driver import Assumptions, fit_units
 from ptjax.empirical_bayes.inference import Run, choose_sampler
 from ptjax.empirical_bayes.on_device import shrink_kernel
 from ptjax.empirical_bayes.tables import Choice, choose_tree, read_null
 from ptjax.likelihoods import KINDS
 from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.normal import NormalData
+from ptjax.likelihoods.selection import read_filter
 from ptjax.numerics.padding import pad
 from ptjax.populations.settings import Settings
 from ptjax.sampling.chains import MAX_STEPS
@@ -36,18 +39,20 @@ class Shrinking(Sampled, frozen=True, kw_only=True):
     by_precision: bool | None = None
     num_warmup: Annotated[int, msgspec.Meta(ge=0, le=MAX_STEPS)] = Run.num_warmup
 
-    def _driven(self, task: Task, tree: PolyaTree | None, settings: Settings) -> Driven:
+    def _driven(self, task: Task, assumed: Assumptions) -> Driven:
         """The very fit that `shrink` gives, in its default precision."""
-        assumed = Assumptions(tree, None, self.by_precision, self.null, settings=settings)
+        assumed = replace(assumed, by_precision=self.by_precision, null=self.null)
 
-        def fit(seed: int, units: UnitData) -> dict[str, Any]:
+        def fit(seed: int, units: UnitData, covariates: Any = None) -> dict[str, Any]:
             run = Run("auto", self.num_chains, self.num_warmup, self.num_samples, seed)
             with jax.enable_x64(False):
-                found = fit_units(units, None, assumed, run)
+                found = fit_units(units, covariates if assumed.covariates else None, assumed, run)
                 table, diagnostics = found.summary(task.level), found.diagnostics
             estimates = {name: table[name].to_numpy() for name in _SCORED}
             if self.null is not None:
                 estimates |= {"null": self.null, "null_probability": table["lfdr"].to_numpy()}
+            if assumed.selection is not None:
+                estimates["population_mean"] = found.population_summary().at["mean", "mean"]
             figures = {"num_samples": found.masses.shape[1], "divergences": diagnostics.divergences}
             return estimates | self.health(diagnostics.max_r_hat, diagnostics.min_ess) | figures
 
@@ -57,10 +62,14 @@ class Shrinking(Sampled, frozen=True, kw_only=True):
             padded = {name: pad(x, size, 0) for name, x in found.items() if np.ndim(x)}
             return found | padded | traits | {"seconds": time.perf_counter() - started}
 
-        if task.kind == "battery":
-            return Driven(fit_battery)
-        kind = KINDS[task.kind]
-        return Driven(lambda seed, data: fit(seed, kind.data_class(*map(data.get, kind.arguments))))
+        def fit_table(seed: int, data: Any) -> Estimates:
+            if task.kind == "replicated":
+                units = NormalData(data["estimates"], data["std_errors"], df=data["error_df"])
+            else:
+                units = KINDS[task.kind].data_class(*map(data.get, KINDS[task.kind].arguments))
+            return fit(seed, units, data.get("covariates"))
+
+        return Driven(fit_battery if task.kind == "battery" else fit_table)
 
     def _batched(self, task: Task, choice: Choice) -> Fit:
         steps = {"num_chains": self.num_chains, "num_warmup": self.num_warmup}
@@ -80,13 +89,26 @@ class Shrinking(Sampled, frozen=True, kw_only=True):
 class Shrink(Shrinking, frozen=True, kw_only=True):
     """The default of `shrink`. `depth` is that of the tree inside each part."""
 
-    kinds, lengths = (*FAMILIES, "battery"), (0, 0)
+    kinds, lengths = (*FAMILIES, "replicated", "battery"), (0, 0)
     depth: Annotated[int, msgspec.Meta(ge=3, le=10)] = Settings.depth
+    covariates: str | None = None
+    empirical_null: bool = False
+    support: tuple[float, float] | None = None
+    selection: tuple[float, ...] | None = None
+    chances: tuple[float, ...] | None = None
+    two_sided: bool = False
 
     def bind(self, task: Task) -> Driven:
         if task.kind in FAMILIES:
             read_null(FAMILIES[task.kind], self.null)
-        return self._driven(task, None, Settings(depth=self.depth))
+        assumed = Assumptions(
+            covariates=self.covariates,
+            empirical_null=self.empirical_null,
+            support=read_support(self.support),
+            selection=read_filter(self.selection, self.two_sided, self.chances),
+            settings=Settings(depth=self.depth),
+        )
+        return self._driven(task, assumed)
 
 
 class Stated(Shrinking, frozen=True, kw_only=True):
@@ -114,7 +136,7 @@ class Stated(Shrinking, frozen=True, kw_only=True):
             choice = choose_tree(FAMILIES[task.kind], tree, self.null)
             # HMC is tuned from the host. Gibbs needs no tuning, so whole fits can be batched.
             if self.by_precision or choose_sampler("auto", choice.prior, task.size)[0]:
-                return self._driven(task, tree, Settings())
+                return self._driven(task, Assumptions(tree))
             return self._batched(task, choice)
         given = self.null, self.by_precision, self.num_chains, self.num_warmup
         if given != (None, None, Run.num_chains, Run.num_warmup):
