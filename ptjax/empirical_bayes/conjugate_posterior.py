@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,16 @@ from ptjax.populations.mixtures import Normals
 
 ROWS_PER_CHUNK = 128
 _BLOCK, _MOST_STEPS, _NEWTON_STEPS, _TOLERANCE = 8, 60, 6, 2e-5
+
+
+class _Given(NamedTuple):
+    """Posteriors: an atom, and normals (normals, rows) in `width`s from each `centre`."""
+
+    centre: Array
+    width: Array
+    normals: tuple[Array, ...]
+    rest: Array
+    atom: Array
 
 
 @program
@@ -44,7 +54,24 @@ def summarise(
     # The atom may leave the normals no weight that a float can hold.
     weights = jnp.where(rest[None] > 0, weights, 1 / len(weights))
     normals = lax.optimization_barrier((weights, gaps * noise_share, sds * jnp.sqrt(noise_share)))
+    given = _Given(centre, width, normals, rest, atom)
+    return _describe(support, null, given, probabilities, thresholds)
 
+
+@program
+def summarise_normals(normals: tuple[Array, Array, Array], *queries: Queries) -> Posterior:
+    """Summarise mixtures with these weights, means and sds, (normals, rows)."""
+    zero = 0 * normals[0][0]
+    given = _Given(zero, 1 + zero, normals, 1 + zero, zero)
+    return _describe(Support.REAL, None, given, *queries)
+
+
+def _describe(
+    support: Support, null: Array | None, given: _Given, probabilities: Queries, thresholds: Queries
+) -> Posterior:
+    centre, width, normals, rest, atom = given
+    null_value = jnp.ones(()) if null is None else null
+    at_null = (support.to_link(null_value)[0] - centre) / width
     middle, spread = _moments(lambda m, s: (m, s**2), *normals)
     mean, sd = centre + width * middle, width * spread
     if support == Support.POSITIVE:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ptjax.checks import InputError
+from ptjax.checks import InputError, read_support
 from ptjax.empirical_bayes import tables
 from ptjax.empirical_bayes.fit import ShrinkFit
 from ptjax.empirical_bayes.inference import Run, infer
@@ -19,6 +19,7 @@ from ptjax.likelihoods.bounded import within
 from ptjax.likelihoods.compression import merge
 from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.empirical_null import with_empirical_null
+from ptjax.likelihoods.multivariate import MultivariateNormalData
 from ptjax.likelihoods.normal import EstimatedErrors
 from ptjax.likelihoods.selection import SignificanceFilter
 from ptjax.numerics.precision import full_precision
@@ -59,7 +60,7 @@ class Assumptions:
 
 
 def shrink(
-    data: UnitData,
+    data: UnitData | MultivariateNormalData,
     prior: "PolyaTree | None" = None,
     *,
     covariates: str | None = None,
@@ -75,7 +76,7 @@ def shrink(
     num_samples: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
-) -> ShrinkFit:
+) -> Any:
     """Estimate each unit's value from a table of noisy units, learning their distribution.
 
     Row i ~ p(· | θᵢ), and on the link scale θᵢ = m(xᵢ) + s(xᵢ)·εᵢ, where εᵢ ~ P and P ~ Pólya tree.
@@ -83,7 +84,8 @@ def shrink(
     unit's interval.
 
     Args:
-        data: `NormalData`, `BinomialData`, `PoissonData`, `StudentTData` or `CustomData`.
+        data: `NormalData`, `BinomialData`, `PoissonData`, `StudentTData` or `CustomData`, which
+            give a `ShrinkFit`; or `MultivariateNormalData`, which gives a `MultivariateFit`.
         prior: A `PolyaTree` of at most 4,096 cells. Alone it gives the paper's model, θᵢ ~ P. The
             default is a smooth tree whose base is learned.
         covariates: The right side of a formula, such as "latitude + C(region)", for both m and s.
@@ -121,8 +123,10 @@ def shrink(
     return fit
 
 
-def fit_units(data: UnitData, table: Any, assumed: Assumptions, run: Run) -> ShrinkFit:
+def fit_units(data: Any, table: Any, assumed: Assumptions, run: Run) -> Any:
     """`shrink` without its warning, which a study records instead."""
+    if isinstance(data, MultivariateNormalData):
+        return _fit_outcomes(data, table, assumed, run)
     tables.informative_rows(data)
     predictors = Predictors(None, _read_covariates(data, table, assumed))
     data, first_stage = _prepare(predictors.attach(data, table), predictors, assumed, run)
@@ -132,6 +136,26 @@ def fit_units(data: UnitData, table: Any, assumed: Assumptions, run: Run) -> Shr
     if first_stage is not None:
         diagnostics = diagnostics.joined(first_stage, "among the variances, ")
     return ShrinkFit(data, cells, draws.masses, named, diagnostics, error, prior, draws.hyper)
+
+
+def _fit_outcomes(data: MultivariateNormalData, table: Any, assumed: Assumptions, run: Run) -> Any:
+    from ptjax.empirical_bayes.outcomes.driver import fit_jointly
+
+    is_bounded = np.isfinite(read_support(assumed.support)).any()
+    given = {name: vars(assumed)[name] is not None for name in ("prior", "null", "selection")}
+    given |= {"empirical_null": assumed.empirical_null, "support": is_bounded}
+    given[f"sampler={run.sampler!r}"] = run.sampler not in ("auto", "hmc")
+    for name in filter(given.get, given):
+        raise InputError(f"{name} is for data of one outcome: leave it out")
+    for name, measured in zip(data.outcomes, data.measured.T, strict=True):
+        if not data.frequencies @ measured:
+            raise InputError(f"outcome {name} is missing in every row: leave it out")
+    shared = Predictors(None, _read_covariates(data, table, assumed))
+    data = data.with_covariates(shared.attach(data.outcome(0), table))
+    precisions = (_precision_terms(data.outcome(k), assumed) for k in range(len(data.outcomes)))
+    return fit_jointly(
+        data, [replace(shared, precision=x) for x in precisions], assumed.settings, run
+    )
 
 
 def make_model(
@@ -171,7 +195,7 @@ def _given(target: Any, hyper: Any) -> Model:
     return target.given(hyper)
 
 
-def _read_covariates(data: UnitData, table: Any, assumed: Assumptions) -> "Covariates | None":
+def _read_covariates(data: Any, table: Any, assumed: Assumptions) -> "Covariates | None":
     if assumed.covariates is None:
         if table is not None:
             raise InputError(

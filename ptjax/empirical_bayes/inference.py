@@ -81,20 +81,20 @@ def infer(data: UnitData, population: Choice | Learned, run: Run) -> Inference:
     )
     reduction = Reduction(data.family, rows, axes, exact=sweep is not None)
     with full_precision(), Progress(run.progress) as bar:
-        problem: Problem
+        problem: LocationScaleProblem | StatedProblem
         if isinstance(population, Learned):
             problem = LocationScaleProblem(data, population, reduction.rows, dtype, sweep)
         else:
             problem = StatedProblem(data, population, reduction.rows, dtype, sweep)
         if uses_hmc:
-            draws, diagnostics = _sample_hmc(key, problem, reduction, run, bar)
+            draws, diagnostics = sample_hmc(key, problem, reduction, run, bar)
         else:
             draws, diagnostics = _sample_gibbs(key, problem, reduction.rows, str(sweep), run, bar)
         findings = problem.findings(draws, reduction.reference)
     return Inference(findings, draws, diagnostics, reduction.error)
 
 
-def _sample_hmc(
+def sample_hmc(
     key: Array, problem: Problem, reduction: Reduction, run: Run, bar: Progress
 ) -> tuple[Draw, Diagnostics]:
     centre, spreads = problem.start()

@@ -10,7 +10,7 @@ from ptjax.populations.dependence import ROLES
 from ptjax.populations.location_scale import LocationScale
 from ptjax.populations.mixtures import MixtureDraws
 from ptjax.populations.predictors import Predictors
-from ptjax.populations.shapes import Parts
+from ptjax.populations.shapes import Parts, Smoothed
 
 _LEVELS = np.linspace(0.01, 0.99, 15)
 _CDF_NAMES = [f"the CDF at its {level:.0%} point" for level in _LEVELS]
@@ -58,12 +58,9 @@ def named_curves(
 def _hyperparameters(mixtures: MixtureDraws, predictors: Predictors) -> dict[str, NDArray]:
     population, named = mixtures.population, {}
     if isinstance(population.shape, Parts):
-        location, scale = mixtures.link_moments()
-        named = {
-            "concentration": np.exp(mixtures.hyper[:, 0]),
-            "location": location,
-            "scale": scale,
-        }
+        named["concentration"] = np.exp(mixtures.hyper[:, 0])
+    if not isinstance(population.shape, Smoothed):
+        named["location"], named["scale"] = mixtures.link_moments()
     if predictors.covariates is not None:
         sds = population.dependence.read(population.split(mixtures.hyper)[1])[1]
         for index, factor in enumerate(predictors.covariates.factors):

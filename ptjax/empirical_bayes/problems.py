@@ -1,6 +1,7 @@
 """The two kinds of fit: a stated tree as it stands, and a population with a location and scale."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +14,6 @@ from ptjax.checks import InputError
 from ptjax.empirical_bayes import tables
 from ptjax.empirical_bayes.kernel_scoring import KernelCells, kinds_of
 from ptjax.empirical_bayes.monitoring import named_cdf, named_curves, named_hyperparameters
-from ptjax.empirical_bayes.step_scoring import StepScorer
 from ptjax.empirical_bayes.tables import Choice
 from ptjax.empirical_bayes.targets import Draw, LocationScaleTarget, TreeTarget, draws_at
 from ptjax.likelihoods.base import Columns
@@ -21,6 +21,7 @@ from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.selection import SignificanceFilter
 from ptjax.numerics.precision import cast
+from ptjax.populations.cells import FixedTree
 from ptjax.populations.default import default_population
 from ptjax.populations.mixture_likelihood import (
     DRAWS_PER_BLOCK,
@@ -37,7 +38,7 @@ from ptjax.sampling.threads import map_chunks
 from ptjax.tree.layout import path_matrix
 
 # float32 serves while the log likelihood keeps a hundredth, and locations a hundredth of their sd.
-_UNITS_FOR_FLOAT32, _RANGE_FOR_FLOAT32 = 100_000, 3e4
+UNITS_FOR_FLOAT32, RANGE_FOR_FLOAT32 = 100_000, 3e4
 _LEAST_ROWS, _DRAWS_PER_CHUNK = 64, 512
 
 
@@ -85,23 +86,22 @@ class Problem(ABC):
     def monitored(self, draws: Draw) -> dict[str, NDArray]:
         """The quantities (chains, draws) that must converge."""
 
+
+class TableProblem(Problem):
+    """A tree with known alphas, on cells whose likelihoods are fixed."""
+
+    def __init__(self, prior: FixedTree, rows: Rows, dtype: Any, sweep: str | None) -> None:
+        self._prior, self._rows, self._sweep = prior, rows, sweep
+        self._dtype = np.float64 if rows.weights.sum() > UNITS_FOR_FLOAT32 else dtype
+
     @abstractmethod
-    def findings(self, draws: Draw, rows: Rows) -> Findings: ...
-
-
-class StatedProblem(Problem):
-    """The paper's model."""
-
-    def __init__(
-        self, data: UnitData, choice: Choice, rows: Rows, dtype: Any, sweep: str | None
-    ) -> None:
-        self._data, self._choice, self._rows, self._sweep = data, choice, rows, sweep
-        self._dtype = np.float64 if rows.weights.sum() > _UNITS_FOR_FLOAT32 else dtype
+    def likelihoods(self, columns: Columns) -> NDArray:
+        """Of each cell, (rows, cells), with each row on a scale of its own."""
 
     def start(self) -> tuple[NDArray, NDArray]:
         """The Beta posteriors of the expected counts, after some steps of EM."""
-        (prior, cells), weights = self._choice, self._rows.weights
-        likelihood = tables.likelihoods(self._data, cells, self._rows.columns)
+        prior, weights = self._prior, self._rows.weights
+        likelihood = self.likelihoods(self._rows.columns)
         paths, alpha = path_matrix(prior.layout), np.asarray(prior.alphas)
         posterior = alpha
         for _ in range(50):
@@ -113,18 +113,29 @@ class StatedProblem(Problem):
         return centre.astype(self._dtype), np.sqrt(seen * logit_moments(alpha)[1])
 
     def target(self, rows: Rows) -> TreeTarget:
-        (prior, cells), listed = self._choice, bool(self._sweep)
-        likelihood = tables.likelihoods(self._data, cells, rows.columns)
+        prior, likelihood, listed = self._prior, self.likelihoods(rows.columns), bool(self._sweep)
         return TreeTarget(
             tables.assemble(prior, likelihood, rows.weights, self._dtype, list_units=listed)
         )
 
     def read(self, positions: NDArray) -> Draw:
-        return _draws_at(self._choice.prior, positions)
+        return read_draws(draws_at, self._prior, positions)
 
     def log_likelihoods(self, draws: Draw, columns: Columns) -> NDArray:
-        scorer = StepScorer(self._data, self._choice.cells, draws.masses, True)
-        return np.log(scorer.densities(columns)[0])
+        return np.log(self.likelihoods(columns) @ (draws.masses.T.astype(float) + 1e-100))
+
+
+class StatedProblem(TableProblem):
+    """The paper's model."""
+
+    def __init__(
+        self, data: UnitData, choice: Choice, rows: Rows, dtype: Any, sweep: str | None
+    ) -> None:
+        super().__init__(choice.prior, rows, dtype, sweep)
+        self._data, self._choice = data, choice
+
+    def likelihoods(self, columns: Columns) -> NDArray:
+        return tables.likelihoods(self._data, self._choice.cells, columns)
 
     def monitored(self, draws: Draw) -> dict[str, NDArray]:
         named = self._hyperparameters(draws)
@@ -159,7 +170,7 @@ class LocationScaleProblem(Problem):
         start = default_population(family, rows, predictors, null, settings, stated, steps)
         self._cells = KernelCells(start.population, predictors, kinds_of(predictors, family, rows))
         tables.require_room(len(rows.weights), start.population.num_cells)
-        if rows.weights.sum() > _UNITS_FOR_FLOAT32 or start.dynamic_range > _RANGE_FOR_FLOAT32:
+        if rows.weights.sum() > UNITS_FOR_FLOAT32 or start.dynamic_range > RANGE_FOR_FLOAT32:
             dtype = np.float64
         # A sweep would move the padding.
         whole = start.population, np.arange(len(start.centre))
@@ -184,7 +195,7 @@ class LocationScaleProblem(Problem):
         )
 
     def read(self, positions: NDArray) -> Draw:
-        masses, hyper = _draws_at(self._sampled, positions)
+        masses, hyper = read_draws(draws_at, self._sampled, positions)
         real = self._places - self._sampled.shape.layout.num_splits
         return Draw(masses[..., : self._cells.num_cells], hyper[..., real[real >= 0]])
 
@@ -217,7 +228,8 @@ class LocationScaleProblem(Problem):
         return Findings(replace(self._cells, kinds=kinds), population, named)
 
 
-def _draws_at(population: Any, positions: NDArray) -> Draw:
+def read_draws(reader: Callable[..., Draw], population: Any, positions: NDArray) -> Draw:
+    """By a program that takes the population and a batch of positions."""
     flat, given = positions.reshape(-1, positions.shape[-1]), jax.device_put(population)
-    draws = map_chunks(partial(draws_at, given), flat, _DRAWS_PER_CHUNK)
+    draws = map_chunks(partial(reader, given), flat, _DRAWS_PER_CHUNK)
     return Draw(*(x.reshape(*positions.shape[:-1], x.shape[-1]) for x in draws))

@@ -58,16 +58,10 @@ def save_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
 
 def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[str, Any]) -> dict:
     """A fit's fields. `code` may have `log_likelihood`, `base` and `covariates`."""
-    for kind in KINDS.values():
-        _ = kind.data_class  # Importing a family registers it.
+    classes = known_classes()
     if header["format_version"] == 1:
         fields = format_1.read_fields(header, arrays)
     else:
-        classes = {
-            **FAMILIES,
-            **{each.__name__: each for each in _CLASSES},
-            "Covariates": _covariates,
-        }
         fields = records.decode(header["fields"], arrays, classes)
     (family, columns, frequencies, index, covariates), cells = fields["data"], fields["cells"]
     if isinstance(family.measured, Custom):
@@ -77,11 +71,19 @@ def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[s
 
         cells = replace(cells, base=rebuild(header["base"], code))
     if covariates and "covariates" in code:
-        cells = _trusting(cells, code.pop("covariates"))
+        trusted = trusting(cells.predictors.covariates, code.pop("covariates"))
+        cells = replace(cells, predictors=replace(cells.predictors, covariates=trusted))
     if code:
         raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
     data = UnitData(family, columns, frequencies, records.index_from(index), covariates)
     return fields | {"data": data, "cells": cells}
+
+
+def known_classes() -> dict[str, Any]:
+    """What a saved fit may be built from, by name."""
+    for kind in KINDS.values():
+        _ = kind.data_class  # Importing a family registers it.
+    return {**FAMILIES, **{each.__name__: each for each in _CLASSES}, "Covariates": _covariates}
 
 
 def _with_function(family: Likelihood, function: Any) -> Likelihood:
@@ -95,9 +97,8 @@ def _covariates(**fields: Any) -> Any:
     return replace(Covariates(**fields), trusted=False)
 
 
-def _trusting(cells: KernelCells, formula: str) -> KernelCells:
-    saved: Any = cells.predictors.covariates
+def trusting(saved: Any, formula: str) -> Any:
+    """Saved covariates, with the formula that the user has given again."""
     if formula.replace(" ", "").removeprefix("~") != saved.formula.replace(" ", ""):
         raise InputError(f"covariates is {formula!r}, but this fit has {saved.formula!r}")
-    trusted = replace(saved, formula=formula.strip().removeprefix("~"), trusted=True)
-    return replace(cells, predictors=replace(cells.predictors, covariates=trusted))
+    return replace(saved, formula=formula.strip().removeprefix("~"), trusted=True)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ptjax.likelihoods.binomial import BinomialData
     from ptjax.likelihoods.custom import CustomData
     from ptjax.likelihoods.data import UnitData
+    from ptjax.likelihoods.multivariate import MultivariateNormalData
     from ptjax.likelihoods.normal import NormalData
     from ptjax.likelihoods.poisson import PoissonData
     from ptjax.likelihoods.selection import SignificanceFilter
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BinomialData",
     "CustomData",
+    "MultivariateNormalData",
     "NormalData",
     "PoissonData",
     "SignificanceFilter",
@@ -54,6 +56,7 @@ KINDS = {
 def __getattr__(name: str) -> Any:
     files = {kind.class_name: file for file, kind in KINDS.items()}
     files |= {"CustomData": "custom", "UnitData": "data", "SignificanceFilter": "selection"}
+    files["MultivariateNormalData"] = "multivariate"
     if name not in files:
         raise AttributeError(f"module 'ptjax.likelihoods' has no attribute {name!r}")
     return getattr(import_module(f"ptjax.likelihoods.{files[name]}"), name)

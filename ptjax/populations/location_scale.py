@@ -183,7 +183,7 @@ class LocationScale:
 
     @property
     def num_cells(self) -> int:
-        return self.shape.layout.num_cells
+        return self.shape.num_cells
 
     @property
     def num_other_hyper(self) -> int:

@@ -35,45 +35,59 @@ _LEAST_ROWS, _LEAST_CELLS = 1024, 128
 class Blocks(NamedTuple):
     """Rows and their weights, (blocks, rows in a block, ...), of which `count` are in use."""
 
-    rows: Observations
+    rows: Any
     weights: Any
     count: Any
 
     @classmethod
-    def of(cls, rows: Observations, weights: NDArray, least_rows: int = _LEAST_ROWS) -> "Blocks":
-        size, count = bucket(len(weights), least_rows), np.int32(-(-len(weights) // ROWS_PER_BLOCK))
+    def of(
+        cls, rows: Any, weights: NDArray, least_rows: int = _LEAST_ROWS, each: int = ROWS_PER_BLOCK
+    ) -> "Blocks":
+        size, count = bucket(len(weights), least_rows), np.int32(-(-len(weights) // each))
         padded = jax.tree.map(lambda x: pad(x, size), rows), pad(weights, size, 0)
-        rows, weights = jax.tree.map(
-            lambda x: x.reshape(size // ROWS_PER_BLOCK, ROWS_PER_BLOCK, *x.shape[1:]), padded
-        )
+        rows, weights = jax.tree.map(lambda x: x.reshape(size // each, each, *x.shape[1:]), padded)
         return cls(rows, weights, count)
 
     def flat(self) -> tuple[Observations, Array]:
         return jax.tree.map(lambda x: lax.collapse(jnp.asarray(x), 0, 2), self[:2])
 
 
-@jax.custom_vjp
-def log_likelihood(mixture: Mixture, blocks: Blocks) -> Array:
-    """Σ weight · log p(row), without the rows' `log_unit` or their own chances of selection."""
-    return _with_gradient(mixture, blocks)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def sum_over_blocks(
+    function: Callable[..., tuple[Array, Any]], given: Any, blocks: Blocks
+) -> Array:
+    """The sum of a `function(given, rows, weights)` that returns its gradient in `given` too."""
+    return _with_gradient(function, given, blocks)[0]
 
 
-def _with_gradient(mixture: Mixture, blocks: Blocks) -> tuple[Array, Mixture]:
-    def add(index: Array, total: tuple[Array, Mixture]) -> tuple[Array, Mixture]:
+def _with_gradient(function: Callable[..., Any], given: Any, blocks: Blocks) -> tuple[Array, Any]:
+    def add(index: Array, total: tuple[Array, Any]) -> tuple[Array, Any]:
         rows, weights = jax.tree.map(lambda x: jnp.asarray(x)[index], blocks[:2])
-        total = jax.tree.map(jnp.add, total, _block_with_gradient(mixture, rows, weights))
-        if rows.tails or len(mixture.coefficients) > 2:
-            found = jax.value_and_grad(_log_normaliser)(mixture, rows, weights)
-            total = jax.tree.map(jnp.subtract, total, found)
-        return total
+        return jax.tree.map(jnp.add, total, function(given, rows, weights))
 
-    zeros = jax.tree.map(jnp.zeros_like, (mixture.intercept, mixture))
+    zeros = jnp.zeros((), blocks.weights.dtype), jax.tree.map(jnp.zeros_like, given)
     return lax.fori_loop(0, blocks.count, add, zeros)
 
 
-log_likelihood.defvjp(
-    _with_gradient, lambda gradient, by: (jax.tree.map(lambda x: by * x, gradient), None)
+sum_over_blocks.defvjp(
+    _with_gradient, lambda _, gradient, by: (jax.tree.map(lambda x: by * x, gradient), None)
 )
+
+
+def log_likelihood(mixture: Mixture, blocks: Blocks) -> Array:
+    """Σ weight · log p(row), without the rows' `log_unit` or their own chances of selection."""
+    return sum_over_blocks(_normalised_block, mixture, blocks)
+
+
+def _normalised_block(
+    mixture: Mixture, rows: Observations, weights: Array
+) -> tuple[Array, Mixture]:
+    found = _block_with_gradient(mixture, rows, weights)
+    if not rows.tails and len(mixture.coefficients) == 2:
+        return found
+    return jax.tree.map(
+        jnp.subtract, found, jax.value_and_grad(_log_normaliser)(mixture, rows, weights)
+    )
 
 
 def _block_with_gradient(

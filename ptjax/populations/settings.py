@@ -48,6 +48,10 @@ class Settings:
         chance_sd: The prior sd of the log ratio of the chances on two sides of a filter's step.
         pooled_scale_sd: The half-normal prior of the sd of a pooled factor's log scales.
         most_unpooled_levels: A factor with more levels than this is partly pooled.
+        box_overlap: With two or three outcomes, the sd of a box's kernel, in widths of the box.
+        bend_spike, bend_rate: Each of the ways in which their base may depart from a normal has
+            the size spike · sinh(rate · u), where u ~ N(0, 1).
+        least_box_mass: What that base gives every box besides.
     """
 
     most_parts: int = 8
@@ -79,3 +83,7 @@ class Settings:
     chance_sd: float = 2.5
     pooled_scale_sd: float = 0.3
     most_unpooled_levels: int = 8
+    box_overlap: float = 0.6
+    bend_spike: float = 0.15
+    bend_rate: float = 1.8
+    least_box_mass: float = 1e-5

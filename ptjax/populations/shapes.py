@@ -43,8 +43,28 @@ class Constrained(NamedTuple):
     masses: Array
 
 
-class Shape(ABC):
-    """Beta splits, and a kernel for each cell but an atom. It is a pytree."""
+class KernelShape(ABC):
+    """A kernel for each cell but an atom, which is all that a fit's results need of a shape."""
+
+    @property
+    @abstractmethod
+    def num_cells(self) -> int: ...
+
+    @abstractmethod
+    def kernels(self, hyper: Any) -> Kernels:
+        """For hyperparameters (..., num_hyper), NumPy's or JAX's."""
+
+    def drift(self, hyper: Any) -> Any:
+        """How far the bulk has moved from the pilot fit's, (...). The scale stretches about it."""
+        return hyper.sum(axis=-1) * 0
+
+
+class Shape(KernelShape):
+    """Beta splits over the kernels. It is a pytree."""
+
+    @property
+    def num_cells(self) -> int:
+        return self.layout.num_cells
 
     @property
     @abstractmethod
@@ -56,10 +76,6 @@ class Shape(ABC):
 
     @abstractmethod
     def alpha(self, hyper: Array) -> Float[Array, "splits 2"]: ...
-
-    @abstractmethod
-    def kernels(self, hyper: Any) -> Kernels:
-        """For hyperparameters (..., num_hyper), NumPy's or JAX's."""
 
     @abstractmethod
     def constrain(self, position: Array) -> Constrained: ...
@@ -79,10 +95,6 @@ class Shape(ABC):
     def on_real_cells(self, function: Callable[[int], Array]) -> Array:
         """`function` of a number of kernels that takes in all but padding."""
         return function(self.layout.num_cells)
-
-    def drift(self, hyper: Any) -> Any:
-        """How far the bulk has moved from the pilot fit's, (...). The scale stretches about it."""
-        return hyper.sum(axis=-1) * 0
 
     def masses(self, logits: Float[Array, " splits"]) -> Float[Array, " cells"]:
         """One product, which compiles far faster than a pass down the tree and its gradient."""
@@ -161,11 +173,7 @@ class Parts(Shape):
     def alpha(self, hyper: Any) -> Any:
         xp, growing = hyper.__array_namespace__(), _tree(self.num_parts, self.settings)[1]
         totals, parts = self._under_branches(self.shares), self._under_branches(self.shares > 0)
-        # The parts' shares are uniform on the simplex. But a small part must not grow into a copy
-        # of a large one, where the posterior is stiff.
-        others = xp.where(parts > 0, totals, 1)[:, ::-1]
-        held = totals.sum(axis=1, keepdims=True) / others / self.settings.share_growth
-        fixed = xp.where(growing == 0, xp.maximum(parts, held).clip(min=1), 0)
+        fixed = xp.where(growing == 0, share_alphas(totals, parts, self.settings), 0)
         alpha = fixed.astype(hyper.dtype) + xp.exp(hyper[0]) * growing.astype(hyper.dtype)
         return alpha if self.null_alpha is None else xp.concat([self.null_alpha[None], alpha])
 
@@ -226,7 +234,7 @@ class Parts(Shape):
         centre, spread = logit_moments(self.alpha(hyper))
         shift, stretch = self._moments(self.masses(logits))
         means = (location - self.anchors + scale * shift) / self.widths
-        sds = _inverse_softplus(scale * stretch / self.resolutions)
+        sds = inverse_softplus(scale * stretch / self.resolutions)
         free = [concentration_score[None], means, sds, *form]
         return jnp.concatenate([(logits - centre) / spread, *free])
 
@@ -245,7 +253,7 @@ class Parts(Shape):
         seen = logit_moments(alpha + totals * np.where(inside, 0.1, 1)[:, None])
         errors, scales = 1 / np.sqrt(counts[atoms:] + 1), np.maximum(scales, self.resolutions)
         sds = np.minimum(errors * widths**2 / scales / self.resolutions, 1e9)
-        free = [np.zeros(1 + size), _inverse_softplus(scales / self.resolutions), *form]
+        free = [np.zeros(1 + size), inverse_softplus(scales / self.resolutions), *form]
         return (
             np.concatenate([np.where(inside, 0, (seen[0] - centre) / spread), *free]),
             np.concatenate(
@@ -307,13 +315,24 @@ class Smoothed(Shape):
         return logits
 
 
+def share_alphas(totals: Any, parts: Any, settings: Settings) -> Any:
+    """Of the splits that choose a part, from the pilot's shares and the parts under each branch.
+
+    The shares are uniform on the simplex. But a small part must not grow into a copy of a large
+    one, where the posterior is stiff.
+    """
+    xp = totals.__array_namespace__()
+    held = totals.sum(axis=1, keepdims=True) / xp.where(parts > 0, totals, 1)[:, ::-1]
+    return xp.maximum(parts, held / settings.share_growth).clip(min=1)
+
+
 def logit_moments(alpha: Any) -> tuple[Any, Any]:
     """Roughly the mean and the sd of the logit of each Beta(alpha) split."""
     xp, (left, right) = alpha.__array_namespace__(), alpha.T
     return xp.log(left / right), xp.sqrt(1 / left + 1 / right)
 
 
-def _inverse_softplus(x: Any) -> Any:
+def inverse_softplus(x: Any) -> Any:
     xp = x.__array_namespace__()
     return x + xp.log(-xp.expm1(-x))
 

@@ -18,6 +18,7 @@ FORMAT_VERSION = 2
 # Each module has restore(header, arrays, **code). A file names only its kind, never a module.
 _RESTORERS = {
     "shrink": "ptjax.empirical_bayes.fit",
+    "outcomes": "ptjax.empirical_bayes.outcomes.fit",
     "density": "ptjax.density.saving",
     "regression": "ptjax.regression.fit",
 }

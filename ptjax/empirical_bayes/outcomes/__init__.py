@@ -1,0 +1,1 @@
+"""`shrink` on several outcomes a unit."""
