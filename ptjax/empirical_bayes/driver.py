@@ -205,7 +205,10 @@ def _read_covariates(data: Any, table: Any, assumed: Assumptions) -> "Covariates
     from ptjax.populations.covariates import Covariates
 
     weights, most = data.frequencies * data.informative, assumed.settings.most_unpooled_levels
-    return Covariates.read(assumed.covariates, table, weights, most)
+    found = Covariates.read(assumed.covariates, table, weights, most)
+    # Error rates rest on the trends of the null's share and of the variances, so those may bend.
+    bends = assumed.null is not None or isinstance(getattr(data, "family", None), EstimatedErrors)
+    return found.with_curves(weights) if bends else found
 
 
 def _prepare(

@@ -20,7 +20,7 @@ _SUBJECTS = ("Values", "Spreads", "The odds of being null")
 def coefficient_draws(cells: KernelCells, draws: MixtureDraws) -> list[dict[str, NDArray]]:
     """Draws of each term's coefficient in the user's units: a dict for each role."""
     precision, covariates = cells.predictors.precision, cells.predictors.covariates
-    first, last = cells.predictors.num_precision_terms, cells.predictors.num_terms
+    first = cells.predictors.num_precision_terms
     values = _on_the_mean(draws)
     values[:, 0] *= draws.frame.unit
     intercept, names = draws.link_moments()[0], cells.predictors.names
@@ -28,6 +28,7 @@ def coefficient_draws(cells: KernelCells, draws: MixtureDraws) -> list[dict[str,
         values[..., 0] *= precision.basis[1, 0]
     order = np.arange(values.shape[-1])
     if covariates is not None:
+        last = first + len(covariates.names)
         values[..., first:last] = values[..., first:last] @ covariates.basis.T
         intercept = intercept - values[:, 0, first:last] @ covariates.centres
         names, order = names + covariates.level_names, np.roll(order, -first)

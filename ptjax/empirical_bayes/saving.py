@@ -22,6 +22,7 @@ from ptjax.populations.dependence import Dependence
 from ptjax.populations.location_scale import Frame, LocationScale
 from ptjax.populations.precision import PrecisionTerms
 from ptjax.populations.predictors import Predictors
+from ptjax.populations.rank_terms import RankTerms
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import Parts, Smoothed
 from ptjax.populations.steps import Steps
@@ -32,7 +33,7 @@ from ptjax.tree.layout import Balanced, Unbalanced, WithAtom
 _CLASSES = (
     *(Support, Rows, Diagnostics, Balanced, Unbalanced, WithAtom, Cells, FixedTree),
     *(KernelCells, LocationScale, Frame, Dependence, Parts, Smoothed, Settings),
-    *(Predictors, PrecisionTerms, Steps, SignificanceFilter, format_1.LearnedTree),
+    *(Predictors, PrecisionTerms, RankTerms, Steps, SignificanceFilter, format_1.LearnedTree),
 )
 
 

@@ -1,7 +1,7 @@
 """A formula's covariates, as orthogonal terms and pooled factors."""
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from ptjax.checks import InputError
 from ptjax.likelihoods.base import Columns
 from ptjax.populations import formulas
 from ptjax.populations.formulas import Design
+from ptjax.populations.rank_terms import RankTerms
 
 MAX_LEVELS = 1000
 _RESPONSE = "ptjax_response"
@@ -43,6 +44,7 @@ class Covariates:
         names, centres: Of the formula's terms, without the intercept and the pooled factors.
         basis: From the centred terms to uncorrelated ones of sd 1, (terms, terms).
         factors, factor_columns: The levels of each pooled factor by its name, and its column.
+        curves: Further terms in the ranks of the numeric columns, if any.
         trusted: Whether the formula came from the user, rather than from a file.
     """
 
@@ -53,6 +55,7 @@ class Covariates:
     basis: NDArray
     factors: dict[str, list[Any]]
     factor_columns: list[str]
+    curves: RankTerms | None = None
     trusted: bool = True
 
     @classmethod
@@ -85,9 +88,18 @@ class Covariates:
         basis = _orthogonalising(matrix, centres, weights, names)
         return cls(formula, frame, names, centres, basis, factors, list(pooled.values()))
 
+    def with_curves(self, weights: NDArray) -> "Covariates":
+        numbers = self.frame.drop(columns=self.factor_columns).select_dtypes("number")
+        return replace(self, curves=RankTerms.of(numbers, self._terms(self.frame), weights))
+
+    @property
+    def term_names(self) -> list[str]:
+        """Of the formula's terms, and then of any curves."""
+        return self.names + (self.curves.names if self.curves else [])
+
     @property
     def num_columns(self) -> int:
-        return len(self.names) + len(self.factors)
+        return len(self.term_names) + len(self.factors)
 
     @property
     def level_names(self) -> list[str]:
@@ -97,7 +109,9 @@ class Covariates:
         """The orthogonal terms of a table's rows, then each row's place among all the levels."""
         table = _as_table(table, num_rows)
         formulas.require_columns(table, self.frame.columns)
-        terms = (self._evaluated.matrix(table)[:, 1:] - self.centres) @ self.basis
+        terms = self._terms(table)
+        if self.curves is not None:
+            terms = np.hstack([terms, self.curves.at(table, terms)])
         places, first = [], 0
         for name, levels in zip(self.factor_columns, self.factors.values(), strict=True):
             formulas.require_complete(table, [name])
@@ -105,6 +119,9 @@ class Covariates:
             places.append(first + pd.Index(levels).get_indexer(table[name]).astype(float))
             first += len(levels)
         return (*terms.T, *places)
+
+    def _terms(self, table: pd.DataFrame) -> NDArray:
+        return (self._evaluated.matrix(table)[:, 1:] - self.centres) @ self.basis
 
     @cached_property
     def _evaluated(self) -> Design:

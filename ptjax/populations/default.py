@@ -65,7 +65,7 @@ def default_population(
     """
     own = rows._replace(columns=predictors.own_columns(rows.columns))
     frame = _first_frame(family, own, null, settings)
-    spikes, relative = _spikes(predictors, settings, has_null=null is not None)
+    spikes, relative, free = _spikes(predictors, settings, has_null=null is not None)
 
     def lean(location: Any) -> Any:
         if family.support.link == "logit":
@@ -89,7 +89,7 @@ def default_population(
         steps.selection.steps(family, rows.columns) if steps else None,
     )
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        fit = search(pilot)
+        fit = search(pilot, free)
     estimate, widths, counts = fit.estimate, pilot.widths(fit), pilot.counts(fit)
     frame = replace(frame, origin=frame.origin + frame.unit * estimate.pivot)
     shape: Shape
@@ -112,6 +112,7 @@ def default_population(
         shape, start = replace(stated, means=means, sds=sds), logit_moments(stated.alphas)
         part_features = 0 * estimate.part_features[:1]
     dependence, *own_start = _dependence(pilot, fit, predictors, settings)
+    dependence.read(own_start[1])[0][:, : predictors.num_terms] *= free
     chance_errors = (fit.chance_scores**2 @ rows.weights + settings.chance_sd**-2) ** -0.5
     starts = start, own_start, (estimate.log_chances, chance_errors)
     centre, spreads = map(np.concatenate, zip(*starts, strict=True))
@@ -141,16 +142,20 @@ def _first_frame(family: Likelihood, rows: Rows, null: NDArray | None, settings:
 
 def _spikes(
     predictors: Predictors, settings: Settings, *, has_null: bool
-) -> tuple[NDArray, NDArray]:
-    """The terms' spikes (roles, terms), and which are shrunk: all but the covariates' locations."""
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The terms' spikes (roles, terms), which are shrunk, and which may differ from 0.
+
+    The location's terms in the formula are not shrunk. Beside a null, only its share has curves in
+    the covariates: effects that could bend onto the null would take its place.
+    """
     by_role = [settings.trend_spike, settings.fan_spike, settings.null_spike]
     by_role = by_role[: 2 + (has_null and predictors.covariates is not None)]
-    degrees = np.ones(predictors.num_terms)
-    degrees[: predictors.num_precision_terms] += np.arange(predictors.num_precision_terms)
-    spikes = np.outer(by_role, degrees**-settings.curvature)
+    spikes = np.outer(by_role, predictors.degrees.clip(1) ** -settings.curvature)
     shrunk = np.ones(spikes.shape, bool)
-    shrunk[0, predictors.num_precision_terms :] = False
-    return np.where(shrunk, spikes, settings.covariate_spike), shrunk
+    shrunk[0] = predictors.degrees > 0
+    free, first = np.ones(spikes.shape, bool), predictors.num_precision_terms
+    free[:2, first:] = (predictors.degrees[first:] == 0) | (not has_null)
+    return np.where(shrunk, spikes, settings.covariate_spike), shrunk, free
 
 
 def _dependence(
@@ -161,10 +166,12 @@ def _dependence(
     pooled_sds = np.outer(by_role, np.ones(len(membership)))
     information = pilot.row_information(fit) * pilot.weights @ pilot.rows.features.terms**2
     terms, errors = estimate.coefficients[:, : predictors.num_terms], (information + 1e-12) ** -0.5
-    spikes, degrees = pilot.spikes(fit), np.arange(1, predictors.num_precision_terms + 1)
-    # Where precision clearly matters, its other curves are not expected to be 0.
-    strength = settings.spike_share * np.linalg.norm(terms[:, : len(degrees)], axis=1)
-    spikes[:, : len(degrees)] += np.outer(strength, degrees**-settings.curvature)
+    spikes, degrees = pilot.spikes(fit), predictors.degrees
+    # Where precision or a covariate clearly matters, its other curves are not expected to be 0.
+    for own in np.split(np.arange(len(degrees)), [predictors.num_precision_terms]):
+        strength = settings.spike_share * np.linalg.norm(terms[:, own], axis=1)
+        curves = own[degrees[own] > 0]
+        spikes[:, curves] += np.outer(strength, degrees[curves] ** -settings.curvature)
     # The pilot may see no information about the scale, though a large change would always show.
     errors[1] = np.minimum(errors[1], min(0.3, 5 / np.sqrt(pilot.weights.sum())))
     steepest = np.sqrt(spikes**2 + errors**2 + (terms / 4) ** 2)

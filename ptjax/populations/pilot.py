@@ -17,9 +17,11 @@ from ptjax.populations.fisher_scoring import optimise
 _LEVELS_TRIED = (0.02, 0.15, 0.38, 0.62, 0.85, 0.98)
 
 
-def search(model: BaseModel) -> Assessed:
-    """The better of two orders: dependence and then parts, or parts and then dependence."""
-    everything = np.ones_like(model.relative)
+def search(model: BaseModel, everything: NDArray) -> Assessed:
+    """The better of two orders: dependence and then parts, or parts and then dependence.
+
+    `everything` marks the terms that may move, (roles, terms).
+    """
     single = optimise(model, _first_guess(model), ~model.relative)
     if not model.relative.any():
         return _grow(model, single, everything)

@@ -57,7 +57,7 @@ class PrecisionTerms:
         raw = cls(formula, knots, places, np.eye(_DEGREE + 1)).at(x)
         moments = raw.T @ (raw * (rows.weights / rows.weights.sum())[:, None])
         sd = np.sqrt(moments[1, 1] - moments[0, 1] ** 2)
-        return cls(formula, knots, places, _orthonormal(moments)[:, 1:] * sd / np.hypot(sd, _ALIKE))
+        return cls(formula, knots, places, orthonormal(moments)[:, 1:] * sd / np.hypot(sd, _ALIKE))
 
     @property
     def size(self) -> int:
@@ -88,7 +88,7 @@ def _design_precision(family: Likelihood, formula: str | None, columns: Columns)
     return x
 
 
-def _orthonormal(moments: NDArray) -> NDArray:
+def orthonormal(moments: NDArray) -> NDArray:
     """Gram–Schmidt under these second moments, without the vectors that add little."""
     kept: list[NDArray] = []
     for vector in np.eye(len(moments)):

@@ -29,14 +29,24 @@ class Predictors:
 
     @property
     def num_terms(self) -> int:
-        return self.num_precision_terms + (len(self.covariates.names) if self.covariates else 0)
+        return self.num_precision_terms + (
+            len(self.covariates.term_names) if self.covariates else 0
+        )
 
     @property
     def names(self) -> list[str]:
         """Of the terms."""
         powers = ["", *(f" (curve {k})" for k in range(1, self.num_precision_terms))]
         own = [f"log precision{power}" for power in powers[: self.num_precision_terms]]
-        return own + (self.covariates.names if self.covariates else [])
+        return own + (self.covariates.term_names if self.covariates else [])
+
+    @property
+    def degrees(self) -> NDArray:
+        """How wiggly each term is: 1 for a straight one, and 0 for one of the formula's own."""
+        curves = getattr(self.covariates, "curves", None)
+        own = np.zeros(len(self.covariates.names) if self.covariates else 0)
+        cosines = 1 + curves.frequencies if curves else []
+        return np.concatenate([1 + np.arange(self.num_precision_terms), own, cosines])
 
     @property
     def membership(self) -> NDArray:

@@ -6,10 +6,9 @@ A sampler's rows are numbers of the table's informative rows, with their weights
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
@@ -24,6 +23,7 @@ from ptjax.likelihoods.compression import Rows
 from ptjax.numerics.padding import pad
 from ptjax.numerics.precision import cast
 from ptjax.numerics.programs import program
+from ptjax.populations.joint.box_likelihood import BoxMixture, block_with_gradient, likelihoods
 from ptjax.populations.joint.boxes import Boxes
 from ptjax.populations.joint.draws import JointDraws
 from ptjax.populations.joint.kernels import Group
@@ -36,13 +36,6 @@ from ptjax.sampling.threads import map_chunks
 _ROWS_PER_BLOCK, _DRAWS_PER_BLOCK, _POINT_STEPS = 128, 128, 12
 
 
-class _Mixture(NamedTuple):
-    masses: Any
-    groups: Group
-    drift: Any
-    coefficients: tuple[Any, ...]
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class BoxTarget:
@@ -52,45 +45,32 @@ class BoxTarget:
     margins: Margins
     blocks: Blocks | None = None
 
-    def constrain(self, position: Array) -> tuple[_Mixture, Array, Array]:
+    def constrain(self, position: Array) -> tuple[BoxMixture, Array, Array]:
         """The population, the margins' hyperparameters, and the log prior density."""
-        masses, groups, drift, log_prior = self.boxes.constrain(position[: self.boxes.size])
+        masses, placed, log_prior = self.boxes.constrain(position[: self.boxes.size])
         hyper, more = self.margins.constrain(position[self.boxes.size :])
-        return (
-            _Mixture(masses, groups, drift, self.margins.coefficients(hyper)),
-            hyper,
-            log_prior + more,
-        )
+        return BoxMixture(masses, placed, self.margins.coefficients(hyper)), hyper, log_prior + more
 
     def log_density(self, position: Array) -> Array:
         mixture, _, log_prior = self.constrain(position)
-        return log_prior + sum_over_blocks(_block_with_gradient, mixture, self.blocks)
+        for_block = partial(block_with_gradient, self.boxes.grid)
+        return log_prior + sum_over_blocks(for_block, mixture, self.blocks)
 
     def refresh(self, key: Array, position: Array) -> Array:
         return position
 
 
-def _likelihoods(mixture: _Mixture, rows: tuple[JointRows, Array]) -> Array:
-    residuals, total = rows[0].residuals(mixture.drift, mixture.coefficients), rows[1]
-    for masses, *group in zip(mixture.masses, *mixture.groups, strict=True):
-        total += masses @ jnp.exp(Group(*group).log_likelihoods(residuals))
-    return total
-
-
-@jax.value_and_grad
-def _block_with_gradient(mixture: _Mixture, rows: tuple[JointRows, Array], weights: Array) -> Array:
-    return weights @ jnp.log(_likelihoods(mixture, rows))
-
-
 @program
 @partial(jax.vmap, in_axes=(None, 0))
-def _constrained(target: BoxTarget, position: Array) -> tuple[_Mixture, Array]:
+def _constrained(target: BoxTarget, position: Array) -> tuple[BoxMixture, Array]:
     return target.constrain(position)[:2]
 
 
 @program
-def _likelihoods_by_draw(mixtures: _Mixture, rows: tuple[JointRows, Array]) -> Array:
-    return lax.map(lambda mixture: _likelihoods(mixture, rows), mixtures).T
+def _likelihoods_by_draw(
+    boxes: Boxes, mixtures: BoxMixture, rows: tuple[JointRows, Array]
+) -> Array:
+    return lax.map(lambda mixture: likelihoods(boxes.grid, mixture, rows[0]) + rows[1], mixtures).T
 
 
 class BoxProblem(Problem):
@@ -132,7 +112,7 @@ class BoxProblem(Problem):
             block = jax.tree.map(
                 lambda x, i=start: pad(x[i : i + _DRAWS_PER_BLOCK], _DRAWS_PER_BLOCK), mixtures
             )
-            given = partial(_likelihoods_by_draw, jax.device_put(block))
+            given = partial(_likelihoods_by_draw, *jax.device_put((self._target.boxes, block)))
             found.append(np.log(map_chunks(given, rows, _ROWS_PER_BLOCK), dtype=float))
         return np.hstack(found)[:, : len(draws.hyper)]
 
@@ -152,10 +132,12 @@ class BoxProblem(Problem):
         return {name: x.reshape(draws.hyper.shape[:2]) for name, x in named.items()}
 
     def joint(self, draws: Draw) -> JointDraws:
-        (masses, groups, drift, _), hyper = cast(
+        (masses, (drift, origins, maps), _), hyper = cast(
             self._constrain(np.concatenate(draws.hyper)), float
         )
         masses /= masses.sum(axis=(1, 2), keepdims=True)
+        maps, grid = np.moveaxis(maps, -1, 1), self._target.boxes.grid
+        groups = Group(origins.mT, grid.points @ maps.mT, grid.sd**2 * maps @ maps.mT)
         places = (groups.centre[:, :, None] + groups.offsets).reshape(
             len(masses), -1, drift.shape[1]
         )
@@ -168,7 +150,7 @@ class BoxProblem(Problem):
             setting.margins, setting.settings, groups, flat, drift, hyper, covariances
         )
 
-    def _constrain(self, positions: NDArray) -> tuple[_Mixture, NDArray]:
+    def _constrain(self, positions: NDArray) -> tuple[BoxMixture, NDArray]:
         return map_chunks(
             partial(_constrained, jax.device_put(self._target)), positions, _DRAWS_PER_BLOCK
         )

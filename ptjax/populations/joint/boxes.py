@@ -11,17 +11,25 @@ from jax import Array
 from jaxtyping import Float
 from numpy.typing import NDArray
 
-from ptjax.numerics.matrices import cholesky, invert, times
+from ptjax.numerics.matrices import times, whiten
 from ptjax.numerics.precision import AnyArray
 from ptjax.numerics.products import times_constant
-from ptjax.populations.joint.kernels import Group
 from ptjax.populations.settings import Settings
 from ptjax.populations.shapes import inverse_softplus, logit_moments, share_alphas
 from ptjax.tree.beta import log_logit_density
 from ptjax.tree.layout import Unbalanced, path_matrix, signed
 
-# The boxes along each axis, and their width in normal scores, by the number of outcomes.
-GRIDS = {2: (8, 0.75), 3: (5, 1.05)}
+# By the number of outcomes: the boxes along each axis and their width in normal scores, for a part
+# that is alone and for one of several.
+GRIDS = {2: ((8, 0.75), (6, 0.9)), 3: ((5, 1.05), (4, 1.2))}
+
+
+class Placed(NamedTuple):
+    """The box at a point z of a part's grid lies at drift + origin + map · z."""
+
+    drift: Float[Any, " d"]
+    origins: Float[Any, "d parts"]
+    maps: Float[Any, "d d parts"]
 
 
 class Grid(NamedTuple):
@@ -40,9 +48,9 @@ class Grid(NamedTuple):
 
 
 @cache
-def box_grid(size: int, settings: Settings) -> Grid:
+def box_grid(size: int, is_alone: bool, settings: Settings) -> Grid:
     """The tree halves the axes in turn, until each box is one step wide."""
-    (count, spacing), splits, boxes = GRIDS[size], [], {}
+    (count, spacing), splits, boxes = GRIDS[size][not is_alone], [], {}
     pending = [("", [np.arange(count)] * size, 0)]
     for path, ranges, turn in pending:
         if not (axes := [k % size for k in range(turn, turn + size) if len(ranges[k % size]) > 1]):
@@ -83,7 +91,7 @@ class Boxes:
 
     @property
     def grid(self) -> Grid:
-        return box_grid(self.anchors.shape[1], self.settings)
+        return box_grid(self.anchors.shape[1], len(self.anchors) == 1, self.settings)
 
     @property
     def size(self) -> int:
@@ -96,8 +104,8 @@ class Boxes:
         size, grid = self.anchors.shape[1], self.grid
         return [len(grid.levels), len(grid.bends), size, size, size * (size - 1) // 2]
 
-    def constrain(self, position: Array) -> tuple[Float[Array, "parts boxes"], Group, Array, Array]:
-        """The masses, the kernels, how far the bulk has moved, and the log prior density.
+    def constrain(self, position: Array) -> tuple[Float[Array, "parts boxes"], Placed, Array]:
+        """The masses, the places of the boxes, and the log prior density.
 
         The position holds the score of log c, the splits that choose a part, and then each part's.
         """
@@ -122,10 +130,10 @@ class Boxes:
         log_prior += log_uniform + jnp.sum(jax.nn.log_sigmoid(sds) - squares / 2)
         log_prior -= (jnp.sum(bends**2) + score[0] ** 2) / 2
         drift = self.shares @ moves
-        kernels = self._kernels(
-            inside, self.anchors + moves - drift[None], scales.T[:, None] * root
-        )
-        return shares[:, None] * inside, kernels, drift, log_prior
+        middles, whitening = self._standardising(inside)
+        maps = times(scales.T[:, None] * root, whitening)
+        origins = (self.anchors + moves - drift[None]).T - times(maps, middles[:, None])[:, 0]
+        return shares[:, None] * inside, Placed(drift, origins, maps), log_prior
 
     def start(
         self, counts: NDArray, totals: NDArray, covariances: NDArray
@@ -136,8 +144,11 @@ class Boxes:
         covariances = covariances + self.resolutions[:, None] ** 2 * np.eye(size)
         sds = np.sqrt(np.einsum("pjj->pj", covariances))
         root = np.linalg.cholesky(covariances / sds[:, None] / sds[..., None])
-        left, below = np.sqrt(1 - np.cumsum(root**2, axis=2) + root**2), np.tril_indices(size, -1)
-        partials = (root / left)[:, *below]
+        left, below = (
+            np.cumsum(root[..., ::-1] ** 2, axis=2)[..., ::-1] ** 0.5,
+            np.tril_indices(size, -1),
+        )
+        partials = root[:, *below] / left[:, *below]
         blur = (widths / sds)[:, below[0]] * (widths / sds)[:, below[1]]
         normal = np.exp(-np.sum(grid.points**2, axis=1) / 2)
         # Noise hides most of what the counts would say about the splits inside a part.
@@ -191,19 +202,17 @@ class Boxes:
         shares = branches / (branches[..., :1] + branches[..., 1:])
         return jnp.exp(log_c) * totals * shares + 1
 
-    def _kernels(self, masses: Array, means: Array, roots: Float[Array, "d d parts"]) -> Group:
-        grid, size = self.grid, means.shape[1]
+    def _standardising(self, masses: Array) -> tuple[Array, Array]:
+        """Each part's mean on its grid, and the map that gives it unit covariance."""
+        grid, size = self.grid, self.anchors.shape[1]
         squares = grid.points[:, :, None] * grid.points[:, None] + grid.sd**2 * np.eye(size)
         middles = times_constant(masses, grid.points).T
         spreads = times_constant(masses, squares.reshape(len(squares), -1)).T.reshape(
             size, size, -1
         )
         spreads -= middles[:, None] * middles[None]
-        # The inverse of the grid's own Cholesky factor takes it to unit covariance.
-        maps = times(roots, times(cholesky(spreads).swapaxes(0, 1), invert(spreads)[0]))
-        offsets = times(maps, grid.points.T.astype(means.dtype)[..., None] - middles[:, None])
-        covariances = grid.sd**2 * times(maps, maps.swapaxes(0, 1))
-        return Group(means, offsets.T, covariances.T)
+        identity = np.eye(size, dtype=masses.dtype)[..., None] + 0 * spreads
+        return middles, jnp.array(whiten(spreads, identity)[0])
 
 
 @cache

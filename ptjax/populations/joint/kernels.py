@@ -47,24 +47,17 @@ class Group(NamedTuple):
         log_likelihoods = rows.log_jacobian - (log_determinant + squares + constant) / 2
         return log_likelihoods, slopes, both * precision
 
-    def log_likelihoods(self, rows: Residuals) -> Float[Array, "kernels rows"]:
-        """They are quadratic in the offsets, and so one matrix product."""
-        at_centre, slopes, precision = self.solve(rows)
-        squares = lax.collapse(self.offsets[:, :, None] * self.offsets[:, None], 1)
-        monomials = jnp.hstack([jnp.ones_like(squares[:, :1]), self.offsets, -squares / 2])
-        return monomials @ jnp.vstack([at_centre, slopes, lax.collapse(precision, 0, 2)])
-
     def condition(self, rows: Residuals) -> Conditioned:
-        _, slopes, precision = self.solve(rows)
+        at_centre, slopes, precision = self.solve(rows)
+        turned = times(self.offsets[..., None], precision)
+        pulls = (slopes[None] - turned / 2) * self.offsets[..., None]
+        log_likelihoods = sum(pulls.swapaxes(0, 1), at_centre[None])
         gain = jnp.tensordot(self.covariance, precision, 1)
         means = (self.centre[:, None] + self.covariance @ slopes)[None] + self.offsets[..., None]
-        means -= jnp.einsum("ck,jkr->cjr", self.offsets, gain)
-        variances = jnp.diag(self.covariance)[:, None] - jnp.sum(
-            gain * self.covariance[..., None], 1
-        )
-        return Conditioned(
-            self.log_likelihoods(rows), means, jnp.broadcast_to(variances, means.shape)
-        )
+        means -= times(self.offsets[..., None], gain.swapaxes(0, 1))
+        explained = sum((gain * self.covariance[..., None]).swapaxes(0, 1))
+        variances = jnp.diag(self.covariance)[:, None] - explained
+        return Conditioned(log_likelihoods, means, jnp.broadcast_to(variances, means.shape))
 
 
 def condition_on_each(groups: Group, rows: Residuals) -> Conditioned:

@@ -1,6 +1,7 @@
 """Each outcome's frame and its dependence on precision and covariates, and rows in those terms."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -28,16 +29,21 @@ class JointRows(NamedTuple):
     def take(self, rows: Any) -> "JointRows":
         return jax.tree.map(lambda x: x[rows], self)
 
+    def linear(self, intercept: Any, coefficients: tuple[Any, ...]) -> tuple[Any, Any]:
+        """The shifts and log scales (d, rows), from each outcome's coefficients (2, all)."""
+        found = [*map(Features.combine, self.features, coefficients)]
+        shifts, log_scales = map(intercept.__array_namespace__().stack, zip(*found, strict=True))
+        return intercept[:, None] + shifts, log_scales
+
     def residuals(self, intercept: Any, coefficients: tuple[Any, ...]) -> "Residuals":
-        """With each outcome's coefficients (2, all) taken out, on NumPy's or JAX's arrays."""
-        xp, seen = intercept.__array_namespace__(), self.seen.T
-        linear = xp.stack([*map(Features.combine, self.features, coefficients)], axis=1)
-        shifts, scales = intercept[:, None] + linear[0], xp.exp(linear[1])
+        """With those taken out, on NumPy's or JAX's arrays."""
+        (shifts, log_scales), seen = self.linear(intercept, coefficients), self.seen.T
+        scales = intercept.__array_namespace__().exp(log_scales)
         errors = seen * self.errors.T / scales
         noise = errors[:, None] * errors[None] * self.correlation.transpose(1, 2, 0)
         noise += np.eye(len(seen), dtype=noise.dtype)[..., None] * (1 - seen)[None]
         values = seen * (self.estimates.T - shifts) / scales
-        return Residuals(values, noise, seen, shifts, scales, -(seen * linear[1]).sum(axis=0))
+        return Residuals(values, noise, seen, shifts, scales, -(seen * log_scales).sum(axis=0))
 
 
 class Residuals(NamedTuple):
@@ -74,7 +80,7 @@ class Margins:
     def split(self, values: Any) -> list[Any]:
         """Hyperparameters or a position (..., size), by outcome."""
         ends = np.cumsum([0, *(each.size for each in self.dependences)])
-        return [values[..., start:stop] for start, stop in zip(ends, ends[1:], strict=False)]
+        return [values[..., start:stop] for start, stop in pairwise(ends)]
 
     def coefficients(self, hyper: Any) -> tuple[Any, ...]:
         pairs = zip(self.dependences, self.split(hyper), strict=True)
