@@ -155,7 +155,8 @@ def many(replicates):
                 [*(np.std(x - values) for x in means), seconds, peer[0], covered(found, values)]
             )
         own, theirs, seconds, their_seconds, coverage = np.mean(rows, axis=0)
-        figure = f"RMSE {own:.4f} in {seconds:.1f} s; mashr {theirs:.4f} in {their_seconds:.1f} s; coverage {coverage:.3f}"
+        figure = f"RMSE {own:.4f} in {seconds:.1f} s"
+        figure += f"; mashr {theirs:.4f} in {their_seconds:.1f} s; coverage {coverage:.3f}"
         report(
             f"20 outcomes, {population.__name__}",
             figure,

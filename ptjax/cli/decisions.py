@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # With --load, these are about the fitted units, if the table is the one that was fitted.
 ABOUT_FITTED_UNITS = (
     *("top", "bottom", "fdr", "beats", "total", "ranks"),
-    *("forecast", "log_forecast"),
+    *("forecast", "log_forecast", "joint_above", "joint_below"),
 )
 
 
@@ -66,13 +66,18 @@ def check(arguments: argparse.Namespace) -> None:
 
 
 def analyse(
-    fit: Any, arguments: argparse.Namespace, weights: Any, design: Any, outcomes: Any
+    fit: Any,
+    summary: "pd.DataFrame",
+    arguments: argparse.Namespace,
+    weights: Any,
+    design: Any,
+    outcomes: Any,
 ) -> tuple["pd.DataFrame", list[str]]:
     """The columns for a fit's rows, and lines to print. The next data are for forecasts."""
     from ptjax.results.printing import interval_line
 
     level, seed = arguments.level, fitting.given(arguments, ["seed"])
-    results, lines, chosen = fit.summary(level).reset_index(drop=True), [], None
+    results, lines, chosen = summary.reset_index(drop=True), [], None
     if limits := fitting.given(arguments, ("above", "below")):
         where = "_".join(f"{side}_{value:g}" for side, value in limits.items())
         found = fit.discoveries(**limits, **fitting.given(arguments, ["fdr"]))

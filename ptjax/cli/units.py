@@ -35,6 +35,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         kind(
             f"--{name.replace('_', '-')}",
             nargs=count,
+            action="extend" if name == "normal" else "store",
             metavar=words,
             help=f"to shrink {each.about}",
         )
@@ -121,7 +122,7 @@ def read_next(table: Table, arguments: argparse.Namespace) -> tuple[Any, Any]:
         from ptjax.likelihoods.data import UnitData
 
         # Any outcome will do that its class allows.
-        own, columns = read_units(table, arguments), [_column(table, x) for x in arguments.forecast]
+        own, columns = read_units(table, arguments), [column(table, x) for x in arguments.forecast]
         checked = kind.data_class(np.zeros(len(table)), *columns).columns
         # With --df, the next standard errors have the same degrees of freedom.
         kept = own.columns[len(checked) :]
@@ -146,12 +147,12 @@ def read_units(
             if kind not in kinds:
                 allowed = " or ".join(f"--{each}" for each in kinds)
                 raise InputError(f"--{flag} applies only to {allowed}".replace("_", "-"))
-            options[keyword] = _column(table, value) if flag == "df" else value
+            options[keyword] = column(table, value) if flag == "df" else value
     if arguments.frequencies:
-        options["frequencies"] = _column(table, arguments.frequencies)
-    columns = [_column(table, name) for name in names]
+        options["frequencies"] = column(table, arguments.frequencies)
+    columns = [column(table, name) for name in names]
     if kind in ("normal", "student_t", "intervals"):
-        _require_per_cents_alike(table, names[: 3 if kind == "intervals" else 2])
+        require_per_cents_alike(table, names[: 3 if kind == "intervals" else 2])
     if kind == "p_values" and table.has(names[1]):
         # As text where a float has lost their digits.
         tiny, columns[1] = columns[1] < np.finfo(float).tiny, columns[1].astype(object)
@@ -163,7 +164,7 @@ def read_units(
     return make(*columns, **options)
 
 
-def _require_per_cents_alike(table: Table, names: list[str]) -> None:
+def require_per_cents_alike(table: Table, names: list[str]) -> None:
     marked = {name: table.column(name).has_sign("%") for name in filter(table.has, names)}
     if any(marked.values()) and not all(marked.values()):
         raise InputError(
@@ -211,7 +212,7 @@ def _kind(arguments: argparse.Namespace) -> str:
     return next(kind for kind in (*KINDS, "intervals", "p_values") if getattr(arguments, kind))
 
 
-def _column(table: Table, name: str) -> Any:
+def column(table: Table, name: str) -> Any:
     if not table.has(name):
         try:
             return np.full(len(table), float(name))

@@ -35,6 +35,8 @@ class Choice(NamedTuple):
 
 
 def informative_rows(data: UnitData) -> Rows:
+    if hasattr(data, "outcomes"):
+        raise InputError(f"only shrink takes {data!r}: give one outcome, such as data.outcome(0)")
     if not isinstance(data, UnitData):
         raise InputError(
             f"data is a {type(data).__name__}: wrap it in ptjax.NormalData, BinomialData, "

@@ -7,25 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from ptjax.likelihoods.binomial import BinomialData
-    from ptjax.likelihoods.custom import CustomData
-    from ptjax.likelihoods.data import UnitData
-    from ptjax.likelihoods.multivariate import MultivariateNormalData
-    from ptjax.likelihoods.normal import NormalData
-    from ptjax.likelihoods.poisson import PoissonData
-    from ptjax.likelihoods.selection import SignificanceFilter
-    from ptjax.likelihoods.student_t import StudentTData
-
-__all__ = [
-    "BinomialData",
-    "CustomData",
-    "MultivariateNormalData",
-    "NormalData",
-    "PoissonData",
-    "SignificanceFilter",
-    "StudentTData",
-    "UnitData",
-]
+    from ptjax.likelihoods.binomial import BinomialData as BinomialData
+    from ptjax.likelihoods.custom import CustomData as CustomData
+    from ptjax.likelihoods.data import UnitData as UnitData
+    from ptjax.likelihoods.multivariate import MultivariateNormalData as MultivariateNormalData
+    from ptjax.likelihoods.normal import NormalData as NormalData
+    from ptjax.likelihoods.poisson import PoissonData as PoissonData
+    from ptjax.likelihoods.selection import SignificanceFilter as SignificanceFilter
+    from ptjax.likelihoods.student_t import StudentTData as StudentTData
 
 
 class Kind(NamedTuple):
@@ -50,13 +39,20 @@ KINDS = {
     "student_t": Kind("StudentTData", "estimates", ("estimates", "std_errors", "df")),
     "binomial": Kind("BinomialData", "proportions", ("successes", "trials")),
     "poisson": Kind("PoissonData", "rates", ("counts", "exposure"), (1.0,)),
+    "negative_binomial": Kind(
+        "NegativeBinomialData", "rates", ("counts", "exposure", "dispersion")
+    ),
 }
+_FILES = {kind.class_name: file for file, kind in KINDS.items()} | {
+    "CustomData": "custom",
+    "MultivariateNormalData": "multivariate",
+    "SignificanceFilter": "selection",
+    "UnitData": "data",
+}
+__all__ = sorted(_FILES)
 
 
 def __getattr__(name: str) -> Any:
-    files = {kind.class_name: file for file, kind in KINDS.items()}
-    files |= {"CustomData": "custom", "UnitData": "data", "SignificanceFilter": "selection"}
-    files["MultivariateNormalData"] = "multivariate"
-    if name not in files:
+    if name not in _FILES:
         raise AttributeError(f"module 'ptjax.likelihoods' has no attribute {name!r}")
-    return getattr(import_module(f"ptjax.likelihoods.{files[name]}"), name)
+    return getattr(import_module(f"ptjax.likelihoods.{_FILES[name]}"), name)

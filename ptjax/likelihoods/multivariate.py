@@ -99,6 +99,13 @@ class MultivariateNormalData:
         taken.index = None if self.index is None else self.index[at]
         return taken
 
+    def matches(self, other: "MultivariateNormalData") -> bool:
+        """Whether these are the same rows, whatever their labels."""
+        outcomes = range(len(self.outcomes))
+        return all(self.outcome(k).matches(other.outcome(k)) for k in outcomes) and bool(
+            np.allclose(self.correlation, other.correlation)
+        )
+
     def __len__(self) -> int:
         return len(self.estimates)
 

@@ -22,7 +22,7 @@ from ptjax.studies.config import MAX_JOBS, MAX_ROWS, Config, Usage, choose, grid
 from ptjax.studies.fingerprints import fingerprint
 from ptjax.studies.methods import METHODS
 from ptjax.studies.methods.base import Fit, Method, Task, on_host
-from ptjax.studies.reported import Reported
+from ptjax.studies.reported import REPORTS
 from ptjax.studies.scenarios import DATA_KEYS, DESIGNS, Design, Scenario
 from ptjax.studies.scores import Scorer
 
@@ -124,7 +124,7 @@ def read_cases(config: Config, functions: Functions) -> list[Case]:
                 if name in functions:
                     scenario, settings = Scenario(_with(functions[name], table)), table
                 else:
-                    kind = choose("data", table.pop("data", None), DESIGNS | {"reported": Reported})
+                    kind = choose("data", table.pop("data", None), DESIGNS | REPORTS)
                     design = read_section(table, kind, place)
                     scenario, settings = _build(design), msgspec.to_builtins(design)
                 stream = zlib.crc32(msgspec.json.encode([name, settings], order="sorted"))

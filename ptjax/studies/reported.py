@@ -1,4 +1,4 @@
-"""Scenarios of estimates as they are reported: with noisy errors, a covariate, or a filter."""
+"""Scenarios of estimates as they are reported: noisy errors, covariates, filters, outcomes."""
 
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ from jax import Array, lax
 from msgspec import Meta
 
 from ptjax.checks import InputError
+from ptjax.likelihoods.multivariate import MAX_OUTCOMES
 from ptjax.likelihoods.selection import SignificanceFilter, read_filter
 from ptjax.numerics.streams import subkey
 from ptjax.numerics.variates import normals, uniforms
@@ -86,3 +87,29 @@ class Reported(Design, frozen=True, kw_only=True):
         if found and None in found.chances:
             raise InputError("chances must state each step's chance of being in the table")
         return found
+
+
+class Outcomes(Design, frozen=True, kw_only=True):
+    """Each outcome is √shared times a value that all share, plus √(1 - shared) times its own."""
+
+    outcomes: Annotated[int, Meta(ge=2, le=MAX_OUTCOMES)] = 2
+    shared: Annotated[float, Meta(ge=0, le=1)] = 0.5
+    std_errors: float | str = 1.0
+
+    def build(self) -> Scenario:
+        population = read_population("population", self.population)
+        sds, shape = read_positive("std_errors", self.std_errors), (self.size, self.outcomes)
+
+        def simulate(key: Array) -> tuple[Array, dict[str, Any]]:
+            common, *own = (self._draw(subkey(key, 2 + k), population) for k in range(1 + shape[1]))
+            values = self.shared**0.5 * common[:, None] + (1 - self.shared) ** 0.5 * jnp.stack(
+                own, 1
+            )
+            errors = sds.sample(subkey(key, 0), values.size).reshape(shape)
+            estimates = values + errors * normals(subkey(key, 1), shape)
+            return values, {"estimates": estimates, "outcome_errors": errors}
+
+        return Scenario(simulate)
+
+
+REPORTS = {"reported": Reported, "outcomes": Outcomes}

@@ -30,6 +30,7 @@ Points = Annotated[tuple[float, ...], Meta(min_length=1, max_length=MAX_POINTS)]
 DATA_KEYS = {name: kind.arguments for name, kind in KINDS.items()}
 DATA_KEYS |= {"sample": ("x",), "regression": ("x", "y"), "battery": battery.DATA_KEYS}
 DATA_KEYS |= {"replicated": ("estimates", "std_errors", "error_df")}
+DATA_KEYS |= {"outcomes": ("estimates", "outcome_errors")}
 FAMILIES = {name: kind.data_class.likelihood for name, kind in KINDS.items()}
 
 

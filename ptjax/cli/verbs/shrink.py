@@ -5,6 +5,7 @@
     ptjax shrink tests.csv --normal lift se --top 10 --total revenue
     ptjax shrink genes.csv --normal z 1 --null 0
     ptjax shrink genes.csv --normal change se --df 3 --null 0 --covariates abundance
+    ptjax shrink tests.csv --normal sales sales_se --normal speed speed_se --joint-above 0 0
     ptjax shrink studies.csv --normal effect se --selection 1.96
     ptjax shrink trials.csv --intervals odds_ratio lower upper --ratios --label trial
     ptjax shrink areas.csv --normal income se --covariates "poverty + C(state)"
@@ -28,7 +29,7 @@ import numpy as np
 
 import ptjax
 from ptjax.checks import InputError
-from ptjax.cli import covariates, decisions, fitting, tables, units
+from ptjax.cli import covariates, decisions, fitting, outcomes, tables, units
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
 from ptjax.tables.table import Table
 
@@ -37,12 +38,13 @@ if TYPE_CHECKING:
 
 _PLOT_KINDS = (
     *("overview", "population", "cdf", "shrinkage", "forest", "caterpillar", "funnel"),
-    *("covariate", "check", "precision_check", "units", "pairs"),
+    *("covariate", "check", "precision_check", "units", "pairs", "joint", "correlations"),
 )
 _SAMPLING = ("sampler", *fitting.SAMPLING)
 _OUTPUTS = {
     "out": tables.TABLE_SUFFIXES,
     "coefficients": tables.TABLE_SUFFIXES,
+    "correlations": tables.TABLE_SUFFIXES,
     "population": tables.TABLE_SUFFIXES,
     "population_summary": tables.TABLE_SUFFIXES,
     "plot": PLOT_SUFFIXES,
@@ -60,6 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     units.add_data_arguments(parser)
     units.add_prior_arguments(parser)
     decisions.add_arguments(parser)
+    outcomes.add_arguments(parser)
     add = parser.add_argument_group("groups and saved fits").add_argument
     about = "fit each group on its own; files but --out get its name, as in fit-north.npz"
     add("--by", metavar="COLUMN", help=about)
@@ -97,8 +100,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.plot_against and arguments.plot_kind != "covariate":
         raise InputError("--plot-against goes with --plot-kind covariate")
     decisions.check(arguments)
+    is_joint = outcomes.check(arguments)
     asked = [*units.named_columns(arguments), arguments.frequencies, arguments.by, arguments.label]
-    asked.append(arguments.df)
+    asked += [arguments.df, *(arguments.correlation or ())]
     if arguments.covariates is not None:
         from ptjax.populations.formulas import names_in
 
@@ -109,7 +113,7 @@ def run(arguments: argparse.Namespace) -> None:
 
         from ptjax.empirical_bayes.groups import for_each_group, rows_by_group
 
-        data = units.read_units(table, arguments)
+        data: Any = (outcomes.read_outcomes if is_joint else units.read_units)(table, arguments)
         data.index = tables.row_labels(table, arguments)
         by = arguments.by and pd.Series(table.labels(arguments.by), name=arguments.by)
         groups: dict[Any, Any] = (
@@ -124,9 +128,13 @@ def run(arguments: argparse.Namespace) -> None:
             saved = fits = _fit(data, by, table, arguments)
 
         def analyse(group: Any) -> tuple["pd.DataFrame", list[str]]:
-            rows = groups[group]
+            rows, fit = groups[group], fits[group]
+            if is_joint:
+                return outcomes.analyse(fit, arguments, weights)
             own = (each and each.take(rows) for each in next_data)
-            return decisions.analyse(fits[group], arguments, weights[rows], *own)
+            return decisions.analyse(
+                fit, fit.summary(arguments.level), arguments, weights[rows], *own
+            )
 
         found: dict = {None: analyse(None)} if by is None else for_each_group(analyse, groups)
     for group, (_, lines) in found.items():
@@ -138,7 +146,10 @@ def run(arguments: argparse.Namespace) -> None:
     for group, rows in groups.items():
         _write_extras(fits[group], saved[group], group, arguments)
         if arguments.plot:
-            figure = _plot(_as_fitted(fits[group], saved[group]), table, rows, arguments)
+            fit = _as_fitted(fits[group], saved[group])
+            figure = (
+                outcomes.plot(fit, arguments) if is_joint else _plot(fit, table, rows, arguments)
+            )
             save_figure(figure, _target("plot", group, arguments))
 
 
@@ -158,7 +169,7 @@ def _load(group: str | None, arguments: argparse.Namespace) -> Any:
     if not path.exists() and group is not None:
         raise InputError(f"there is no saved fit for the group {group!r}: {path} does not exist")
     saved = ptjax.load(path)
-    if not isinstance(saved, ptjax.ShrinkFit):
+    if not isinstance(saved, ptjax.ShrinkFit | ptjax.MultivariateFit):
         raise InputError(f"{path} was not saved by shrink")
     return ptjax.load(path, covariates=arguments.covariates) if arguments.covariates else saved
 
@@ -173,7 +184,7 @@ def _apply(
     first, frame = next(iter(saved.values())), None
     if first.covariates is not None:
         frame = covariates.like(
-            table, first.cells.predictors.covariates.frame, _covariate_columns(first)
+            table, first._predictors.covariates.frame, _covariate_columns(first)
         )
 
     def apply(group: Any) -> Any:
@@ -189,7 +200,7 @@ def _as_fitted(applied: Any, saved: Any) -> Any:
 
 
 def _covariate_columns(fit: Any) -> list[str]:
-    return [] if fit.covariates is None else list(fit.cells.predictors.covariates.frame.columns)
+    return [] if fit.covariates is None else list(fit._predictors.covariates.frame.columns)
 
 
 def _for_group(path: Path, group: str | None) -> Path:
@@ -231,7 +242,9 @@ def _write_extras(fit: Any, fitted: Any, group: str | None, arguments: argparse.
         tables.write_table(fit.coefficients(level).reset_index(), target("coefficients"))
     if arguments.population:
         tables.write_table(fit.population(level=level), target("population"))
-    if arguments.population_summary:
+    if isinstance(fit, ptjax.MultivariateFit):
+        outcomes.write_tables(fitted, arguments, target)
+    elif arguments.population_summary:
         numbers = fitted.population_summary(level)
         numbers.loc["I2"] = fitted.heterogeneity(level)
         if limits := fitting.given(arguments, ("above", "below")):

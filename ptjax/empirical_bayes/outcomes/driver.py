@@ -4,11 +4,10 @@ import jax
 import numpy as np
 
 from ptjax.empirical_bayes.inference import Run, sample_hmc
+from ptjax.empirical_bayes.kernel_scoring import kinds_of
 from ptjax.empirical_bayes.outcomes.fit import MultivariateFit
 from ptjax.empirical_bayes.outcomes.margins import Setting
-from ptjax.empirical_bayes.outcomes.outcome import kinds_by_outcome
 from ptjax.empirical_bayes.outcomes.problems import BoxProblem, PatternProblem
-from ptjax.empirical_bayes.outcomes.units import JointUnits
 from ptjax.empirical_bayes.reduction import Reduction
 from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.likelihoods.multivariate import MultivariateNormalData
@@ -36,10 +35,12 @@ def fit_jointly(
         # Patterns vary in about as many ways as there are rows, and a row costs little.
         reduction = Reduction(Normal(), setting.numbered, None, exact=not has_boxes)
         draws, diagnostics = sample_hmc(key, problem, reduction, run, bar)
-        units = JointUnits(
-            data, predictors, problem.joint(draws), float(setting.numbered.weights.sum())
-        )
-    kinds = kinds_by_outcome(
-        units, [informative_rows(data.outcome(k)) for k in range(len(predictors))]
+        joint = problem.joint(draws)
+    coefficients = joint.margins.coefficients(joint.dependence.mean(axis=0))
+    kinds = [
+        kinds_of(own, Normal(), informative_rows(data.outcome(k)), coefficients[k])
+        for k, own in enumerate(predictors)
+    ]
+    return MultivariateFit(
+        data, predictors, joint, kinds, run.num_chains, diagnostics, reduction.error
     )
-    return MultivariateFit(units, kinds, run.num_chains, diagnostics, reduction.error)

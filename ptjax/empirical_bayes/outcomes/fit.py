@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import combinations
 from numbers import Integral
@@ -19,6 +19,8 @@ from ptjax.empirical_bayes.outcomes.outcome import OutcomeFit
 from ptjax.empirical_bayes.outcomes.units import JointUnits
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.multivariate import MultivariateNormalData
+from ptjax.populations.joint.draws import JointDraws
+from ptjax.populations.predictors import Predictors
 from ptjax.results.draws import MAX_RETURNED_VALUES, SUMMARY_COLUMNS, describe_draws
 from ptjax.sampling.diagnostics import Diagnostics
 
@@ -48,20 +50,29 @@ class MultivariateFit:
     ((400, 5), True)
     """
 
-    units: JointUnits
+    data: MultivariateNormalData
+    predictors: list[Predictors]
+    draws: JointDraws
     kinds: list[Rows]
     num_chains: int
     diagnostics: Diagnostics
     compression_error: float
+    in_sample: bool = True
+
+    @cached_property
+    def units(self) -> JointUnits:
+        num_units = max(kinds.weights.sum() for kinds in self.kinds)
+        return JointUnits(self.data, self.predictors, self.draws, num_units, self.in_sample)
 
     @property
-    def data(self) -> MultivariateNormalData:
-        return self.units.data
+    def _predictors(self) -> Predictors:
+        """The first outcome's, whose covariates are those of all."""
+        return self.predictors[0]
 
     @property
     def covariates(self) -> str | None:
         """The formula that the fit was given, if any."""
-        return getattr(self.units.predictors[0].covariates, "formula", None)
+        return getattr(self._predictors.covariates, "formula", None)
 
     def outcome(self, outcome: Any) -> ShrinkFit:
         """One outcome's fit."""
@@ -145,7 +156,7 @@ class MultivariateFit:
         if not (low < high).all():
             raise InputError(f"above is {above} and below is {below}: no value lies between them")
         count = int(np.clip(_DRAWS_TIMES_ROWS // len(self.data), _FEWEST_DRAWS, _MOST_DRAWS))
-        draws = np.arange(count) * len(self.units.draws) // count
+        draws = np.arange(count) * len(self.draws) // count
 
         def share(values: NDArray) -> NDArray:
             return ((low < values) & (values < high)).all(axis=2).mean(axis=0, keepdims=True)
@@ -154,7 +165,7 @@ class MultivariateFit:
 
     def sample_units(self, rows: ArrayLike | None = None, seed: int = 0) -> NDArray:
         """Joint draws of the units' values, (chains, draws, rows, outcomes)."""
-        chosen, count = self._rows(rows), len(self.units.draws)
+        chosen, count = self._rows(rows), len(self.draws)
         if (most := MAX_RETURNED_VALUES // count // len(self.kinds)) < len(chosen):
             raise InputError(f"ask for the draws of at most {most:,} rows at a time")
         values = self.units.sample(chosen, np.arange(count), seed)
@@ -171,9 +182,9 @@ class MultivariateFit:
             raise InputError(
                 f"the new outcomes are {data.outcomes}, and the fit's {own}: they must match"
             )
-        data = data.with_covariates(self.units.predictors[0].attach(data.outcome(0), table))
+        data = data.with_covariates(self._predictors.attach(data.outcome(0), table))
         data.outcomes = own
-        return replace(self, units=replace(self.units, data=data, in_sample=False))
+        return replace(self, data=data, in_sample=False)
 
     def predict(
         self, data: MultivariateNormalData, level: float = 0.9, table: Any = None
@@ -232,12 +243,12 @@ class MultivariateFit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file that `ptjax.load` reads."""
-        saving.save_fields(vars(self), path)
+        saving.save_fields({x.name: getattr(self, x.name) for x in fields(self)}, path)
 
     def __repr__(self) -> str:
-        names, (draws, cells) = self.data.outcomes, self.units.draws.masses.shape
+        names, (draws, cells) = self.data.outcomes, self.draws.masses.shape
         lines = [
-            f"Pólya tree fit {'to' if self.units.in_sample else 'applied to'} "
+            f"Pólya tree fit {'to' if self.in_sample else 'applied to'} "
             f"{self.data.frequencies.sum():,.0f} units of {len(names)} outcomes: {cells} cells, "
             f"{self.num_chains} chains of {draws // self.num_chains:,} draws.",
             str(self.diagnostics),
@@ -256,7 +267,7 @@ class MultivariateFit:
 
     @cached_property
     def _correlations(self) -> dict[tuple, NDArray]:
-        covariances, names = self.units.draws.covariances, self.data.outcomes
+        covariances, names = self.draws.covariances, self.data.outcomes
         sds = np.sqrt(np.einsum("bjj->jb", covariances))
         pairs = combinations(range(len(names)), 2)
         return {(names[j], names[k]): covariances[:, j, k] / sds[j] / sds[k] for j, k in pairs}

@@ -1,6 +1,6 @@
 """One outcome at a time: its pilot fit before the joint one, and its own population after it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -100,7 +100,7 @@ class Setting:
 
     @staticmethod
     def typical_widths(pilot: JointPilot, fit: Fitted, least: NDArray) -> NDArray:
-        """Each part's sds and its units' noise in squares, where a few precise units set nothing."""
+        """Each part's sds and its typical unit's noise, added in squares."""
         noise, members = np.einsum("jjr->jr", pilot.rows.noise), fit.memberships * pilot.weights
         typical = [
             [
@@ -117,7 +117,9 @@ class Setting:
         alone, predictors = data.outcome(outcome), self.predictors[outcome]
         axes = None if data.covariates else partial(predictors.axes, alone.family)
         rows = Reduction(alone.family, informative_rows(alone), axes, exact=False).rows
-        return default_population(alone.family, rows, predictors, None, self.settings)
+        # Only the frame and the dependence are kept, for which a spike and a slab are enough.
+        settings = replace(self.settings, most_parts=2)
+        return default_population(alone.family, rows, predictors, None, settings)
 
 
 @program

@@ -1,4 +1,4 @@
-"""One outcome of a joint fit as a `ShrinkFit`, whose units are conditioned on all their outcomes."""
+"""One outcome of a joint fit as a `ShrinkFit`. Its units are conditioned on all their outcomes."""
 
 import os
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ptjax.checks import InputError
 from ptjax.empirical_bayes.fit import ShrinkFit
-from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer, kinds_of
+from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer
 from ptjax.empirical_bayes.monitoring import named_hyperparameters
 from ptjax.empirical_bayes.outcomes.margins import marginal_population
 from ptjax.empirical_bayes.outcomes.units import JointUnits
@@ -84,13 +84,6 @@ class OutcomeFit(ShrinkFit):
 
     def _scorer(self) -> Scorer:
         return _OutcomeScorer(self) if isinstance(self.data.family, Outcome) else super()._scorer()
-
-
-def kinds_by_outcome(units: JointUnits, informative: list[Rows]) -> list[Rows]:
-    """Rows that stand for those which have each outcome."""
-    by_outcome = units.draws.margins.coefficients(units.draws.dependence.mean(axis=0))
-    own = zip(units.predictors, informative, by_outcome, strict=True)
-    return [kinds_of(predictors, Normal(), rows, x) for predictors, rows, x in own]
 
 
 class _OutcomeScorer(KernelScorer):

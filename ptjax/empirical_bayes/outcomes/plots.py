@@ -44,7 +44,7 @@ def joint(fit: Fit, outcomes: Sequence[Any] = (0, 1)) -> Any:
         np.linspace(*fit.outcome(data.outcomes[at]).new_unit_quantiles([0.002, 0.998]), _GRID)
         for at in pair
     ]
-    density = _density(fit.units.draws, pair, axes)
+    density = _density(fit.draws, pair, axes)
     ordered = np.sort(density, axis=None)[::-1]
     levels = np.unique(ordered[np.searchsorted(np.cumsum(ordered) / ordered.sum(), _SHARES)])
     for level in levels:

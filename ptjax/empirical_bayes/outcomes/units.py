@@ -81,7 +81,7 @@ class JointUnits:
         seed: int,
         reduce: Callable[[NDArray], Any] | None = None,
     ) -> NDArray:
-        """Joint values (draws, rows, outcomes), or what `reduce` makes of them, (any, rows, ...)."""
+        """Values (draws, rows, outcomes), or what `reduce` makes of them, (any, rows, ...)."""
         seed_key(seed)  # It checks the seed.
         margins = self.draws.margins
 

@@ -1,4 +1,4 @@
-"""The shape of two or three outcomes: a few parts, each a Pólya tree on boxes under a linear map."""
+"""The shape of two or three outcomes: a few parts, each a tree on boxes under a linear map."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -63,7 +63,7 @@ def box_grid(size: int, is_alone: bool, settings: Settings) -> Grid:
             )
     layout = Unbalanced.from_paths(splits)
     points = spacing * (np.array([boxes[path] for path in layout.cell_paths]) - (count - 1) / 2)
-    # Hermite and Laguerre polynomials, made to grow no faster than the normal's own log density.
+    # Hermite and Laguerre polynomials, made to grow no faster than a normal's log density.
     squares = np.vstack([np.sum(points**2, axis=1) - size - 2, points.T**2 - 3])
     skews = points.T * (points.T**2 - 3) / np.hypot(2, points.T)
     bends = np.vstack([-np.hypot(1, squares / 2), skews / 2])
@@ -73,7 +73,7 @@ def box_grid(size: int, is_alone: bool, settings: Settings) -> Grid:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Boxes:
-    """The top splits choose a part. A part's hyperparameters are its own mean, sds and correlations.
+    """The top splits choose a part, whose hyperparameters are its own mean, sds and correlations.
 
     Many units fix those closely, so its boxes are mapped to have them whatever the splits do.
 

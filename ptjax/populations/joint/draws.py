@@ -184,7 +184,7 @@ class JointDraws:
 
 
 def _update(covariances: NDArray, noise: NDArray, seen: NDArray) -> tuple[NDArray, NDArray]:
-    """Kalman gains, and roots of the posterior covariances in Joseph's form, which stays positive."""
+    """Kalman gains, and roots of the posterior covariances. Joseph's form stays positive."""
     identity, observed = np.eye(seen.shape[1]), seen[:, :, None] * covariances
     gains = np.linalg.solve(noise + observed * seen[:, None], observed).mT
     kept = identity - gains

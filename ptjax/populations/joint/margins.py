@@ -29,19 +29,19 @@ class JointRows(NamedTuple):
     def take(self, rows: Any) -> "JointRows":
         return jax.tree.map(lambda x: x[rows], self)
 
-    def linear(self, intercept: Any, coefficients: tuple[Any, ...]) -> tuple[Any, Any]:
-        """The shifts and log scales (d, rows), from each outcome's coefficients (2, all)."""
-        found = [*map(Features.combine, self.features, coefficients)]
-        shifts, log_scales = map(intercept.__array_namespace__().stack, zip(*found, strict=True))
-        return intercept[:, None] + shifts, log_scales
+    def noise(self) -> Float[Any, "d d rows"]:
+        """The errors' covariances."""
+        errors, own = (self.seen * self.errors).T, (1 - self.seen).T
+        identity = np.eye(len(errors), dtype=errors.dtype)[..., None]
+        return errors[:, None] * errors[None] * self.correlation.T + identity * own[None]
 
     def residuals(self, intercept: Any, coefficients: tuple[Any, ...]) -> "Residuals":
-        """With those taken out, on NumPy's or JAX's arrays."""
-        (shifts, log_scales), seen = self.linear(intercept, coefficients), self.seen.T
-        scales = intercept.__array_namespace__().exp(log_scales)
-        errors = seen * self.errors.T / scales
-        noise = errors[:, None] * errors[None] * self.correlation.transpose(1, 2, 0)
-        noise += np.eye(len(seen), dtype=noise.dtype)[..., None] * (1 - seen)[None]
+        """With each outcome's coefficients (2, all) taken out, on NumPy's or JAX's arrays."""
+        xp, seen = intercept.__array_namespace__(), self.seen.T
+        moves, log_scales = xp.stack([*map(Features.combine, self.features, coefficients)], axis=1)
+        shifts, scales = intercept[:, None] + moves, xp.exp(log_scales)
+        lengths = seen / scales + (1 - seen)
+        noise = self.noise() * lengths[:, None] * lengths[None]
         values = seen * (self.estimates.T - shifts) / scales
         return Residuals(values, noise, seen, shifts, scales, -(seen * log_scales).sum(axis=0))
 

@@ -15,7 +15,7 @@ from ptjax.empirical_bayes.inference import Run, choose_sampler
 from ptjax.empirical_bayes.on_device import shrink_kernel
 from ptjax.empirical_bayes.tables import Choice, choose_tree, read_null
 from ptjax.likelihoods import KINDS
-from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.multivariate import MultivariateNormalData
 from ptjax.likelihoods.normal import NormalData
 from ptjax.likelihoods.selection import read_filter
 from ptjax.numerics.padding import pad
@@ -43,17 +43,23 @@ class Shrinking(Sampled, frozen=True, kw_only=True):
         """The very fit that `shrink` gives, in its default precision."""
         assumed = replace(assumed, by_precision=self.by_precision, null=self.null)
 
-        def fit(seed: int, units: UnitData, covariates: Any = None) -> dict[str, Any]:
+        def fit(seed: int, units: Any, covariates: Any = None) -> dict[str, Any]:
             run = Run("auto", self.num_chains, self.num_warmup, self.num_samples, seed)
             with jax.enable_x64(False):
                 found = fit_units(units, covariates if assumed.covariates else None, assumed, run)
                 table, diagnostics = found.summary(task.level), found.diagnostics
-            estimates = {name: table[name].to_numpy() for name in _SCORED}
+            shape = units.estimates.shape if task.kind == "outcomes" else len(units)
+            estimates = {name: table[name].to_numpy().reshape(shape) for name in _SCORED}
             if self.null is not None:
                 estimates |= {"null": self.null, "null_probability": table["lfdr"].to_numpy()}
             if assumed.selection is not None:
                 estimates["population_mean"] = found.population_summary().at["mean", "mean"]
-            figures = {"num_samples": found.masses.shape[1], "divergences": diagnostics.divergences}
+            draws = (
+                len(found.draws) // self.num_chains
+                if task.kind == "outcomes"
+                else found.masses.shape[1]
+            )
+            figures = {"num_samples": draws, "divergences": diagnostics.divergences}
             return estimates | self.health(diagnostics.max_r_hat, diagnostics.min_ess) | figures
 
         def fit_battery(seed: int, data: Any) -> Estimates:
@@ -63,7 +69,10 @@ class Shrinking(Sampled, frozen=True, kw_only=True):
             return found | padded | traits | {"seconds": time.perf_counter() - started}
 
         def fit_table(seed: int, data: Any) -> Estimates:
-            if task.kind == "replicated":
+            units: Any
+            if task.kind == "outcomes":
+                units = MultivariateNormalData(data["estimates"], data["outcome_errors"])
+            elif task.kind == "replicated":
                 units = NormalData(data["estimates"], data["std_errors"], df=data["error_df"])
             else:
                 units = KINDS[task.kind].data_class(*map(data.get, KINDS[task.kind].arguments))
@@ -89,7 +98,7 @@ class Shrinking(Sampled, frozen=True, kw_only=True):
 class Shrink(Shrinking, frozen=True, kw_only=True):
     """The default of `shrink`. `depth` is that of the tree inside each part."""
 
-    kinds, lengths = (*FAMILIES, "replicated", "battery"), (0, 0)
+    kinds, lengths = (*FAMILIES, "replicated", "outcomes", "battery"), (0, 0)
     depth: Annotated[int, msgspec.Meta(ge=3, le=10)] = Settings.depth
     covariates: str | None = None
     empirical_null: bool = False
