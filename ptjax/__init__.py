@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ptjax.boxes import *  # noqa: F403
     from ptjax.checks import *  # noqa: F403
     from ptjax.density import *  # noqa: F403
     from ptjax.empirical_bayes import *  # noqa: F403
@@ -34,6 +35,7 @@ _PUBLIC_MODULES = (
     "density",
     "linear_bayes",
     "regression",
+    "boxes",
     "studies",
 )
 

@@ -66,6 +66,15 @@ def as_column(name: str, values: Any, length: int | None = None) -> NDArray[np.f
     return array
 
 
+def column_or_points(name: str, values: Any) -> tuple[Any, bool]:
+    """The values, and whether they have several columns. A table of one column becomes it."""
+    values = as_floats(name, values) if isinstance(values, list | tuple) else values
+    shape = tuple(getattr(values, "shape", ()))
+    if shape[1:] == (1,):
+        return as_floats(name, values)[:, 0], False
+    return values, len(shape) > 1
+
+
 def as_probabilities(name: str, values: Any) -> NDArray[np.float64]:
     """`as_floats` for values strictly between 0 and 1."""
     levels = as_floats(name, values)

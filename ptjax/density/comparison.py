@@ -22,25 +22,13 @@ _STRENGTHS = ((150, "very strong"), (20, "strong"), (3, "positive"), (0, "hardly
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """A Bayes factor between "different" and "same".
-
-    Attributes:
-        names: What was compared: two samples, or a sample and a family.
-        concentration: The c at which `log_bayes_factor` holds.
-        concentrations, log_bayes_factors: The test at each of several c.
-        splits: The columns of `summary`, with a row for every split that it might show.
-        quantiles: Each side's quantiles at 401 evenly spaced probabilities, for the plot.
-        samples: Two samples' values by rank; None for a sample and a family.
-    """
+class BayesFactor:
+    """What every test gives: the evidence for "different", at each of several concentrations."""
 
     names: tuple[str, str]
     concentration: float
     concentrations: NDArray
     log_bayes_factors: NDArray
-    splits: dict[str, NDArray]
-    quantiles: tuple[NDArray, NDArray]
-    samples: tuple[RankedSample, RankedSample] | None = None
 
     @property
     def log_bayes_factor(self) -> float:
@@ -60,6 +48,32 @@ class Comparison:
 
         columns = {"concentration": self.concentrations, "log_bayes_factor": self.log_bayes_factors}
         return pd.DataFrame(columns)
+
+    def _verdict(self) -> str:
+        value, (first, second) = self.log_bayes_factor, self.names
+        strength = next(word for least, word in _STRENGTHS if abs(value) >= math.log(max(least, 1)))
+        verdict = f"{strength} evidence for {'a' if value > 0 else 'no'} difference"
+        if abs(value) < math.log(_STRENGTHS[-2][0]):
+            verdict = "hardly any evidence either way"
+        return f"{first} against {second}: log Bayes factor {value:.2f}, {verdict}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(BayesFactor):
+    """A Bayes factor between "different" and "same".
+
+    Attributes:
+        names: What was compared: two samples, or a sample and a family.
+        concentration: The c at which `log_bayes_factor` holds.
+        concentrations, log_bayes_factors: The test at each of several c.
+        splits: The columns of `summary`, with a row for every split that it might show.
+        quantiles: Each side's quantiles at 401 evenly spaced probabilities, for the plot.
+        samples: Two samples' values by rank; None for a sample and a family.
+    """
+
+    splits: dict[str, NDArray]
+    quantiles: tuple[NDArray, NDArray]
+    samples: tuple[RankedSample, RankedSample] | None = None
 
     def quantile_differences(
         self, probabilities: ArrayLike = (0.1, 0.25, 0.5, 0.75, 0.9), level: float = 0.9
@@ -128,12 +142,7 @@ class Comparison:
         return figure
 
     def __repr__(self) -> str:
-        value, (first, second) = self.log_bayes_factor, self.names
-        strength = next(word for least, word in _STRENGTHS if abs(value) >= math.log(max(least, 1)))
-        verdict = f"{strength} evidence for {'a' if value > 0 else 'no'} difference"
-        if abs(value) < math.log(_STRENGTHS[-2][0]):
-            verdict = "hardly any evidence either way"
-        lines = [f"{first} against {second}: log Bayes factor {value:.2f}, {verdict}"]
+        lines, (first, second) = [self._verdict()], self.names
         if self.samples is not None:
             table = self.quantile_differences(level=_LEVEL).rename("{:.0%}".format)
             lines.append(f"Quantiles, and {second} less {first} with {_LEVEL:.0%} intervals:")

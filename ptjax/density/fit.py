@@ -11,6 +11,7 @@ from numpyro.distributions import Distribution
 from ptjax.checks import (
     InputError,
     as_floats,
+    column_or_points,
     interval_probabilities,
     require_count,
     require_one_of,
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from ptjax.boxes import PointDensity
+
 CURVES = ("pdf", "cdf", "survival", "hazard", "quantile")
 NUM_DRAWS = 1000
 _HIDDEN_MASS = 0.01
@@ -54,7 +57,7 @@ def fit_density(
     num_samples: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
-) -> "DensityFit":
+) -> "DensityFit | PointDensity":
     """Estimate a density, with its uncertainty, from exact, rounded or censored values.
 
     The default is the average of 2,048 adaptive Pólya trees, one for each shift of a fine grid,
@@ -62,8 +65,11 @@ def fit_density(
     values are censored. Then it is the average of 16 shifted trees, each sampled by Gibbs.
     A value that repeats far more than rounding explains becomes an atom.
 
+    Points in 2 to 5 dimensions give a `PointDensity`. They take `weights`, `rounding` (one unit, or
+    one for each column), `prior`, `depth` (14 by default, and at most 16) and `seed`.
+
     Args:
-        x: The values, (n,), or `CensoredData`.
+        x: The values, (n,); `CensoredData`; or points, (n, dimensions).
         weights: How many times each row occurred. An uncensored row's may be fractional.
         support: The lowest and highest possible value, such as ``(0, None)``.
         rounding: The finest unit that the values were rounded to, or 0 to take each as exact, with
@@ -83,6 +89,12 @@ def fit_density(
     0.4 0.5
     """
     require_count("seed", seed, 0, 2**64 - 1)
+    x, has_columns = column_or_points("x", x)
+    if has_columns:
+        from ptjax.boxes.driver import fit_points, refuse_options
+
+        refuse_options(support, base, shift, num_samples, progress)
+        return fit_points(x, weights, rounding, prior, depth, seed)
     model = read_model(prior, base, depth, shift)
     if model.cells is not None:
         if support is not None:

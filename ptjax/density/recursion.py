@@ -56,12 +56,14 @@ def shifted_posterior(
     base_masses: Float[Array, " cells"],
     counts: Float[Array, " cells"],
     shift_weights: Float[Array, " cells"],
+    child_widths: Int[Array, " levels"] | None = None,
 ) -> ShiftedPosterior:
     """Update the tree of every shift with `counts`, and average them with `shift_weights`.
 
     A node in state k has Φ(k) = M(k) · ∏ over children of Σⱼ P(j | k) Φ_child(j), where M(k) is its
     split's Bayes factor against the base. There are 2^levels cells. Weights of (1, 0, 0, ...) give
-    the ordinary, unshifted tree.
+    the ordinary, unshifted tree. `child_widths` is how far each level's right child starts from its
+    left: by default N/2, N/4, ..., 1. Another order of these makes boxes of a flattened grid.
 
     >>> import jax.numpy as jnp, ptjax
     >>> states, base = ptjax.PlainTree(1.0).states(depth=1), jnp.array([0.5, 0.5])
@@ -71,7 +73,8 @@ def shifted_posterior(
     """
     chex.assert_equal_shape([base_masses, counts, shift_weights])
     states = jax.tree.map(lambda each: each.astype(counts.dtype), states)
-    log_bayes_factors, levels = _pass_up(states, base_masses, counts)
+    widths = _child_widths(counts.size) if child_widths is None else child_widths
+    log_bayes_factors, levels = _pass_up(states, base_masses, counts, widths)
 
     def descend(mass: Array, level: tuple[Splits, Array, Array]) -> tuple[Array, None]:
         splits, transition, child_width = level
@@ -81,9 +84,7 @@ def shifted_posterior(
         return mass * left + jnp.roll(mass * right, child_width, axis=-1), None
 
     above_root = jnp.zeros_like(levels.likelihood[0]).at[0].set(shift_weights)
-    masses, _ = lax.scan(
-        descend, above_root, (levels, states.transition, _child_widths(counts.size))
-    )
+    masses, _ = lax.scan(descend, above_root, (levels, states.transition, widths))
     root_states = _by_own_state(above_root, states.transition[0], levels.likelihood[0])
     return ShiftedPosterior(masses.sum(axis=0), log_bayes_factors, root_states.sum(axis=1))
 
@@ -91,7 +92,7 @@ def shifted_posterior(
 @program
 def shifted_splits(states: States, base_masses: Array, counts: Array) -> Splits:
     """The nodes of every shift: number level · N + i, at levels from 0, starts at cell i."""
-    levels = _pass_up(states, base_masses, counts)[1]
+    levels = _pass_up(states, base_masses, counts, _child_widths(counts.size))[1]
     return jax.tree.map(lambda each: lax.collapse(jnp.moveaxis(each, 0, -2), -2), levels)
 
 
@@ -107,7 +108,7 @@ def children(values: Float[Array, "*batch cells"], width: Array) -> Pair:
     return values, jnp.roll(values, -width, axis=-1)
 
 
-def _pass_up(states: States, base_masses: Array, counts: Array) -> tuple[Array, Splits]:
+def _pass_up(states: States, base_masses: Array, counts: Array, widths: Array) -> tuple[Array, Splits]:
     """Each shift's log Bayes factor, and the nodes, with a first axis of levels."""
     depth, num_states, _ = states.transition.shape
     chex.assert_shape(counts, (2**depth,))
@@ -122,7 +123,7 @@ def _pass_up(states: States, base_masses: Array, counts: Array) -> tuple[Array, 
         return (jnp.add(*masses), jnp.add(*counts), message), splits
 
     leaves = (base_masses, counts, jnp.zeros((num_states, counts.size), counts.dtype))
-    root, levels = lax.scan(ascend, leaves, (states, _child_widths(counts.size)), reverse=True)
+    root, levels = lax.scan(ascend, leaves, (states, widths), reverse=True)
     concentration = jnp.broadcast_to(levels.concentration, levels.likelihood.shape)
     return root[2][0], levels._replace(concentration=concentration)
 

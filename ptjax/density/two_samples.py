@@ -1,6 +1,7 @@
 """Whether two samples come from one distribution (Holmes, Caron, Griffin and Stephens 2015)."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 import chex
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from ptjax.checks import require_count
+from ptjax.checks import column_or_points, require_count
 from ptjax.density.comparison import PLOTTED_LEVELS, Comparison, concentrations_around
 from ptjax.density.model import MAX_DEPTH
 from ptjax.density.observations import Observations, observe_exact
@@ -24,6 +25,9 @@ from ptjax.numerics.programs import program
 from ptjax.recording.intervals import coarsest_intervals
 from ptjax.recording.noise import merge_noise
 from ptjax.sampling.threads import thread_map
+
+if TYPE_CHECKING:
+    from ptjax.boxes import PointComparison
 
 _SLACK = 0.002  # Of an interval's width.
 _COUNT_DECIMALS = 9
@@ -39,7 +43,7 @@ def two_sample(
     concentration: float = 1.0,
     depth: int = 8,
     shift: bool = True,
-) -> Comparison:
+) -> "Comparison | PointComparison":
     """Whether two samples come from one distribution, and where and by how much they differ.
 
     Half of the prior for "different" is on two independent Pólya trees, with alpha = c · m² and
@@ -47,8 +51,10 @@ def two_sample(
     The Bayes factor depends on ranks alone, and ties add no evidence by being tied. Where values
     were recorded to different precision, both samples are counted at the coarser.
 
+    Points in 2 to 5 dimensions give a `PointComparison`, which describes their model.
+
     Args:
-        x, y: The two samples.
+        x, y: The two samples: values, (n,), or points, (n, dimensions).
         x_weights, y_weights: How many times each value occurred.
         rounding: As for `fit_density`. With 0, a difference in precision counts as a difference.
         concentration: c. The result also holds the Bayes factor at other values.
@@ -63,6 +69,11 @@ def two_sample(
     """
     require_count("depth", depth, 1, MAX_DEPTH)
     concentrations = concentrations_around(concentration)
+    (x, x_has_columns), (y, y_has_columns) = column_or_points("x", x), column_or_points("y", y)
+    if x_has_columns or y_has_columns:
+        from ptjax.boxes.two_samples import compare_points
+
+        return compare_points(x, y, x_weights, y_weights, rounding, concentration, depth, shift)
     samples = (
         observe_exact("x", x, x_weights, rounding, "x_weights"),
         observe_exact("y", y, y_weights, rounding, "y_weights"),

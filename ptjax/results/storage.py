@@ -19,6 +19,7 @@ FORMAT_VERSION = 2
 _RESTORERS = {
     "shrink": "ptjax.empirical_bayes.fit",
     "density": "ptjax.density.saving",
+    "points": "ptjax.boxes.saving",
     "regression": "ptjax.regression.fit",
 }
 
