@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ptjax.boxes.differences import Differences
+from ptjax.boxes.functionals import bulk
 from ptjax.boxes.points import Label, column_title, find_columns
 from ptjax.checks import InputError, require_count
-from ptjax.density.comparison import BayesFactor
+from ptjax.density.comparison import BayesFactor, concentrations_around
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,12 +46,14 @@ class Regions(NamedTuple):
         groups: NDArray,
         counts: NDArray,
     ) -> "Regions":
-        """From balls in order of `evidence`, whose `members` are bits for groups of `rows`."""
-        sizes, chosen = np.bitwise_count(members).sum(axis=1), []
-        left = np.arange(len(members))
+        """From the `evidence` of balls (sizes, centres), whose `members` are bits for `groups`."""
+        left, evidence = np.argsort(-evidence, axis=None, kind="stable"), evidence.ravel()
+        members, is_used = np.concatenate(members), np.tile(is_used, (len(members), 1))
+        words = np.pad(members, ((0, 0), (0, -members.shape[1] % 8))).view(np.uint64)
+        sizes, chosen = np.bitwise_count(words).sum(axis=1), []
         while left.size and len(chosen) < _MOST_REGIONS:
             chosen.append(best := left[0])
-            shared = np.bitwise_count(members[left] & members[best]).sum(axis=1)
+            shared = np.bitwise_count(words[left] & words[best]).sum(axis=1)
             left = left[shared <= _MOST_OVERLAP * np.minimum(sizes[left], sizes[best])]
         inside = np.unpackbits(members[chosen], axis=1, count=counts.shape[1]).astype(bool)
         ends = [(own.min(axis=0), own.max(axis=0)) for own in (rows[x[groups]] for x in inside)]
@@ -74,13 +79,31 @@ class PointComparison(BayesFactor):
 
     Attributes:
         columns: The names of the coordinates. Those of an array are 0, 1, ...
+        differences: The counts that the Bayes factor comes from.
         regions: What `summary` shows.
         samples: Up to 2,000 points of each sample, for the plot.
     """
 
+    names: tuple[str, str]
+    concentration: float
     columns: tuple[Label, ...]
+    differences: Differences
     regions: Regions
-    samples: tuple[NDArray, NDArray]
+    samples: list[NDArray]
+
+    @cached_property
+    def log_bayes_factor(self) -> float:
+        """The natural log of the Bayes factor. A positive value favours "different"."""
+        return self.differences.log_bayes_factor(self.concentration)
+
+    @cached_property
+    def concentrations(self) -> NDArray:
+        return concentrations_around(self.concentration)
+
+    @cached_property
+    def log_bayes_factors(self) -> NDArray:
+        """The test at each of `concentrations`, worked out when it is first asked for."""
+        return np.array([*map(self.differences.log_bayes_factor, self.concentrations)])
 
     def summary(self, num_regions: int = 5) -> "pd.DataFrame":
         """Where the difference lies: the balls with the most evidence for it, strongest first.
@@ -106,10 +129,11 @@ class PointComparison(BayesFactor):
         It shows two `columns`: by default those in which the strongest region is narrowest.
         """
         from ptjax.boxes import plots
+        from ptjax.density.plots import draw_sensitivity
+        from ptjax.results.plotting import new_panels
 
-        found = self.regions
+        found, pooled = self.regions, np.concatenate(self.samples)
         if columns is None:
-            pooled = np.concatenate(self.samples)
             spanned = ((pooled >= found.lower[0]) & (pooled <= found.upper[0])).mean(axis=0)
             axes = sorted(np.argsort(spanned - found.is_used[0])[:2])
         elif len(axes := find_columns(list(columns), self.columns)) != 2:
@@ -117,14 +141,15 @@ class PointComparison(BayesFactor):
         # Among many balls some look strong by chance, so they need the verdict behind them.
         least = max(found.log_bayes_factors[0] / 2, 3) if self.log_bayes_factor > 0 else np.inf
         strong = np.flatnonzero(found.log_bayes_factors[:4] > least)
-        figure, (left, right) = plots.new_panels(2, (5.6, 4.8))
+        figure, (left, right) = new_panels(2, (5.6, 4.8))
         titles = [column_title(self.columns[axis]) for axis in axes]
-        plots.draw_samples(left, self.names, [each[:, axes] for each in self.samples], titles)
+        samples = [each[:, axes] for each in self.samples]
+        plots.draw_samples(left, self.names, samples, titles, bulk(pooled[:, axes]))
         for row in strong:
             ends = found.lower[row, axes], found.upper[row, axes]
             plots.draw_region(left, *ends, found.shares[row])
         chosen = self.concentration, self.log_bayes_factor
-        plots.draw_sensitivity(right, self.sensitivity(), chosen)
+        draw_sensitivity(right, self.sensitivity(), chosen)
         return figure
 
     def __repr__(self) -> str:

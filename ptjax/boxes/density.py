@@ -43,7 +43,7 @@ class SampleRecord(NamedTuple):
 class PointDensity:
     """The posterior of a density of points, or of one of its marginals or conditionals.
 
-    The posterior mean is f(x) = (1/16) Σₜ gₜ(x) rₜ(Uₜ(x)). The base gₜ is a normal mixture, refitted
+    The posterior mean is f(x) = (1/16) Σₜ gₜ(x) rₜ(Uₜ(x)). The base gₜ is a normal mixture, fitted
     under bootstrap weights. Uₜ whitens and rotates x, and then maps gₜ to the uniform distribution
     on a cube. There rₜ is the exact posterior mean of a tree that halves the axes in turn, averaged
     over all shifts. Columns are named by their labels, or by their positions in `columns`.
@@ -69,12 +69,14 @@ class PointDensity:
         """The names of the coordinates, in order. Those of an array are 0, 1, ..."""
         return tuple(self.data.columns[axis] for axis in self.axes)
 
-    def log_pdf(self, x: ArrayLike) -> NDArray:
+    def log_pdf(self, x: ArrayLike, nodes: int = _NODES) -> NDArray:
         """The log of the posterior mean density at points (..., dimensions), with shape (...).
 
-        A data frame's columns are matched by name. A single column needs no last axis.
+        A data frame's columns are matched by name. A single column needs no last axis. A marginal
+        integrates each tree at `nodes` Sobol points.
         """
-        return self._log_densities(x, drawn=False)[0][()]
+        require_count("nodes", nodes, 1, _CHUNK)
+        return self._log_densities(x, False, nodes)[0][()]
 
     def pdf(self, x: ArrayLike) -> NDArray:
         """The posterior mean density, which is that of the next point."""
@@ -150,9 +152,9 @@ class PointDensity:
 
     def plot(self, level: float = 0.9, ax: "Axes | None" = None) -> "Figure":
         """One column's curve with its band at `level`, two columns' contours, or every pair's."""
-        from ptjax.boxes import plots
+        from ptjax.boxes.figures import density_figure
 
-        return plots.plot_density(self, level, ax)
+        return density_figure(self, level, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, for `ptjax.load` to read."""
@@ -200,7 +202,9 @@ class PointDensity:
 
         def log_marginal(axes: tuple[int, ...], known: NDArray, nodes: int) -> NDArray:
             values = trees.log_marginals(ratios, axes, known, nodes)
-            return values.reshape(count, -1) if drawn else logsumexp(values, 0) - np.log(len(ratios))
+            return (
+                values.reshape(count, -1) if drawn else logsumexp(values, 0) - np.log(len(ratios))
+            )
 
         result = np.tile(np.where(np.isnan(rows).any(axis=1), np.nan, -np.inf), (count, 1))
         finite, axes = np.flatnonzero(np.isfinite(rows).all(axis=1)), self.given_axes + self.axes

@@ -12,7 +12,7 @@ from ptjax.boxes.coordinates import (
 )
 from ptjax.boxes.density import PointDensity, SampleRecord
 from ptjax.boxes.grid import Grid
-from ptjax.boxes.learning import bootstrap_mixture, choose_mixture
+from ptjax.boxes.learning import bootstrap_mixture, choose_mixtures
 from ptjax.boxes.points import RoundingBoxes, read_columns, read_points, shown_rows
 from ptjax.boxes.trees import Tree, Trees
 from ptjax.checks import InputError, read_support, require_count
@@ -62,15 +62,17 @@ def fit_points(
     units = Units.of(rows, weights)
     standard = units.standardise(rows)
     whiten = whitening(standard, weights)
-    start = choose_mixture(standard @ whiten, weights, rng)
+    starts = choose_mixtures(standard @ whiten, weights, rng)
+    generators = rng.spawn(NUM_TREES)
 
-    def grow(rng: np.random.Generator) -> Tree:
+    def grow(index: int) -> Tree:
+        rng, start = generators[index], starts[index % len(starts)]
         own = units.standardise(boxes.scatter(rng)) if is_rounded.any() else standard
         base = bootstrap_mixture(*start, own @ whiten, weights, rng).mapped(np.linalg.inv(whiten))
         tree = Tree(base, rotation(dimensions, rng) @ whiten, np.zeros(0))
         return tree._replace(counts=np.bincount(tree.locate(grid, own)[0], weights, 2**depth))
 
-    trees = Trees(grid, prior.states(depth), tuple(thread_map(grow, rng.spawn(NUM_TREES))), int(seed))
+    trees = Trees(grid, prior.states(depth), tuple(thread_map(grow, range(NUM_TREES))), int(seed))
     record = SampleRecord(
         points.columns,
         float(weights.sum()),

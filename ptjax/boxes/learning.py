@@ -1,5 +1,6 @@
 """Fits normal mixtures to whitened points by EM, with the number of components chosen by BIC."""
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ from ptjax.boxes.mixture import NormalMixture, normalise
 
 _SIZES = (2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32)
 _PATIENCE = 3
-_SEARCH_POINTS, _REFIT_POINTS = 2**14, 2**16
+_KEPT = 8
+_SEARCH_POINTS, _REFIT_POINTS = 2**14, 2**15
 _SEARCH_STEPS, _REFIT_STEPS = 50, 10
-_LEAST_GAIN = 0.1  # In log likelihood, from a step.
+_LEAST_GAIN = 1e-4  # In log likelihood, for each point and step.
 _NEIGHBOURS = 12
 _LEAST_VARIANCE = 1e-8
 _WIDE_SD = 3.0
@@ -41,10 +43,14 @@ class Sample(NamedTuple):
         return cls(points, weights * weights.sum() / (weights @ weights), features, spacings)
 
 
-def choose_mixture(
+def choose_mixtures(
     points: NDArray, weights: NDArray, rng: np.random.Generator
-) -> tuple[NormalMixture, NDArray]:
-    """The mixture with the best BIC, and its components' spacings, for `bootstrap_mixture`."""
+) -> list[tuple[NormalMixture, NDArray]]:
+    """The few best mixtures, each with its components' spacings, for `bootstrap_mixture`.
+
+    Their errors differ, so their average beats the best alone. One is kept if its BIC is within
+    half of the best one's penalty.
+    """
     kept = _subset(len(points), _SEARCH_POINTS, rng)
     points, dimensions = points[kept], points.shape[1]
     distances, neighbours = KDTree(points).query(points, min(_NEIGHBOURS, len(points)))
@@ -56,17 +62,22 @@ def choose_mixture(
         mixture, log_likelihood = _climb(start, sample, _SEARCH_STEPS)
         return log_likelihood - penalty * len(mixture.weights), mixture
 
-    best = last = scored(_from_clusters(sample, 1, rng))
-    failures = 0
+    found, failures = [last := scored(_from_clusters(sample, 1, rng))], 0
     for size in _SIZES:
         if failures == _PATIENCE or size * (dimensions + 1) > len(points):
             break
         # Clusters suit a shape that is spread out, and growing finds small, sharp features.
         starts = _from_clusters(sample, size, rng), _grown(last[1], sample, size, neighbours)
-        last = max(map(scored, starts), key=lambda each: each[0])
-        best, failures = (last, 0) if last[0] > best[0] else (best, failures + 1)
-    shares = _responsibilities(best[1], sample.features)[0]
-    return best[1], sample.spacings @ shares.T / shares.sum(axis=1)
+        pair = [*map(scored, starts)]
+        last = max(pair, key=itemgetter(0))
+        failures = 0 if last[0] > found[0][0] else failures + 1
+        found = sorted(found + pair, key=itemgetter(0), reverse=True)
+    chosen = []
+    for score, mixture in found[:_KEPT]:
+        if score > found[0][0] - penalty * len(found[0][1].weights) / 2:
+            shares = _responsibilities(mixture, sample.features)[0]
+            chosen.append((mixture, sample.spacings @ shares.T / shares.sum(axis=1)))
+    return chosen
 
 
 def bootstrap_mixture(
@@ -110,7 +121,7 @@ def _climb(mixture: NormalMixture, sample: Sample, steps: int) -> tuple[NormalMi
             sums += shares @ columns[part]
             log_likelihood += sample.weights[part] @ log_densities
         mixture = _from_sums(sums, sample.points.shape[1])
-        if abs(log_likelihood - previous) < _LEAST_GAIN:
+        if abs(log_likelihood - previous) < _LEAST_GAIN * sample.weights.sum():
             break
         previous = log_likelihood
     return mixture, log_likelihood

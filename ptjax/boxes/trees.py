@@ -69,7 +69,7 @@ class Trees:
     def log_marginals(
         self, ratios: NDArray, axes: tuple[int, ...], known: NDArray, nodes: int
     ) -> NDArray:
-        """The log density of `axes` at `known` points, for each of `ratios`: (trees, draws, points).
+        """The log density of `axes` at `known` points, for all `ratios`: (trees, draws, points).
 
         It is the base's marginal density times the ratio's mean under the base's conditional, which
         is taken at `nodes` Sobol points, different ones for each tree.

@@ -21,7 +21,6 @@ _LEVEL = 0.9
 _STRENGTHS = ((150, "very strong"), (20, "strong"), (3, "positive"), (0, "hardly any"))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class BayesFactor:
     """What every test gives: the evidence for "different", at each of several concentrations."""
 
@@ -71,6 +70,10 @@ class Comparison(BayesFactor):
         samples: Two samples' values by rank; None for a sample and a family.
     """
 
+    names: tuple[str, str]
+    concentration: float
+    concentrations: NDArray
+    log_bayes_factors: NDArray
     splits: dict[str, NDArray]
     quantiles: tuple[NDArray, NDArray]
     samples: tuple[RankedSample, RankedSample] | None = None

@@ -108,7 +108,9 @@ def children(values: Float[Array, "*batch cells"], width: Array) -> Pair:
     return values, jnp.roll(values, -width, axis=-1)
 
 
-def _pass_up(states: States, base_masses: Array, counts: Array, widths: Array) -> tuple[Array, Splits]:
+def _pass_up(
+    states: States, base_masses: Array, counts: Array, widths: Array
+) -> tuple[Array, Splits]:
     """Each shift's log Bayes factor, and the nodes, with a first axis of levels."""
     depth, num_states, _ = states.transition.shape
     chex.assert_shape(counts, (2**depth,))

@@ -128,7 +128,9 @@ def _read_quantities(wanted: Wanted) -> list[Any]:
 
 
 def _update(tree: "PolyaTree", arguments: argparse.Namespace) -> "PolyaTree":
-    table, column = read_column(arguments.data, arguments, [], "choose one with --column")
+    table, column = read_column(
+        arguments.data, arguments.column, arguments, [], "choose one with --column"
+    )
     points, (low, high) = table.numbers(column), np.asarray(tree.edges)[[0, -1]]
     with table.naming_lines():
         require_rows(~np.isnan(points), column, points, "fill in or remove missing values")

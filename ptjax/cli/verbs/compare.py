@@ -3,6 +3,7 @@
     ptjax compare trial.csv days --by arm            # two groups of rows
     ptjax compare trial.csv before --against after   # two columns; empty cells are skipped
     ptjax compare trial.csv days --family weibull
+    ptjax compare trial.csv age days --by arm        # points, in 2 to 5 columns
 
 It prints the log Bayes factor (positive favours a difference), how far two samples' quantiles
 differ, and where in the range the evidence for a difference is strongest.
@@ -12,6 +13,7 @@ import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +22,10 @@ import ptjax
 from ptjax.checks import InputError, RowError, require_rows
 from ptjax.cli import tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
-from ptjax.cli.samples import add_sample_arguments, naming_cells, read_sample
+from ptjax.cli.samples import add_sample_arguments, naming_cells, read_points, read_sample
 
 _OUTPUT_SPLITS = 50
+_FOR_ONE_COLUMN = ("against", "family", "differences")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="normal, logistic, cauchy, lognormal, loglogistic, weibull or exponential",
     )
     add("--concentration", metavar="C", type=float, default=1.0, help="default: 1")
-    add("--out", metavar="FILE", type=Path, help="write the 50 strongest splits as a table")
+    add("--out", metavar="FILE", type=Path, help="write the 50 strongest splits or regions")
     add("--differences", metavar="FILE", type=Path, help="write 19 quantile differences as a table")
     add("--sensitivity", action="store_true", help="print the test at other concentrations too")
     add("--plot", metavar="FILE", type=Path, help="draw the comparison")
@@ -49,9 +52,15 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.differences and arguments.family:
         raise InputError("--differences needs two samples: give --by or --against")
     tables.check_output(arguments.plot, PLOT_SUFFIXES, [arguments.file])
-    table, column = read_sample(arguments, arguments.by, arguments.against)
-    with naming_cells(table, {"x": column, "y": arguments.against}):
-        result = _compare(table, column, arguments)
+    if len(arguments.columns) > 1:
+        table, points = read_points(arguments, _FOR_ONE_COLUMN, arguments.by)
+        with table.naming_lines():
+            result, plot_options = _compare_groups(table, points, arguments), {}
+    else:
+        table, column = read_sample(arguments, arguments.by, arguments.against)
+        with naming_cells(table, {"x": column, "y": arguments.against}):
+            result = _compare(table, column, arguments)
+        plot_options = {"label": "value" if arguments.against else column}
     print(result)
     if result.log_bayes_factor > 0:
         print("\nWhere the evidence for a difference is strongest:")
@@ -66,47 +75,62 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.out:
         tables.write_table(result.summary(_OUTPUT_SPLITS), arguments.out)
     if arguments.plot:
-        save_figure(result.plot("value" if arguments.against else column), arguments.plot)
+        save_figure(result.plot(**plot_options), arguments.plot)
 
 
-def _compare(table: tables.Table, column: str, arguments: argparse.Namespace) -> "ptjax.Comparison":
-    import pandas as pd
+def _compare(table: tables.Table, column: str, arguments: argparse.Namespace) -> Any:
+    from ptjax.density.observations import require_finite
 
-    from ptjax.density.observations import require_finite, require_weights
-    from ptjax.tables.categories import require_one_spelling
-
-    values, concentration = table.numbers(column), arguments.concentration
-    weights = table.numbers(arguments.weights) if arguments.weights else np.ones(len(table))
-    require_weights(arguments.weights, weights)
+    values, weights = table.numbers(column), _weights(table, arguments)
     if arguments.against:
         names = column, arguments.against
         samples = values, table.numbers(arguments.against)
-        x_weights, y_weights = (
-            _unless_empty(*each, weights) for each in zip(names, samples, strict=True)
-        )
-    else:
-        require_finite(column, values, exempt=weights == 0)
-        if arguments.by is None:
-            result = ptjax.goodness_of_fit(
-                values,
-                arguments.family,
-                weights=weights,
-                rounding=arguments.rounding,
-                concentration=concentration,
-            )
-            return replace(result, names=(column, result.names[1]))
-        labels = table.labels(arguments.by)
-        require_one_spelling(pd.Series(labels, name=arguments.by))
-        names, samples = _two_labels(arguments.by, labels), (values, values)
-        x_weights, y_weights = (weights * (labels == name) for name in names)
+        each_weights = [_unless_empty(*each, weights) for each in zip(names, samples, strict=True)]
+        return _two_sample(names, samples, each_weights, arguments)
+    require_finite(column, values, exempt=weights == 0)
+    if arguments.by is not None:
+        return _compare_groups(table, values, arguments)
+    result = ptjax.goodness_of_fit(
+        values,
+        arguments.family,
+        weights=weights,
+        rounding=arguments.rounding,
+        concentration=arguments.concentration,
+    )
+    return replace(result, names=(column, result.names[1]))
+
+
+def _compare_groups(table: tables.Table, values: Any, arguments: argparse.Namespace) -> Any:
+    import pandas as pd
+
+    from ptjax.tables.categories import require_one_spelling
+
+    labels, weights = table.labels(arguments.by), _weights(table, arguments)
+    require_one_spelling(pd.Series(labels, name=arguments.by))
+    names = _two_labels(arguments.by, labels)
+    each_weights = [weights * (labels == name) for name in names]
+    return _two_sample(names, (values, values), each_weights, arguments)
+
+
+def _two_sample(
+    names: tuple[str, str], samples: tuple, weights: list[NDArray], arguments: argparse.Namespace
+) -> Any:
     result = ptjax.two_sample(
         *samples,
-        x_weights=x_weights,
-        y_weights=y_weights,
+        x_weights=weights[0],
+        y_weights=weights[1],
         rounding=arguments.rounding,
-        concentration=concentration,
+        concentration=arguments.concentration,
     )
     return replace(result, names=names)
+
+
+def _weights(table: tables.Table, arguments: argparse.Namespace) -> NDArray:
+    from ptjax.density.observations import require_weights
+
+    weights = table.numbers(arguments.weights) if arguments.weights else np.ones(len(table))
+    require_weights(arguments.weights, weights)
+    return weights
 
 
 def _unless_empty(name: str, values: NDArray, weights: NDArray) -> NDArray:

@@ -1,8 +1,9 @@
-"""Estimate the density of one column, with bands.
+"""Estimate the density of one column, or of up to five together, with bands.
 
     ptjax density faithful.csv waiting --plot waiting.png --out curves.csv
     ptjax density trial.csv days --event died --at-least 0 --plot trial.png --plot-kind survival
     ptjax density visits.csv left --upper right --at-least 0
+    ptjax density faithful.csv eruptions waiting --plot contours.png --out grid.csv
 
 It prints the distribution's mean, sd and quantiles, each with an interval. With --upper, an empty
 cell is an end that was not seen.
@@ -17,7 +18,7 @@ import numpy as np
 import ptjax
 from ptjax.cli import fitting, tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
-from ptjax.cli.samples import add_sample_arguments, naming_cells, read_sample
+from ptjax.cli.samples import add_sample_arguments, naming_cells, read_points, read_sample
 from ptjax.results.printing import summary_text
 
 _CURVES = ("pdf", "cdf", "survival", "hazard")
@@ -28,6 +29,7 @@ _OUTPUTS = {
     "draws": (".nc",),
 }
 _PRIORS = {"adaptive": "AdaptiveTree", "optional": "OptionalTree", "plain": "PlainTree"}
+_FOR_ONE_COLUMN = ("event", "upper", "at_least", "at_most", "plot_kind", "draws")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--level", type=float, default=0.9, help="of the intervals and bands (default: 0.9)")
     add("--seed", type=int, default=0, help="for the posterior draws (default: 0)")
     add("--out", metavar="FILE", type=Path, help="write every curve and its band, on a grid")
-    add("--plot", metavar="FILE", type=Path, help="draw one curve with its band")
+    add("--plot", metavar="FILE", type=Path, help="draw one curve with its band, or contours")
     add("--plot-kind", choices=_CURVES, help="the curve to draw (default: pdf)")
     add("--save", metavar="FILE", type=Path, help="write the fit as .npz, for ptjax.load")
     add("--draws", metavar="FILE", type=Path, help="write the draws as netCDF (.nc), for ArviZ")
@@ -50,18 +52,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     fitting.check(arguments, [arguments.file], _OUTPUTS)
+    if len(arguments.columns) > 1:
+        _run_on_points(arguments)
+        return
     level = arguments.level
     table, column = read_sample(arguments, arguments.event, arguments.upper)
     names = dict.fromkeys(("x", "times", "lower"), column)
     names.update(observed=arguments.event, upper=arguments.upper, weights=arguments.weights)
 
     with naming_cells(table, names):
-        fit = ptjax.fit_density(
+        fit: Any = ptjax.fit_density(
             _read_values(table, column, arguments),
             weights=table.numbers(arguments.weights) if arguments.weights else None,
             support=(arguments.at_least, arguments.at_most),
             rounding=arguments.rounding,
-            prior=getattr(ptjax, _PRIORS[arguments.prior])(),
+            prior=_prior(arguments.prior),
             seed=arguments.seed,
         )
     print(fit, summary_text(fit.summary(level)), sep="\n\n")
@@ -73,6 +78,30 @@ def run(arguments: argparse.Namespace) -> None:
         fit.save(arguments.save)
     if arguments.draws:
         fitting.write_draws(fit, arguments.draws)
+
+
+def _run_on_points(arguments: argparse.Namespace) -> None:
+    table, points = read_points(arguments, _FOR_ONE_COLUMN)
+    with naming_cells(table, {"weights": arguments.weights}):
+        fit: Any = ptjax.fit_density(
+            points,
+            weights=table.numbers(arguments.weights) if arguments.weights else None,
+            rounding=arguments.rounding,
+            prior=_prior(arguments.prior),
+            seed=arguments.seed,
+        )
+    print(fit, summary_text(fit.summary(arguments.level)), sep="\n\n")
+    if arguments.out:
+        tables.write_table(fit.band(level=arguments.level), arguments.out)
+    if arguments.plot:
+        save_figure(fit.plot(), arguments.plot)
+    if arguments.save:
+        fit.save(arguments.save)
+
+
+def _prior(name: str) -> Any:
+    """None for the default, whose growth depends on the number of columns."""
+    return None if name == "adaptive" else getattr(ptjax, _PRIORS[name])()
 
 
 def _read_values(table: tables.Table, column: str, arguments: argparse.Namespace) -> Any:
