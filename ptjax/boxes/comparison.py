@@ -17,7 +17,7 @@ from ptjax.density.comparison import BayesFactor, concentrations_around
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_REGIONS = 50
+_MOST_REGIONS, _CANDIDATES = 50, 5000
 _MOST_OVERLAP = 0.25
 
 
@@ -47,10 +47,12 @@ class Regions(NamedTuple):
         counts: NDArray,
     ) -> "Regions":
         """From the `evidence` of balls (sizes, centres), whose `members` are bits for `groups`."""
-        left, evidence = np.argsort(-evidence, axis=None, kind="stable"), evidence.ravel()
-        members, is_used = np.concatenate(members), np.tile(is_used, (len(members), 1))
+        strongest = np.argsort(-evidence, axis=None, kind="stable")[:_CANDIDATES]
+        ball = np.unravel_index(strongest, evidence.shape)
+        members, evidence, is_used = members[ball], evidence[ball], is_used[ball[1]]
         words = np.pad(members, ((0, 0), (0, -members.shape[1] % 8))).view(np.uint64)
         sizes, chosen = np.bitwise_count(words).sum(axis=1), []
+        left = np.arange(len(members))
         while left.size and len(chosen) < _MOST_REGIONS:
             chosen.append(best := left[0])
             shared = np.bitwise_count(words[left] & words[best]).sum(axis=1)

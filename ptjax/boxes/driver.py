@@ -12,7 +12,7 @@ from ptjax.boxes.coordinates import (
 )
 from ptjax.boxes.density import PointDensity, SampleRecord
 from ptjax.boxes.grid import Grid
-from ptjax.boxes.learning import bootstrap_mixture, choose_mixtures
+from ptjax.boxes.learning import bootstrap_mixture, bootstrap_multipliers, choose_mixtures
 from ptjax.boxes.points import RoundingBoxes, read_columns, read_points, shown_rows
 from ptjax.boxes.trees import Tree, Trees
 from ptjax.checks import InputError, read_support, require_count
@@ -63,13 +63,16 @@ def fit_points(
     standard = units.standardise(rows)
     whiten = whitening(standard, weights)
     starts = choose_mixtures(standard @ whiten, weights, rng)
+    multipliers = bootstrap_multipliers(len(rows), NUM_TREES, rng)
     generators = rng.spawn(NUM_TREES)
 
     def grow(index: int) -> Tree:
         rng, start = generators[index], starts[index % len(starts)]
         own = units.standardise(boxes.scatter(rng)) if is_rounded.any() else standard
-        base = bootstrap_mixture(*start, own @ whiten, weights, rng).mapped(np.linalg.inv(whiten))
-        tree = Tree(base, rotation(dimensions, rng) @ whiten, np.zeros(0))
+        base = bootstrap_mixture(*start, own @ whiten, weights, multipliers[index], rng)
+        tree = Tree(
+            base.mapped(np.linalg.inv(whiten)), rotation(dimensions, rng) @ whiten, np.zeros(0)
+        )
         return tree._replace(counts=np.bincount(tree.locate(grid, own)[0], weights, 2**depth))
 
     trees = Trees(grid, prior.states(depth), tuple(thread_map(grow, range(NUM_TREES))), int(seed))

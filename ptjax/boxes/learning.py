@@ -12,6 +12,7 @@ from ptjax.boxes.mixture import NormalMixture, normalise
 _SIZES = (2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32)
 _PATIENCE = 3
 _KEPT = 8
+_PRIOR_POINTS = 2
 _SEARCH_POINTS, _REFIT_POINTS = 2**14, 2**15
 _SEARCH_STEPS, _REFIT_STEPS = 50, 10
 _LEAST_GAIN = 1e-4  # In log likelihood, for each point and step.
@@ -80,18 +81,24 @@ def choose_mixtures(
     return chosen
 
 
+def bootstrap_multipliers(count: int, number: int, rng: np.random.Generator) -> NDArray:
+    """`number` rows of Bayesian bootstrap weights, balanced so that their average adds no noise."""
+    return number * rng.dirichlet(np.ones(number), min(count, _REFIT_POINTS)).T
+
+
 def bootstrap_mixture(
     start: NormalMixture,
     spacings: NDArray,
     points: NDArray,
     weights: NDArray,
+    multipliers: NDArray,
     rng: np.random.Generator,
 ) -> NormalMixture:
-    """Refit under Bayesian bootstrap weights, and add a wide component for points yet unseen."""
+    """Refit under one row of `bootstrap_multipliers`, and add a wide component for new outliers."""
     kept, dimensions = _subset(len(points), _REFIT_POINTS, rng), points.shape[1]
     sample = Sample.of(points[kept], weights[kept], np.zeros(len(kept)))
     sample = sample._replace(
-        weights=sample.weights * rng.exponential(size=len(kept)),
+        weights=sample.weights * multipliers,
         spacings=spacings @ _responsibilities(start, sample.features)[0],
     )
     mixture = _climb(start, sample, _REFIT_STEPS)[0]
@@ -140,7 +147,7 @@ def _responsibilities(mixture: NormalMixture, features: NDArray) -> tuple[NDArra
 def _from_sums(sums: NDArray, dimensions: int) -> NormalMixture:
     """From each component's sums of features, and last of spacings.
 
-    A prior worth d points at the local spacing keeps a component from collapsing, at any scale.
+    A prior worth two points at the local spacing keeps a component from collapsing, at any scale.
     """
     sums = sums[sums[:, 0] > 1e-9 * sums[:, 0].sum()]
     counts, (first, second) = sums[:, 0], np.triu_indices(dimensions + 1)
@@ -148,7 +155,7 @@ def _from_sums(sums: NDArray, dimensions: int) -> NormalMixture:
     moments[:, first, second] = moments[:, second, first] = sums[:, :-1] / counts[:, None]
     means = moments[:, 0, 1:]
     variances, axes = np.linalg.eigh(moments[:, 1:, 1:] - means[:, None] * means[..., None])
-    ridge = dimensions * sums[:, -1] / counts / np.maximum(counts, 1) + _LEAST_VARIANCE
+    ridge = _PRIOR_POINTS * sums[:, -1] / counts / np.maximum(counts, 1) + _LEAST_VARIANCE
     roots = axes * np.sqrt(variances.clip(min=0) + ridge[:, None])[:, None]
     return NormalMixture(counts / counts.sum(), means, roots).mapped(np.eye(dimensions))
 
