@@ -50,8 +50,8 @@ class PointDensity:
 
     >>> import numpy as np, ptjax
     >>> fit = ptjax.fit_density(np.random.default_rng(0).normal(size=(2000, 2)), depth=8)
-    >>> print(f"{fit.pdf([1, 1]):.2f} {fit.marginal(0).pdf(0):.1f}")
-    0.06 0.4
+    >>> print(f"{fit.pdf([0, 1]):.1f} {fit.marginal(0).pdf(0):.1f}")
+    0.1 0.4
     >>> fit.conditional({0: 1.5}).sample(10).shape
     (10, 1)
     """

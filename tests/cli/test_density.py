@@ -71,6 +71,23 @@ def test_compare_groups_columns_and_a_family(run, tmp_path):
     assert f"{expected:.2f}" in run("compare days --family exponential --weights n")[1]
 
 
+def test_several_columns_are_points(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("ptjax.boxes.driver.DEPTH", 8)
+    frame = FRAME.assign(age=np.random.default_rng(1).normal(50, 9, 120))
+    out = run("density days age --out o.csv --plot p.svg --save f.npz", frame)[1]
+    assert "correlation of days and age" in out
+    grid = pd.read_csv("o.csv")[::97]
+    np.testing.assert_allclose(grid["estimate"], ptjax.load("f.npz").pdf(grid))
+    assert "age" in (tmp_path / "p.svg").read_text()
+
+    points = frame[["days", "age"]]
+    expected = ptjax.two_sample(points[:60], points[60:]).log_bayes_factor
+    out = run("compare days age --by arm --out r.csv --plot c.svg", frame)[1]
+    assert f"$a$ against b: log Bayes factor {expected:.2f}" in out
+    assert "age_lower" in pd.read_csv("r.csv")
+    assert "$a$" in (tmp_path / "c.svg").read_text()
+
+
 @pytest.mark.parametrize(
     ("command", "change", "message"),
     [
@@ -80,6 +97,11 @@ def test_compare_groups_columns_and_a_family(run, tmp_path):
         ("density days --event died", {"died": 2}, "row 5: died is 2"),
         ("density days --plot-kind cdf", {}, "give --plot too"),
         ("density days --out in.csv", {}, "it is an input file"),
+        ("density n days", {"days": np.nan}, "row 5: days is nan"),
+        ("density days n", {}, "n is constant"),
+        ("density days n --at-least 0", {}, "--at-least is for one column"),
+        ("compare days n --against died", {}, "--against is for one column"),
+        ("compare n days --by arm", {"days": np.nan}, "row 5: days is nan"),
         ("compare days --by arm", {"arm": "c"}, "needs exactly two"),
         ("compare days --by arm", {"arm": ""}, "row 5: arm is empty"),
         ("compare days --by arm --weights n", {"n": -1}, "row 5: n is -1"),
