@@ -17,7 +17,7 @@ _SEARCH_POINTS, _REFIT_POINTS = 2**14, 2**15
 _SEARCH_STEPS, _REFIT_STEPS = 50, 10
 _LEAST_GAIN = 1e-4  # In log likelihood, for each point and step.
 _NEIGHBOURS = 12
-_LEAST_VARIANCE = 1e-8
+_LEAST_VARIANCE = 1e-12
 _WIDE_SD = 3.0
 _CHUNK = 4096
 
@@ -28,7 +28,7 @@ class Sample(NamedTuple):
     Attributes:
         weights: Scaled to sum to the effective sample size.
         features: For each point, the products of all pairs from (1, x₁, ..., x_d).
-        spacings: The squared distance to each point's near neighbours.
+        spacings: The log of the squared distance to each point's near neighbours.
     """
 
     points: NDArray
@@ -55,7 +55,8 @@ def choose_mixtures(
     kept = _subset(len(points), _SEARCH_POINTS, rng)
     points, dimensions = points[kept], points.shape[1]
     distances, neighbours = KDTree(points).query(points, min(_NEIGHBOURS, len(points)))
-    sample = Sample.of(points, weights[kept], distances[:, dimensions].clip(max=1) ** 2)
+    spacings = np.log(np.square(distances[:, dimensions]).clip(_LEAST_VARIANCE, 1))
+    sample = Sample.of(points, weights[kept], spacings)
     # Each component has a weight, a mean and a covariance: as many numbers as there are features.
     penalty = sample.features.shape[1] * np.log(sample.weights.sum()) / 2
 
@@ -155,7 +156,8 @@ def _from_sums(sums: NDArray, dimensions: int) -> NormalMixture:
     moments[:, first, second] = moments[:, second, first] = sums[:, :-1] / counts[:, None]
     means = moments[:, 0, 1:]
     variances, axes = np.linalg.eigh(moments[:, 1:, 1:] - means[:, None] * means[..., None])
-    ridge = _PRIOR_POINTS * sums[:, -1] / counts / np.maximum(counts, 1) + _LEAST_VARIANCE
+    ridge = _PRIOR_POINTS * np.exp(sums[:, -1] / counts) / np.maximum(counts, 1)
+    ridge += _LEAST_VARIANCE * np.linalg.trace(moments)  # The moments have no more digits.
     roots = axes * np.sqrt(variances.clip(min=0) + ridge[:, None])[:, None]
     return NormalMixture(counts / counts.sum(), means, roots).mapped(np.eye(dimensions))
 

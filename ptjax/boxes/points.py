@@ -131,10 +131,12 @@ class RoundingBoxes(NamedTuple):
         """A repeated row is divided into copies, so that each can move on its own."""
         corners, sides = points.rows.copy(), np.zeros_like(points.rows)
         for axis, reading in enumerate(readings):
-            if reading.layers:
+            # Ties that come from whole rows repeating, as under weights, are no sign of rounding.
+            is_coarse = 2 * reading.values.size <= len(points.rows)
+            if layers := tuple(each for each in reading.layers if each.certain or is_coarse):
                 values = reading.values
                 which = (values[:-1] / 2 + values[1:] / 2).searchsorted(points.rows[:, axis])
-                lower, upper = main_intervals(reading)
+                lower, upper = main_intervals(reading._replace(layers=layers))
                 corners[:, axis], sides[:, axis] = lower[which], (upper - lower)[which]
         wanted = np.ceil(points.weights * min(1, _MOST_COPIES / points.weights.sum()))
         copies = np.where(sides.any(axis=1), wanted, 1).astype(int)

@@ -155,6 +155,13 @@ def test_a_frequency_table_of_rounded_points_is_smooth_and_equals_its_rows():
     np.testing.assert_array_equal(table.pdf(at), fit.pdf(at))
 
 
+def test_uneven_weights_are_not_read_as_rounding():
+    x = np.random.default_rng(0).normal(size=(500, 2))
+    fit = ptjax.fit_density(x, weights=np.random.default_rng(1).lognormal(size=500), depth=DEPTH)
+    assert "Base: 1 normal component" in repr(fit)
+    assert "Rounded" not in repr(fit)
+
+
 def test_points_are_read_by_name_and_shape(fit, frame):
     expected = fit.pdf(frame.to_numpy()[:5])
     np.testing.assert_array_equal(fit.pdf(frame[["$b", "a"]][:5].assign(c="text")), expected)
