@@ -51,7 +51,8 @@ class Regions(NamedTuple):
         ball = np.unravel_index(strongest, evidence.shape)
         members, evidence, is_used = members[ball], evidence[ball], is_used[ball[1]]
         words = np.pad(members, ((0, 0), (0, -members.shape[1] % 8))).view(np.uint64)
-        sizes, chosen = np.bitwise_count(words).sum(axis=1), []
+        sizes = np.bitwise_count(words).sum(axis=1)
+        chosen: list[int] = []
         left = np.arange(len(members))
         while left.size and len(chosen) < _MOST_REGIONS:
             chosen.append(best := left[0])

@@ -150,8 +150,8 @@ class PointDensity:
         rows = [describe_draws(each, level) for each in draws.T]
         return pd.DataFrame(rows, pd.Index(names, name="quantity"), SUMMARY_COLUMNS)
 
-    def plot(self, level: float = 0.9, ax: "Axes | None" = None) -> "Figure":
-        """One column's curve with its band at `level`, two columns' contours, or every pair's."""
+    def plot(self, level: float | None = None, ax: "Axes | None" = None) -> "Figure":
+        """One column's curve with a band at `level` (0.9), two columns' contours, or each pair's."""
         from ptjax.boxes.figures import density_figure
 
         return density_figure(self, level, ax)

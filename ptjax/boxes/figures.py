@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from ptjax.boxes import plots
 from ptjax.boxes.points import column_title
-from ptjax.checks import InputError, interval_probabilities
+from ptjax.checks import InputError
 from ptjax.density.plots import plot_curve
 from ptjax.results.plotting import finished, literal, new_panels
 
@@ -17,15 +17,17 @@ _NODES = 8  # Enough for a picture, since the trees' errors cancel.
 _LEVEL_POINTS = 1000
 
 
-def density_figure(fit: Any, level: float, ax: Axes | None) -> Any:
+def density_figure(fit: Any, level: float | None, ax: Axes | None) -> Any:
     """`PointDensity.plot`."""
-    interval_probabilities(level)
     titles = [*map(column_title, fit.columns)]
+    if level is not None and len(titles) > 1:
+        raise InputError("level sets a curve's band: leave it out, or plot one column's marginal")
     if len(titles) > 2:
         if ax is not None:
             raise InputError("ax holds one panel: plot a marginal of one or two columns on it")
         return _pairs(fit, titles)
     if len(titles) == 1:
+        level = 0.9 if level is None else level
         band = fit.band(level=level).set_axis(["at", "estimate", "lower", "upper"], axis=1)
         ax = plot_curve(band, "pdf", level, titles[0], ax)
         ax.set_ylim(0, None)

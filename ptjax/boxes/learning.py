@@ -1,4 +1,4 @@
-"""Fits normal mixtures to whitened points by EM, with the number of components chosen by BIC."""
+"""Fits normal mixtures to whitened points by EM, and ranks them by BIC."""
 
 from operator import itemgetter
 from typing import NamedTuple

@@ -87,4 +87,4 @@ def draw_region(ax: Axes, lower: NDArray, upper: NDArray, shares: NDArray) -> No
 
 def _scatter(ax: Axes, points: NDArray, colour: str, ink: float) -> None:
     area = ink * np.clip(100 / np.sqrt(len(points) + 1), 1, 8)
-    ax.scatter(*points.T, s=area, color=colour, alpha=0.55, linewidths=0)
+    ax.scatter(points[:, 0], points[:, 1], s=area, color=colour, alpha=0.55, linewidths=0)

@@ -223,6 +223,7 @@ def test_bad_input_is_named(x, options, message):
     [
         ("pdf", np.zeros((4, 3)), "has 2 dimensions"),
         ("pdf", pd.DataFrame(X), "it needs"),
+        ("plot", 0.5, "level sets a curve's band"),
         ("marginal", "c", "no column 'c'"),
         ("marginal", ["a", 0], "only once"),
         ("conditional", {"a": 0, "$b": 0}, "leave at least one free"),

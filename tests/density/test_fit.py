@@ -263,7 +263,7 @@ def test_plot_shows_the_curve(fit, curve):
         ([1, -2, 3], {"support": (0, None)}, "x is -2 in row 1.*support"),
         ([], {}, "no values"),
         ([3, 3], {}, "only the value 3"),
-        ([[1, 2], [3, 4]], {}, "one column"),
+        (np.ones((2, 2, 2)), {}, "points, dimensions"),
         ([1, 2], {"weights": [1, -1]}, "weights is -1 in row 1"),
         ([1, 2], {"weights": [1, 1, 1]}, "weights has shape"),
         ([1, 2], {"support": (3, 0)}, "support is"),
