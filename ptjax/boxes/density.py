@@ -151,7 +151,7 @@ class PointDensity:
         return pd.DataFrame(rows, pd.Index(names, name="quantity"), SUMMARY_COLUMNS)
 
     def plot(self, level: float | None = None, ax: "Axes | None" = None) -> "Figure":
-        """One column's curve with a band at `level` (0.9), two columns' contours, or each pair's."""
+        """Draw one column's curve with a band at `level` (0.9), or each pair's contours."""
         from ptjax.boxes.figures import density_figure
 
         return density_figure(self, level, ax)

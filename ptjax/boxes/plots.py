@@ -59,8 +59,10 @@ def draw_samples(
     ax: Axes, names: Sequence[str], samples: Sequence[NDArray], titles: Sequence[str], box: Any
 ) -> None:
     """Both samples, within the corners of `box`."""
-    for name, points, colour in zip(names, samples, (BLUE, ORANGE), strict=True):
-        _scatter(ax, points, colour, 2)
+    colours = np.repeat([BLUE, ORANGE], [*map(len, samples)])
+    order = np.random.default_rng(0).permutation(len(colours))  # So that neither hides the other.
+    _scatter(ax, np.concatenate(samples)[order], colours[order], 2)
+    for name, colour in zip(names, (BLUE, ORANGE), strict=True):
         ax.plot([], [], "o", color=colour, markersize=4, label=literal(name))
     xlim, ylim = np.transpose(box)
     ax.set(xlabel=literal(titles[0]), ylabel=literal(titles[1]), xlim=xlim, ylim=ylim)
@@ -72,7 +74,7 @@ def draw_region(ax: Axes, lower: NDArray, upper: NDArray, shares: NDArray) -> No
     """A box in the colour of the sample that has more in it, with the share of each."""
     lower, upper = np.clip([lower, upper], *np.transpose([ax.get_xlim(), ax.get_ylim()]))
     colour = BLUE if shares[0] > shares[1] else ORANGE
-    ax.add_patch(Rectangle(lower, *(upper - lower), fc=(colour, 0.12), ec=colour, linewidth=1.5))
+    ax.add_patch(Rectangle(lower, *(upper - lower), fc=(colour, 0.25), ec="black"))
     ax.annotate(
         f"{shares[0]:.1%} against {shares[1]:.1%}",
         ((lower[0] + upper[0]) / 2, upper[1]),
@@ -85,6 +87,6 @@ def draw_region(ax: Axes, lower: NDArray, upper: NDArray, shares: NDArray) -> No
     )
 
 
-def _scatter(ax: Axes, points: NDArray, colour: str, ink: float) -> None:
+def _scatter(ax: Axes, points: NDArray, colour: Any, ink: float) -> None:
     area = ink * np.clip(100 / np.sqrt(len(points) + 1), 1, 8)
     ax.scatter(points[:, 0], points[:, 1], s=area, color=colour, alpha=0.55, linewidths=0)
