@@ -93,14 +93,9 @@ def covariates(replicates):
         for seed in range(replicates):
             rng = np.random.default_rng(seed)
             x = rng.normal(size=GENES)
-            effects = (rng.random(GENES) < share(x)) * rng.normal(
-                2 * (seed % 2), 3 - seed % 2 * 2, GENES
-            )
+            effects = (rng.random(GENES) < share(x)) * rng.normal(2 * (seed % 2), 3 - seed % 2 * 2, GENES)
             data = ptjax.NormalData(z := rng.normal(effects), 1)
-            fits = (
-                ptjax.shrink(data, null=0, **own)
-                for own in ({"covariates": "x", "table": {"x": x}}, {})
-            )
+            fits = (ptjax.shrink(data, null=0, **own) for own in ({"covariates": "x", "table": {"x": x}}, {}))
             own, plain = (score(fit.summary()["q_value"], effects) for fit in fits)
             rows.append([*own, plain[0], score(by_ihw(z, x), effects)[0]])
         true, fdr, plain, ihw = np.mean(rows, axis=0)
@@ -115,21 +110,14 @@ def real(_):
     for name, formula in (("ibrutinib", None), ("airway_limma", "bs(mean_log_count, df=4)")):
         genes = pd.read_csv(data_file(name))
         seconds, found = timed(lambda: shrink_genes(genes, formula).summary())  # noqa: B023
-        counts = [
-            np.sum(x <= 0.05)
-            for x in (found["q_value"], found["s_value"], by_limma(genes, bool(formula)))
-        ]
+        counts = [np.sum(x <= 0.05) for x in (found["q_value"], found["s_value"], by_limma(genes, bool(formula)))]
         report(f"{name} at 5%", "q {}, s {}, limma {}".format(*counts) + f", {seconds:.1f} s")
     genes = pd.read_csv(data_file("airway_deseq2"))
     data, formula = ptjax.NormalData(genes["estimate"], genes["se"]), "np.log(base_mean)"
-    seconds, found = timed(
-        lambda: ptjax.shrink(data, null=0, covariates=formula, table=genes).summary()
-    )
+    seconds, found = timed(lambda: ptjax.shrink(data, null=0, covariates=formula, table=genes).summary())
     ihw = by_ihw(genes["estimate"] / genes["se"], genes["base_mean"])
     counts = [np.sum(x <= LEVEL) for x in (found["q_value"], found["s_value"], ihw)]
-    return report(
-        "airway_deseq2 at 10%", "q {}, s {}, IHW {}".format(*counts) + f", {seconds:.1f} s"
-    )
+    return report("airway_deseq2 at 10%", "q {}, s {}, IHW {}".format(*counts) + f", {seconds:.1f} s")
 
 
 def speed(replicates):

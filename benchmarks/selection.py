@@ -63,9 +63,7 @@ def real():
     studies = pd.read_csv(path)
     fit = ptjax.shrink(ptjax.NormalData(studies["estimate"], studies["se"]), selection=FILTER)
     mean, pooled = fit.population_summary().loc[["mean", "pooled"], "mean"]
-    figure = (
-        f"mean {mean:.3f}, pooled {pooled:.3f}, chance {fit.selection_steps()['mean'].iloc[0]:.2f}"
-    )
+    figure = f"mean {mean:.3f}, pooled {pooled:.3f}, chance {fit.selection_steps()['mean'].iloc[0]:.2f}"
     return report("practice facilitation", figure, "0.469 ± 0.092", abs(mean - 0.469) < 0.092)
 
 
