@@ -20,6 +20,7 @@ _RESTORERS = {
     "shrink": "ptjax.empirical_bayes.fit",
     "outcomes": "ptjax.empirical_bayes.outcomes.fit",
     "density": "ptjax.density.saving",
+    "points": "ptjax.boxes.saving",
     "regression": "ptjax.regression.fit",
 }
 
