@@ -49,8 +49,7 @@ class Settings:
         pooled_scale_sd: The half-normal prior of the sd of a pooled factor's log scales.
         most_unpooled_levels: A factor with more levels than this is partly pooled.
         box_overlap: With two or three outcomes, the sd of a box's kernel, in widths of the box.
-        bend_spike, bend_rate: Each of the ways in which their base may depart from a normal has
-            the size spike · sinh(rate · u), where u ~ N(0, 1).
+        bend_size: The prior sd, near 0, of each way in which their base may depart from a normal.
         least_box_mass: What that base gives every box besides.
     """
 
@@ -84,6 +83,5 @@ class Settings:
     pooled_scale_sd: float = 0.3
     most_unpooled_levels: int = 8
     box_overlap: float = 0.6
-    bend_spike: float = 0.15
-    bend_rate: float = 1.8
+    bend_size: float = 0.5
     least_box_mass: float = 1e-5

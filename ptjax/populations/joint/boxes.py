@@ -189,10 +189,11 @@ class Boxes:
     def _alphas(self, log_c: Array, bends: Array) -> Float[Array, "parts splits 2"]:
         """2 · c · level^exponent · G(child | parent), for a base G that is a bent normal."""
         settings, grid, size = self.settings, self.grid, self.anchors.shape[1]
-        amounts = settings.bend_spike * jnp.sinh(settings.bend_rate * bends.clip(-3.5, 3.5))
-        # Tails can grow only so heavy before the mass piles up in the corners.
-        kurtoses = jnp.expm1(jnp.minimum(amounts, 0)) / 2 + jnp.maximum(amounts, 0)
-        amounts = jnp.hstack([kurtoses[:, : size + 1], amounts[:, size + 1 :]])
+        kurtoses, skews = jnp.split(bends, [size + 1], axis=1)
+        kurtoses *= settings.bend_size * jnp.sqrt(1 + kurtoses**2)
+        # Both are limited, since a heavier tail would pile the mass up at the grid's edge.
+        kurtoses = (jax.nn.softplus(2 * kurtoses + float(np.log(np.e - 1))) - 1) / 2
+        amounts = jnp.hstack([kurtoses, jnp.tanh(settings.bend_size * skews)])
         normal = -np.sum(grid.points**2, axis=1, dtype=bends.dtype)[None] / 2
         base = jax.nn.softmax(normal + times_constant(amounts, grid.bends), axis=1)
         branches = times_constant(base + settings.least_box_mass, grid.paths.T).reshape(
