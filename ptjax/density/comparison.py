@@ -1,6 +1,7 @@
 """The result of a Bayesian test: the Bayes factor, where it comes from, and how stable it is."""
 
 import math
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from scipy.special import expit
 from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
 from ptjax.density.quantiles import RankedSample, quantile_difference
 from ptjax.results.printing import summary_text
+from ptjax.results.storage import save_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +49,10 @@ class BayesFactor:
 
         columns = {"concentration": self.concentrations, "log_bayes_factor": self.log_bayes_factors}
         return pd.DataFrame(columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result to a file that `ptjax.load` reads."""
+        save_record(path, "comparison", self)
 
     def _verdict(self) -> str:
         value, (first, second) = self.log_bayes_factor, self.names

@@ -5,6 +5,7 @@ is, and each piece gets a Gauss–Legendre rule. Use float64: large counts cance
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -48,8 +49,11 @@ class Pieces(NamedTuple):
 
     def by_cell(self, num_cells: int) -> Float[Array, " cells"]:
         """E[likelihood | cell], relative to exp(log_unit)."""
-        totals = jax.ops.segment_sum(
-            sum(self.masses), self.owner, num_cells, indices_are_sorted=True
+        given = sum(self.masses), self.owner
+        totals = lax.platform_dependent(
+            *given,
+            cpu=partial(jax.ops.segment_sum, num_segments=num_cells, indices_are_sorted=True),
+            default=partial(sums_of_runs, count=num_cells),
         )
         return totals.at[0].add(self.atom)
 
@@ -151,6 +155,19 @@ def likelihood_knots(family: Likelihood, row: Columns) -> Float[Array, " knots"]
 
 def nodes(starts: Array, widths: Array) -> Array:
     return starts[None] + NODES[:, None] * widths[None]
+
+
+def sums_of_runs(values: Array, owners: Array, count: int) -> Array:
+    """The total of each sorted owner's values, in a fixed order. A GPU's scatter-add has none."""
+
+    def add(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+        return right[0] + jnp.where(left[1] == right[1], left[0], 0), right[1]
+
+    running = lax.associative_scan(add, (values, owners))[0]
+    last = (
+        jnp.searchsorted(owners, wanted := jnp.arange(count), "right", method="scan_unrolled") - 1
+    )
+    return jnp.where(owners[last] == wanted, running[last], 0)
 
 
 def _merge(breaks: Array, segment: Array, knots: Array) -> tuple[Array, Array]:

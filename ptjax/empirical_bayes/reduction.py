@@ -69,14 +69,18 @@ class Reduction:
 
     def improve(self, log_likelihoods: LogLikelihoods) -> float:
         """Change to the fewest rows that are within tolerance. Returns the error that they had."""
-        target, values = self._evaluate_reference(log_likelihoods)
-        before = self._reference_error + float(np.std(_total(log_likelihoods, self.rows) - target))
+        values = self._refine_reference(log_likelihoods)
         # A margin, since later draws go a little further than these.
         allowed = (TOLERANCE - self._reference_error) / 2
         if values is None:
+            # The new rows stand for the reference, which need not then be visited twice.
             rows, error = _coreset_by_blocks(self.reference, log_likelihoods, allowed)
+            target, margin = _total(log_likelihoods, rows), error
         else:
             rows, error = coreset(self.reference, values, allowed)
+            target, margin = self.reference.weights @ values, 0.0
+        gaps = _total(log_likelihoods, self.rows) - target
+        before = self._reference_error + margin + float(np.std(gaps))
         self.error = before
         if not before <= TOLERANCE or _WORTH_A_CHANGE * len(rows.weights) < len(self.rows.weights):
             self.rows, self.error = rows, self._reference_error + error
@@ -86,10 +90,8 @@ class Reduction:
         """Use the reference itself."""
         self.rows, self.error = self.reference, self._reference_error
 
-    def _evaluate_reference(
-        self, log_likelihoods: LogLikelihoods
-    ) -> tuple[NDArray, NDArray | None]:
-        """Its log likelihood at the draws and, unless they are too many, that of each row.
+    def _refine_reference(self, log_likelihoods: LogLikelihoods) -> NDArray | None:
+        """The log likelihood of each of its rows at the draws, unless they are too many.
 
         A binned reference is first made finer until its own error is within half the tolerance.
         """
@@ -98,17 +100,17 @@ class Reduction:
             reference, values = self.reference, None
             if len(reference.weights) <= _MOST_CANDIDATES:
                 values = log_likelihoods(reference.columns)
-                total = reference.weights @ values
-            else:
-                total = _total(log_likelihoods, reference)
             if self._reference_size is None:
-                return total, values
+                return values
+            total = (
+                _total(log_likelihoods, reference) if values is None else reference.weights @ values
+            )
             if coarser is None:
                 rows = self._compress(self.reference, 2 * self._reference_size)
                 coarser = _total(log_likelihoods, rows)
             self._reference_error = float(np.std(total - coarser)) / _GAIN_FROM_HALVING
             if not self._reference_error > TOLERANCE / 2:
-                return total, values
+                return values
             self._reference_size /= 2
             self.reference, coarser = self._compress(self._all, self._reference_size), total
 

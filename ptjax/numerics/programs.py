@@ -78,6 +78,12 @@ class Program:
                 run = self._ready[signature] = self._prepare(arguments, *signature)
         return run(arguments, leaves)
 
+    def __getattr__(self, name: str) -> Any:
+        """The rest of a jitted function's methods, such as `lower` and `trace`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._nested, name)
+
     def cache_clear(self) -> None:
         """Called by `jax.clear_caches`."""
         self._ready.clear()

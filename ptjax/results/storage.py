@@ -12,6 +12,7 @@ import numpy as np
 
 from ptjax.checks import InputError
 from ptjax.numerics.files import replacing
+from ptjax.results import records
 
 FORMAT_VERSION = 2
 
@@ -23,6 +24,20 @@ _RESTORERS = {
     "points": "ptjax.boxes.saving",
     "regression": "ptjax.regression.fit",
 }
+# Results that are plain records, and by module the classes that they may be built from.
+_RECORDS = {
+    "bounds": {"ptjax.robust.results": ("Bounds", "Envelope")},
+    "comparison": {
+        "ptjax.density.comparison": ("Comparison", "RankedSample"),
+        "ptjax.boxes.comparison": ("PointComparison", "Regions", "Differences"),
+    },
+}
+
+
+def save_record(path: str | os.PathLike[str], kind: str, result: Any) -> None:
+    """Write a result that is one of the plain records of this `kind`."""
+    arrays: dict[str, Any] = {}
+    save(path, kind, {"record": records.encode(result, arrays)}, arrays)
 
 
 def save(
@@ -35,7 +50,7 @@ def save(
 
 
 def load(path: str | os.PathLike[str], **code: Any) -> Any:
-    """Read a fit written by its ``save`` method.
+    """Read a fit, a comparison or bounds written by its ``save`` method.
 
     A file holds data only. If the fit used code of your own, pass it again by keyword, such as
     ``log_likelihood=``, ``base=`` or ``covariates=``. Methods that need it say so otherwise.
@@ -47,6 +62,12 @@ def load(path: str | os.PathLike[str], **code: Any) -> Any:
         version, kind = header["format_version"], header["kind"]
     except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
         raise InputError(f"{path} is not a fit saved by ptjax, or is damaged: {error}") from None
-    if version > FORMAT_VERSION or kind not in _RESTORERS:
+    if version > FORMAT_VERSION or kind not in _RESTORERS | _RECORDS:
         raise InputError(f"{path} was saved by a newer ptjax (format {version}): upgrade ptjax")
+    if kind in _RECORDS:
+        if code:
+            raise InputError(f"this result does not need {', '.join(code)}: leave it out")
+        modules = _RECORDS[kind].items()
+        classes = {x: getattr(import_module(module), x) for module, names in modules for x in names}
+        return records.decode(header["record"], arrays, classes)
     return import_module(_RESTORERS[kind]).restore(header, arrays, **code)

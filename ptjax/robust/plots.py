@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.results.plotting import BLUE, ORANGE, axes_or_new, literal
+from ptjax.results.plotting import BLUE, ORANGE, axes_or_new, literal, new_panels
 
 _MOST_LABELS, _FLAT = 6, 1e-3
 
@@ -25,6 +25,23 @@ def plot_envelope(
     ax.plot(x, lower, color=BLUE, label="lower bound")
     ax.set(title="Predictive CDF, given the cell counts", xlabel="x", ylabel="probability below x")
     ax.legend(frameon=False, loc="lower right")
+    return ax.figure
+
+
+def plot_range(ends: tuple[float, float], quantity: str, ax: Any) -> Any:
+    """A bar between the bounds, with an arrow towards one that is infinite."""
+    ax = new_panels(size=(5.2, 1.8))[1][0] if ax is None else ax
+    finite = [end for end in ends if np.isfinite(end)] or [0.0]
+    reach = np.ptp(finite) or max(abs(finite[0]), 1)
+    shown = np.clip(ends, min(finite) - reach, max(finite) + reach)
+    ax.plot(shown, [0, 0], color=BLUE, linewidth=3)
+    for end, x, arrow in zip(ends, shown, "<>", strict=True):
+        ax.plot(x, 0, "|" if np.isfinite(end) else arrow, color=BLUE, markersize=12, mew=2)
+        ax.annotate(f"{end:.4g}", (x, 0), (0, 10), textcoords="offset points", ha="center")
+    ax.set(title="Range over the priors, given the cell counts", xlabel=literal(quantity))
+    ax.set(yticks=[], ylim=(-1, 1.5))
+    ax.margins(x=0.15)
+    ax.spines["left"].set_visible(False)
     return ax.figure
 
 

@@ -1,14 +1,19 @@
 """What the drivers return."""
 
 import math
+import os
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import as_probabilities
 from ptjax.results.printing import with_error
+from ptjax.results.storage import save_record
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _ROUNDING = 2e-6
 
@@ -49,6 +54,16 @@ class Estimate[Value: (float, NDArray)]:
     def shape_probability_se(self) -> float:
         return self.shape_probability * self.log_shape_probability_se
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result to a file that `ptjax.load` reads."""
+        save_record(path, "bounds", self)
+
+    def _table(self, name: str, labels: Any) -> "pd.DataFrame":
+        import pandas as pd
+
+        columns = {x: getattr(self, x) for x in QuantileBounds._fields}
+        return pd.DataFrame(columns, pd.Index(labels, name=name))
+
     def notes(self) -> str:
         """What the bounds range over, and how they were found."""
         start = f"{self.method.capitalize()} bounds given the cell counts, over all "
@@ -70,6 +85,16 @@ class Bounds(Estimate[float]):
     """The range of one expectation. `quantity` names it; see `Estimate` for the rest."""
 
     quantity: str
+
+    def summary(self) -> "pd.DataFrame":
+        """One row: `lower` and `upper`, and their Monte Carlo standard errors."""
+        return self._table("quantity", [self.quantity])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the range, and return the matplotlib figure."""
+        from ptjax.robust.plots import plot_range
+
+        return plot_range((self.lower, self.upper), self.quantity, ax)
 
     def __repr__(self) -> str:
         lower, upper = with_error(self.lower, self.lower_se), with_error(self.upper, self.upper_se)
@@ -94,6 +119,10 @@ class Envelope(Estimate[NDArray]):
 
     grid: NDArray
     support: tuple[float, float]
+
+    def summary(self) -> "pd.DataFrame":
+        """A row for each grid point: `lower` and `upper`, and their Monte Carlo standard errors."""
+        return self._table("x", self.grid)
 
     def quantile(self, probabilities: ArrayLike) -> QuantileBounds:
         """The range of the predictive quantiles: the curves, joined by lines and inverted.

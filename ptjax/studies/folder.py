@@ -38,7 +38,7 @@ class Folder(ExitStack):
 
     def __init__(self, path: Path, save_every: float) -> None:
         super().__init__()
-        self.path, self._save_every = path, save_every
+        self.path, self.save_every = path, save_every
         self._job, self._waiting, self._saved_at = 0, list[dict](), time.monotonic()
 
     def open(self, identity: dict[str, Any], jobs: list[dict[str, Any]]) -> None:
@@ -66,8 +66,7 @@ class Folder(ExitStack):
                         f"{key} was {old} and is now {new}: rows may differ", stacklevel=2
                     )
             manifest["runs"].append(run)
-            with replacing(self.path / MANIFEST) as scratch:
-                scratch.write_text(json.dumps(manifest, indent=1), "utf-8")
+            _write_manifest(self.path, manifest)
 
     @property
     def complete(self) -> bool:
@@ -88,7 +87,7 @@ class Folder(ExitStack):
             self.save()
         self._job = number
         self._waiting += rows
-        if time.monotonic() - self._saved_at >= self._save_every:
+        if time.monotonic() - self._saved_at >= self.save_every:
             self.save()
 
     def save(self) -> None:
@@ -99,15 +98,13 @@ class Folder(ExitStack):
         if rows:
             (self.path / PARTS).mkdir(exist_ok=True)
             name = f"{self._job}-{rows[0]['replicate']}.parquet"
-            with replacing(self.path / PARTS / name) as scratch:
-                pd.DataFrame(rows).to_parquet(scratch, index=False)
+            _write_table(self.path / PARTS / name, pd.DataFrame(rows))
 
     def finish(self) -> None:
         """Gather the parts into one file."""
         self.save()
         if not self.complete:
-            with replacing(self.path / ROWS) as scratch:
-                read_rows(self.path, self._manifest).to_parquet(scratch, index=False)
+            _write_table(self.path / ROWS, read_rows(self.path, self._manifest))
         if (self.path / PARTS).exists():
             shutil.rmtree(self.path / PARTS)
 
@@ -124,6 +121,24 @@ class Folder(ExitStack):
             raise InputError(
                 f"another run is writing to {self.path}: wait for it, or choose another folder"
             ) from None
+
+
+def write_study(folder: Path, manifest: dict[str, Any], rows: "pd.DataFrame") -> None:
+    if taken := [x for x in (MANIFEST, PARTS, ROWS) if (folder / x).exists()]:
+        raise InputError(f"{folder} already has a {taken[0]}: choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    _write_manifest(folder, manifest)
+    _write_table(folder / ROWS, rows)
+
+
+def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    with replacing(folder / MANIFEST) as scratch:
+        scratch.write_text(json.dumps(manifest, indent=1), "utf-8")
+
+
+def _write_table(path: Path, rows: "pd.DataFrame") -> None:
+    with replacing(path) as scratch:
+        rows.to_parquet(scratch, index=False)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

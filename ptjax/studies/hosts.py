@@ -1,8 +1,10 @@
 """What the processes of a `jax.distributed` run tell each other. Alone, a process just runs."""
 
 import json
+import signal
+import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -10,6 +12,32 @@ from jax.experimental import multihost_utils
 
 from ptjax.checks import InputError
 from ptjax.numerics.padding import bucket
+
+
+class Stop:
+    """While it is entered, SIGTERM only asks for a stop, so that the rows in hand can be saved.
+
+    `jax.distributed` would otherwise take the signal as notice of preemption, and go on.
+    """
+
+    def __init__(self) -> None:
+        self.is_asked, self._before = False, None
+
+    def __enter__(self) -> "Stop":
+        if threading.current_thread() is threading.main_thread():
+            self._before = signal.signal(signal.SIGTERM, self._ask) or signal.SIG_DFL  # type: ignore[assignment]
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._before is not None:
+            signal.signal(signal.SIGTERM, self._before)
+
+    def now(self) -> NoReturn:
+        """Every process calls this together, and exits as SIGTERM would have made it."""
+        raise SystemExit(128 + signal.SIGTERM)
+
+    def _ask(self, *_: object) -> None:
+        self.is_asked = True
 
 
 def exchange(value: Any) -> list[Any]:

@@ -5,7 +5,7 @@ all scenarios of one shape share a method's fit. The data between them stay on t
 """
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
@@ -25,8 +25,8 @@ from ptjax.studies.scenarios import Simulate
 from ptjax.studies.scores import STATUSES, Scorer, hash_data
 
 _AXIS = "replicates"
-# A CPU is fastest on a batch that stays in its cache. An accelerator wants all that fits.
-_CPU_UNITS, _CPU_BATCH, _ACCELERATOR_BATCH = 2048, 16, 8192
+# A CPU is fastest on a batch that stays in its cache. It takes a larger one in such pieces.
+_CPU_UNITS, _CPU_BATCH = 2048, 16
 
 
 class Program:
@@ -39,14 +39,15 @@ class Program:
     def __init__(self, job: Job, method: Method | Fit | on_host, per_device: int) -> None:
         self.job, self.method = job, job.fit(method)
         self._sharding = NamedSharding(Mesh(jax.devices(), _AXIS), PartitionSpec(_AXIS))
-        self.batch_size = per_device * jax.device_count()
+        self.per_device, self.batch_size = per_device, per_device * jax.device_count()
+        at_once = min(per_device, _in_cache(job)) if on_cpu() else per_device
         self._key_words = np.asarray(jax.random.key_data(job.case.key))
         mesh = self._sharding.mesh
-        simulate = _batched(_simulate, (job.case.scenario.simulate,), mesh)
+        simulate = _batched(_simulate, (job.case.scenario.simulate,), mesh, at_once)
         self.stages = [simulate.trace(*self._inputs(np.zeros(1)))]
         if not isinstance(self.method, on_host):
             simulated = jax.tree.map(self._abstract, self.stages[0].out_info[0])
-            fit = _batched(_fit_and_score, (self.method, job.scorer), mesh)
+            fit = _batched(_fit_and_score, (self.method, job.scorer), mesh, at_once)
             self.stages.append(fit.trace(*simulated))
 
     @cached_property
@@ -112,8 +113,7 @@ def sized_program(
     job: Job, method: Method | Fit | on_host, threads: int, budget: float, batch_size: int | None
 ) -> Program:
     """The program whose batch suits the device, or less if `threads` calls pass `budget` bytes."""
-    in_cache = int(np.clip(_CPU_UNITS // bucket(job.size, 1), 1, _CPU_BATCH))
-    size = batch_size or (in_cache if on_cpu() else _ACCELERATOR_BATCH)
+    size = batch_size or _in_cache(job)
     size = min(size, -(-job.replicates // (threads * jax.device_count())))
     # jaxlib's batched LAPACK calls wait on the thread pool from inside it, so that two at once can
     # deadlock. A batch of one does not wait. A driver takes one replicate at a time anyway.
@@ -131,11 +131,19 @@ def sized_program(
     return program
 
 
+def _in_cache(job: Job) -> int:
+    return int(np.clip(_CPU_UNITS // bucket(job.size, 1), 1, _CPU_BATCH))
+
+
 @lru_cache(maxsize=256)
-def _batched(function: Callable, static: tuple, mesh: Mesh) -> Any:
+def _batched(function: Callable, static: tuple, mesh: Mesh, at_once: int) -> Any:
     """`function(*static, ...)`, mapped over the first axis of its other arguments."""
+
+    def mapped(*arguments: Any) -> Any:
+        return jax.lax.map(lambda own: function(*static, *own), arguments, batch_size=at_once)
+
     # Under a plain sharded jit, each turn of a mapped while loop would wait for every device.
-    mapped, spec = jax.vmap(partial(function, *static)), PartitionSpec(_AXIS)
+    spec = PartitionSpec(_AXIS)
     sharded = jax.shard_map(mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
     # Every core has a batch of its own, so no operation should spread itself over the others.
     options = {"xla_cpu_multi_thread_eigen": False} if on_cpu() else None

@@ -10,7 +10,7 @@ import numpy as np
 from ptjax.checks import InputError
 from ptjax.results.printing import with_error
 from ptjax.studies import battery
-from ptjax.studies.folder import read_manifest, read_rows
+from ptjax.studies.folder import read_manifest, read_rows, write_study
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,6 +76,12 @@ class Study:
         from ptjax.studies.plots import plot_summary
 
         return plot_summary(self.summary(), self.manifest["config"]["level"], scores)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a finished study to a new folder, which `load_study` reads."""
+        if self.num_missing:
+            raise InputError(f"{self.num_missing:,} rows are still to be run: resume the study")
+        write_study(Path(folder), self.manifest, self.rows)
 
     def __repr__(self) -> str:
         summary, level = self.summary(), self.manifest["config"]["level"]

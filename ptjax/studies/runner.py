@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from ptjax.checks import ConvergenceWarning, InputError, require_count
 from ptjax.sampling.threads import num_workers, on_cpu
 from ptjax.studies.config import MAX_ROWS, choose, naming
 from ptjax.studies.folder import Folder
-from ptjax.studies.hosts import exchange, on_leader
+from ptjax.studies.hosts import Stop, exchange, on_leader
 from ptjax.studies.methods.base import Fit, Method, Row, on_host
 from ptjax.studies.plan import Job, Source, make_plan, read_cases, read_source
 from ptjax.studies.programs import Program, simulate_one, sized_program
@@ -29,7 +30,8 @@ from ptjax.studies.results import Study, load_study
 from ptjax.studies.scenarios import Simulate
 from ptjax.studies.scores import Metric
 
-_CPU_MEMORY_MB = 2048
+_DEFAULT_MEMORY_MB = 2048
+_FIRST_BATCH, _LARGEST_BATCH, _TIMED_BATCHES = 64, 8192, 2
 
 
 def run_study(
@@ -56,8 +58,8 @@ def run_study(
         methods: Functions from a key and the data to a dict with "mean", "lower" and "upper", each
             shaped like the true values. Wrap one that JAX cannot trace in `on_host`.
         metrics: Functions from the true values and a method's dict to a number.
-        memory_mb: What the batches in progress may take on each device. The default is 2,048 on a
-            CPU, and otherwise half of what JAX may use.
+        memory_mb: What the batches in progress may take on each device. The default is half of
+            what JAX may use, or 2,048 where it does not say.
         batch_size: The most replicates that one device or thread takes at once.
         save_every: The seconds between writes, and so about the most that a crash loses.
         progress: Whether to report progress. By default a terminal or notebook shows a bar.
@@ -86,7 +88,7 @@ def run_study(
         if any(other != first for other in others):
             raise InputError("the processes have different configs: give them all the same one")
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
-        folder = stack.enter_context(Folder(path, save_every))
+        folder, stop = stack.enter_context(Folder(path, save_every)), stack.enter_context(Stop())
         on_leader(folder.open, plan.identity, [_describe(job) for job in plan.jobs])
         gaps = on_leader(lambda: [folder.missing(*_names(job)) for job in plan.jobs])
         counts = [sum(stop - start for start, stop in ranges) for ranges in gaps]
@@ -98,7 +100,7 @@ def run_study(
                 for job, ranges in zip(plan.jobs, gaps, strict=True):
                     if ranges:
                         indices = np.concatenate([np.arange(*each) for each in ranges])
-                        _run_job(job, indices, resources, folder, tracker)
+                        _run_job(job, indices, resources, folder, tracker, stop)
         finally:
             folder.save()
         on_leader(folder.finish)
@@ -143,40 +145,58 @@ class _Resources:
         if batch_size is not None:
             require_count("batch_size", batch_size, 1, MAX_ROWS)
         if memory_mb is None:
-            device = jax.local_devices()[0]
-            memory_mb = _CPU_MEMORY_MB if on_cpu() else device.memory_stats()["bytes_limit"] / 2**21
+            # A CPU reports nothing, and nor does a GPU under some allocators.
+            limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+            memory_mb = limit / 2**21 if limit else _DEFAULT_MEMORY_MB
         if not memory_mb > 0:
             raise InputError(f"the memory budget is {memory_mb} MB: it must be positive")
         threads = max(1, num_workers() // jax.device_count()) if jax.process_count() == 1 else 1
         # Every process must choose the same batch.
         return cls(threads, min(exchange(memory_mb)) * 2**20, batch_size)
 
-    def program(self, job: Job, method: Method | Fit | on_host) -> tuple[Program, int]:
-        """A program, and how many calls of it may run at once."""
+    def program(
+        self, job: Job, method: Method | Fit | on_host, most: int | None
+    ) -> tuple[Program, int]:
+        """A program for up to `most` replicates a device, and how many calls may run at once."""
         threads = 1 if isinstance(method, on_host) else self.threads
-        program = sized_program(job, method, threads, self.bytes_per_device, self.batch_size)
+        program = sized_program(job, method, threads, self.bytes_per_device, most)
         return program, min(threads, int(self.bytes_per_device // program.bytes_needed))
 
 
 def _run_job(
-    job: Job, indices: NDArray, resources: _Resources, folder: Folder, tracker: Tracker
+    job: Job, indices: NDArray, resources: _Resources, folder: Folder, tracker: Tracker, stop: Stop
 ) -> None:
-    """Replicates whose method asks for a revision are set aside, and then run together."""
-    queue = deque([(job.entrant.method, indices)])
+    """Replicates whose method asks for a revision are set aside, and then run together.
+
+    Rows are saved only between calls, so an accelerator's batch starts small, and grows for as long
+    as a call would still end before a save is due.
+    """
+    grows = resources.batch_size is None and not on_cpu()
+    first = _FIRST_BATCH if grows else resources.batch_size
+    queue = deque([(job.entrant.method, indices, first)])
     while queue:
-        method, indices = queue.popleft()
-        program, threads = resources.program(job, method)
+        method, indices, size = queue.popleft()
+        program, threads = resources.program(job, method, size)
         set_aside, last = defaultdict[Method, list[Row]](list), time.monotonic()
-        for own_rows in _run_batches(program, indices, threads):
+        for count, own_rows in enumerate(_run_batches(program, indices, threads), 1):
+            shared = exchange((own_rows, time.monotonic() - last, stop.is_asked))
+            by_process, seconds, stopping = zip(*shared, strict=True)
             rows: list[Row] = []
-            for row in (row for each in exchange(own_rows) for row in each):
+            for row in chain(*by_process):
                 revised = method.revised(row) if isinstance(method, Method) else None
                 (rows if revised is None else set_aside[revised]).append(row)
             on_leader(folder.add, *_names(job), rows)
-            tracker.advance(job, len(rows), time.monotonic() - last)
-            last = time.monotonic()
+            tracker.advance(job, len(rows), max(seconds))
+            if any(stopping):
+                stop.now()
+            last, rest = time.monotonic(), indices[count * program.batch_size :]
+            if grows and count == _TIMED_BATCHES and program.per_device == size:
+                room = min(folder.save_every / max(seconds), len(rest) / program.batch_size)
+                if (larger := min(int(size * room), _LARGEST_BATCH)) >= 4 * size:
+                    queue.appendleft((method, rest, larger))
+                    break
         for revised, waiting in set_aside.items():
-            queue.append((revised, np.array([row["replicate"] for row in waiting])))
+            queue.append((revised, np.array([row["replicate"] for row in waiting]), first))
 
 
 def _run_batches(program: Program, indices: NDArray, threads: int) -> Iterator[list[Row]]:

@@ -19,6 +19,7 @@ resume a study that was stopped.
 """
 
 import argparse
+import sys
 import warnings
 from pathlib import Path
 
@@ -63,6 +64,9 @@ def run(arguments: argparse.Namespace) -> None:
                 save_every=arguments.save_every,
                 progress=not arguments.quiet,
             )
+    except SystemExit:
+        print("ptjax: stopped. Run the same command again to resume", file=sys.stderr)
+        raise
     except KeyboardInterrupt as stop:
         stop.add_note("Run the same command again to resume")
         raise

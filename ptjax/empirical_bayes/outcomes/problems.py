@@ -113,8 +113,8 @@ class BoxProblem(Problem):
                 lambda x, i=start: pad(x[i : i + _DRAWS_PER_BLOCK], _DRAWS_PER_BLOCK), mixtures
             )
             given = partial(_likelihoods_by_draw, *jax.device_put((self._target.boxes, block)))
-            found.append(np.log(map_chunks(given, rows, _ROWS_PER_BLOCK), dtype=float))
-        return np.hstack(found)[:, : len(draws.hyper)]
+            found.append(np.log(map_chunks(given, rows, 4 * _ROWS_PER_BLOCK)))
+        return np.hstack(found, dtype=float)[:, : len(draws.hyper)]
 
     def monitored(self, draws: Draw) -> dict[str, NDArray]:
         joint, names, named = self.joint(draws), self._setting.outcomes, {}
