@@ -1,4 +1,5 @@
 import gc
+import inspect
 import os
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import matplotlib
 import pytest
 from hypothesis import settings
 from jax.experimental.compilation_cache import compilation_cache
+
+from ptjax.numerics import programs
 
 # Compiling and tracing take most of the time, and each worker has only one core to use.
 # `test_user_flags.py` runs the tests that are most exposed to the compiler again without these.
@@ -34,6 +37,24 @@ def shared_compilations(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     compilation_cache.reset_cache()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels_lower_for_cuda():
+    """Each kernel that a test compiles must lower for a GPU too, with no call to the host."""
+    lowered, compile_for_here = set(), programs._compile
+
+    def checked(jitted, arguments, structure):
+        name = jitted.__wrapped__, *filter(inspect.isfunction, arguments)
+        if name not in lowered:
+            lowered.add(name)
+            text = jitted.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+            assert "@lapack_" not in text and "callback" not in text, name
+        return compile_for_here(jitted, arguments, structure)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(programs, "_compile", checked)
+        yield
 
 
 @pytest.fixture(params=["float32", "float64"])

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _OWN = ("correlation", "joint_above", "joint_below", "correlations", "plot_outcome")
-_FOR_ONE = ("by", "df", "forecast", "log_forecast", "loo", "population", "plot_against")
-_FOR_ONE += ("truncation", "ratios", "interval_level", "asymmetric")  # type: ignore[assignment]
+_FOR_ONE = (
+    *("by", "df", "forecast", "log_forecast", "loo", "population", "plot_against"),
+    *("truncation", "ratios", "interval_level", "asymmetric"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -93,7 +93,11 @@ def _describe(
         return below + atom * (null_value < threshold), above + atom * (null_value > threshold)
 
     below_null = jnp.zeros_like(atom) if null is None else tails(at_null)[0]
-    standard = normals[0], (normals[1] - middle[None]) / spread[None], normals[2] / spread[None]
+    standard: Any = (
+        normals[0],
+        (normals[1] - middle[None]) / spread[None],
+        normals[2] / spread[None],
+    )
     standard = tuple(x.astype(jnp.float32) for x in standard)
 
     def quantile(level: Array) -> Array:

@@ -25,7 +25,7 @@ _RESTORERS = {
     "regression": "ptjax.regression.fit",
 }
 # Results that are plain records, and by module the classes that they may be built from.
-_RECORDS = {
+_RECORDS: dict[str, dict[str, tuple[str, ...]]] = {
     "bounds": {"ptjax.robust.results": ("Bounds", "Envelope")},
     "comparison": {
         "ptjax.density.comparison": ("Comparison", "RankedSample"),

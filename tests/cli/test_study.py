@@ -85,11 +85,23 @@ def test_four_devices_give_the_same_rows(unbroken, launch, tmp_path):
     assert study.rows["data_hash"].equals(unbroken["data_hash"])
 
 
-def test_two_processes_on_loopback_give_the_same_rows(unbroken, launch, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    options = ["--coordinator", address, "--num-processes", "2", "--batch-size", "256"]
-    processes = [launch(*options, "--process-id", own) for own in "01"]
+def test_two_processes_stop_on_sigterm_and_resume_to_the_same_rows(unbroken, launch, tmp_path):
+    def launch_both(*options):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        options += "--coordinator", address, "--num-processes", "2"
+        return [launch(*options, "--process-id", own) for own in "01"]
+
+    processes = launch_both("--batch-size", "1", "--save-every", "0")
+    while not any(tmp_path.glob("parts/0-*")):
+        assert processes[0].poll() is None
+        time.sleep(0.002)
+    processes[1].terminate()
+    assert [process.wait(60) for process in processes] == [143, 143]
+    stopped = load_study(tmp_path)
+    assert stopped.num_missing and stopped.rows["replicate"].tolist() == [*range(len(stopped.rows))]
+
+    processes = launch_both("--batch-size", "256")
     outputs = [process.communicate(timeout=300)[0] for process in processes]
     assert [process.returncode for process in processes] == [0, 0]
     assert [b"coverage" in output for output in outputs] == [True, False]

@@ -2,10 +2,15 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ptjax
 from ptjax.empirical_bayes.on_device import shrink_kernel
+from ptjax.empirical_bayes.quadrature import sums_of_runs
 from ptjax.empirical_bayes.tables import choose_tree
+
+SUMS_OF_RUNS = jax.jit(sums_of_runs, static_argnums=2)
 
 
 def assert_agree(found, fit):
@@ -51,3 +56,10 @@ def test_it_refuses_to_integrate_in_float32():
     data = ptjax.NormalData([0, 1], 1)
     with pytest.raises(ptjax.InputError, match="enable_x64"):
         shrink_kernel(jax.random.key(0), data.family, data.columns, None)
+
+
+@given(st.lists(st.integers(0, 5), min_size=9, max_size=9))
+def test_a_gpus_sums_by_cell_are_a_cpus(owners):
+    owners, values = np.sort(owners), 10.0 ** -np.arange(9)
+    found = SUMS_OF_RUNS(values, owners, 6)
+    np.testing.assert_allclose(found, np.bincount(owners, values, 6), rtol=1e-6)

@@ -33,6 +33,12 @@ FAMILIES = {
     ),
     "binomial": (ptjax.BinomialData(Y, N), lambda x: stats.binom.pmf(Y, N, special.expit(x))),
     "poisson": (ptjax.PoissonData(Y, N), lambda x: stats.poisson.pmf(Y, N * np.exp(x))),
+    "negative binomial": (
+        ptjax.NegativeBinomialData(Y, N, [2, 0.01, 0.3]),
+        lambda x: stats.nbinom.pmf(
+            Y, size := 1 / np.array([2, 0.01, 0.3]), size / (size + N * np.exp(x))
+        ),
+    ),
     "truncated": (
         ptjax.PoissonData([1, 4, 9], N, truncation=(1, 9)),
         lambda x: truncated(np.array([1, 4, 9]), N * np.exp(x)),
@@ -65,6 +71,7 @@ def test_a_curves_average_is_the_integral(name, distance, log_sd):
     ("data", "theta", "exact"),
     [
         (ptjax.NormalData(0, 2), 1.0, stats.norm(1, 2).cdf),
+        (ptjax.NegativeBinomialData(0, 4, 0.5), 1.5, stats.nbinom(2, 0.25).cdf),
         (ptjax.StudentTData(0, 2, 3), 1.0, stats.t(3, 1, 2).cdf),
         (ptjax.BinomialData(0, 12), 0.3, stats.binom(12, 0.3).cdf),
         (ptjax.PoissonData(0, 2), 1.5, stats.poisson(3).cdf),

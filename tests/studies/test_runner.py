@@ -69,6 +69,22 @@ def test_batches_keep_to_the_memory_budget(small):
         assert 1 < program.batch_size < 16 and program.bytes_needed <= budget
 
 
+def test_an_accelerators_batch_grows_and_gives_the_same_rows(small, whole, monkeypatch):
+    sizes, call = [], Program.__call__
+    monkeypatch.setattr("ptjax.studies.runner.on_cpu", lambda: False)
+    monkeypatch.setattr("ptjax.studies.runner._FIRST_BATCH", 4)
+    monkeypatch.setattr(Program, "__call__", lambda own, x: sizes.append(len(x)) or call(own, x))
+    pd.testing.assert_frame_equal(studies.run_study(small, save_every=1e6).rows, whole.rows)
+    assert sizes[0] == 4 and max(sizes) > 16
+
+
+def test_a_saved_study_opens_and_overwrites_nothing(whole, tmp_path):
+    whole.save(tmp_path / "copy")
+    pd.testing.assert_frame_equal(studies.load_study(tmp_path / "copy").summary(), whole.summary())
+    with pytest.raises(ptjax.InputError, match="already has"):
+        whole.save(tmp_path / "copy")
+
+
 def test_linear_algebra_is_not_batched_on_a_cpu(small):
     """Two such batches at once would deadlock."""
 

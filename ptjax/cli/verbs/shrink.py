@@ -51,8 +51,10 @@ _OUTPUTS = {
     "save": (".npz",),
     "draws": (".nc",),
 }
-_NEEDING_A_FIT = (*_SAMPLING, "null", "empirical_null", "base", "by_precision", "save")
-_NEEDING_A_FIT += ("at_least", "at_most", "selection", "two_sided", "chances")
+_NEEDING_A_FIT = (
+    *(*_SAMPLING, "null", "empirical_null", "base", "by_precision", "save"),
+    *("at_least", "at_most", "selection", "two_sided", "chances"),
+)
 _ROWS_ON_A_TERMINAL, _LONGEST_TAG = 100, 100
 
 

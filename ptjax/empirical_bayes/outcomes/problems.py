@@ -117,7 +117,7 @@ class BoxProblem(Problem):
         return np.hstack(found, dtype=float)[:, : len(draws.hyper)]
 
     def monitored(self, draws: Draw) -> dict[str, NDArray]:
-        joint, names, named = self.joint(draws), self._setting.outcomes, {}
+        joint, names, named = self.joint(draws), self._setting.outcomes, dict[str, NDArray]()
         for outcome, name in enumerate(names):
             population, hyper = marginal_population(joint, outcome)
             own = named_curves(

@@ -12,6 +12,7 @@ from ptjax.populations.joint.draws import JointDraws
 from ptjax.populations.joint.kernels import Group
 from ptjax.populations.joint.margins import Margins
 from ptjax.populations.joint.patterns import Patterns
+from ptjax.populations.predictors import Predictors
 from ptjax.results import records, storage
 
 _CLASSES = JointDraws, Margins, Group, Patterns
@@ -40,5 +41,5 @@ def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[s
         covariates = trusting(covariates, code.pop("covariates"))
     if code:
         raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
-    predictors = [classes["Predictors"](each, covariates) for each in precisions]
+    predictors = [Predictors(each, covariates) for each in precisions]
     return fields | {"data": data, "predictors": predictors}

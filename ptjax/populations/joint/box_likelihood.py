@@ -4,7 +4,7 @@ Given a part, a row's log likelihood is a quadratic in the place of a box on the
 """
 
 import math
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class BoxMixture(NamedTuple):
 def likelihoods(grid: Grid, mixture: BoxMixture, rows: JointRows) -> Float[Array, " rows"]:
     quadratics = _quadratics(grid, mixture.placed, mixture.coefficients, rows)
     table = mixture.masses[..., None] * _table(grid, quadratics)
-    return sum(sum(table.swapaxes(0, 1)))
+    return reduce(jnp.add, reduce(jnp.add, table.swapaxes(0, 1)))
 
 
 def block_with_gradient(
@@ -94,6 +94,6 @@ def _quadratics(
 
     totals = [[total(i, j) for j in range(i + 1)] for i in range(size)]
     whitened, log_root = whiten(totals, map(gap_by_place, range(size)))
-    terms = [-sum(x[i] * x[j] for x in whitened) / (1 + (i == j)) for i, j in _pairs(size)]
+    terms: Any = [-sum(x[i] * x[j] for x in whitened) / (1 + (i == j)) for i, j in _pairs(size)]
     terms[0] -= log_root + math.log(2 * math.pi) / 2 * count[None]
     return terms

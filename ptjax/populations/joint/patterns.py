@@ -76,7 +76,8 @@ class Patterns:
         count = len(self.ellipsoids.centre) // len(_RADII)
         shells = [(1.0, [(x, None) for x in even])]
         shells += [(2.0, [(x, None) for x in learned])] * (count - 1)
-        alphas, pending = {}, [("", [(0.5, None), (1.0, lines), (2.0, shells)])]
+        alphas = {}
+        pending: list[Any] = [("", [(0.5, None), (1.0, lines), (2.0, shells)])]
         for path, children in pending:
             while children is not None and len(children) == 1:
                 children = children[0][1]
