@@ -112,7 +112,7 @@ def covariates(replicates):
 def real(_):
     if data_file("ibrutinib") is None:
         return report("real tables", "skipped: PTJAX_DATA_DIR is not set")
-    for name, formula in (("ibrutinib", None), ("airway_limma", "bs(mean_log_count, df=4)")):
+    for name, formula in (("ibrutinib", None), ("airway_limma", "mean_log_count")):
         genes = pd.read_csv(data_file(name))
         seconds, found = timed(lambda: shrink_genes(genes, formula).summary())  # noqa: B023
         counts = [

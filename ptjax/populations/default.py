@@ -145,8 +145,8 @@ def _spikes(
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The terms' spikes (roles, terms), which are shrunk, and which may differ from 0.
 
-    The location's terms in the formula are not shrunk. Beside a null, only its share has curves in
-    the covariates: effects that could bend onto the null would take its place.
+    The location's terms in the formula are not shrunk. Curves in the covariates move the location
+    or else the null's share: effects that could bend onto the null would take its place.
     """
     by_role = [settings.trend_spike, settings.fan_spike, settings.null_spike]
     by_role = by_role[: 2 + (has_null and predictors.covariates is not None)]
@@ -154,7 +154,8 @@ def _spikes(
     shrunk = np.ones(spikes.shape, bool)
     shrunk[0] = predictors.degrees > 0
     free, first = np.ones(spikes.shape, bool), predictors.num_precision_terms
-    free[:2, first:] = (predictors.degrees[first:] == 0) | (not has_null)
+    free[:2, first:] = predictors.degrees[first:] == 0
+    free[0] |= not has_null
     return np.where(shrunk, spikes, settings.covariate_spike), shrunk, free
 
 
