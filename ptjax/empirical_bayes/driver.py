@@ -1,6 +1,6 @@
-"""`shrink` and `make_model`: they check the arguments, and say which population is to be fitted."""
+"""`shrink` and `make_model`: from a table of units to a fit, or to the Gibbs kernels' input."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -9,54 +9,28 @@ import numpy as np
 
 from ptjax.checks import InputError, read_support
 from ptjax.empirical_bayes import tables
+from ptjax.empirical_bayes.assumptions import (
+    Assumptions,
+    population_for,
+    precision_terms,
+    prepare_data,
+    read_covariates,
+)
 from ptjax.empirical_bayes.fit import ShrinkFit
 from ptjax.empirical_bayes.inference import Run, infer
 from ptjax.empirical_bayes.model import Model
 from ptjax.empirical_bayes.problems import Learned, LocationScaleProblem
-from ptjax.empirical_bayes.tables import Choice
-from ptjax.empirical_bayes.variances import learn_variances
-from ptjax.likelihoods.bounded import within
 from ptjax.likelihoods.compression import merge
 from ptjax.likelihoods.data import UnitData
-from ptjax.likelihoods.empirical_null import with_empirical_null
 from ptjax.likelihoods.multivariate import MultivariateNormalData
-from ptjax.likelihoods.normal import EstimatedErrors
 from ptjax.likelihoods.selection import SignificanceFilter
 from ptjax.numerics.precision import full_precision
 from ptjax.numerics.programs import program
-from ptjax.populations.precision import PrecisionTerms
 from ptjax.populations.predictors import Predictors
-from ptjax.populations.settings import Settings
 from ptjax.sampling.chains import warn_if_poor
-from ptjax.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
-    from ptjax.populations.covariates import Covariates
     from ptjax.tree import PolyaTree
-
-
-@dataclass(frozen=True)
-class Assumptions:
-    """The model: the arguments of `shrink` with these names, and the default prior's constants."""
-
-    prior: "PolyaTree | None" = None
-    covariates: str | None = None
-    by_precision: bool | None = None
-    null: float | None = None
-    empirical_null: bool = False
-    support: Any = None
-    selection: SignificanceFilter | None = None
-    settings: Settings = field(default_factory=Settings)
-
-    def __post_init__(self) -> None:
-        if self.by_precision not in (None, True, False):
-            raise InputError(
-                f"by_precision is {self.by_precision!r}: it must be True, False or None"
-            )
-        if not isinstance(self.selection, SignificanceFilter | None):
-            raise InputError(f"selection is {self.selection!r}: give a ptjax.SignificanceFilter")
-        if self.selection and self.empirical_null:
-            raise InputError("selection distorts the z-values, so it cannot go with empirical_null")
 
 
 def shrink(
@@ -128,10 +102,10 @@ def fit_units(data: Any, table: Any, assumed: Assumptions, run: Run) -> Any:
     if isinstance(data, MultivariateNormalData):
         return _fit_outcomes(data, table, assumed, run)
     tables.informative_rows(data)
-    predictors = Predictors(None, _read_covariates(data, table, assumed))
-    data, first_stage = _prepare(predictors.attach(data, table), predictors, assumed, run)
-    predictors = replace(predictors, precision=_precision_terms(data, assumed))
-    found = infer(data, _population(data, predictors, assumed), run)
+    predictors = Predictors(None, read_covariates(data, table, assumed))
+    data, first_stage = prepare_data(predictors.attach(data, table), predictors, assumed, run)
+    predictors = replace(predictors, precision=precision_terms(data, assumed))
+    found = infer(data, population_for(data, predictors, assumed), run)
     (cells, prior, named), draws, diagnostics, error = found
     if first_stage is not None:
         diagnostics = diagnostics.joined(first_stage, "among the variances, ")
@@ -150,9 +124,9 @@ def _fit_outcomes(data: MultivariateNormalData, table: Any, assumed: Assumptions
     for name, measured in zip(data.outcomes, data.measured.T, strict=True):
         if not data.frequencies @ measured:
             raise InputError(f"outcome {name} is missing in every row: leave it out")
-    shared = Predictors(None, _read_covariates(data, table, assumed))
+    shared = Predictors(None, read_covariates(data, table, assumed))
     data = data.with_covariates(shared.attach(data.outcome(0), table))
-    precisions = (_precision_terms(data.outcome(k), assumed) for k in range(len(data.outcomes)))
+    precisions = (precision_terms(data.outcome(k), assumed) for k in range(len(data.outcomes)))
     return fit_jointly(
         data, [replace(shared, precision=x) for x in precisions], assumed.settings, run
     )
@@ -174,10 +148,10 @@ def make_model(
     """
     tables.informative_rows(data)
     assumed = Assumptions(prior, null=null)
-    data = _prepare(data, Predictors(), assumed, Run())[0]
+    data = prepare_data(data, Predictors(), assumed, Run())[0]
     dtype, rows = jnp.result_type(float), merge(tables.informative_rows(data))
     with full_precision():
-        population = _population(data, Predictors(), assumed)
+        population = population_for(data, Predictors(), assumed)
         if isinstance(population, Learned):
             problem = LocationScaleProblem(data, population, rows, np.float64, "gibbs")
             model = _given(problem.target(rows), problem.read(problem.start()[0]).hyper)
@@ -193,57 +167,3 @@ def make_model(
 @program
 def _given(target: Any, hyper: Any) -> Model:
     return target.given(hyper)
-
-
-def _read_covariates(data: Any, table: Any, assumed: Assumptions) -> "Covariates | None":
-    if assumed.covariates is None:
-        if table is not None:
-            raise InputError(
-                "table holds the values of covariates: give covariates too, or leave it out"
-            )
-        return None
-    from ptjax.populations.covariates import Covariates
-
-    weights, most = data.frequencies * data.informative, assumed.settings.most_unpooled_levels
-    found = Covariates.read(assumed.covariates, table, weights, most)
-    # Error rates rest on the trends of the null's share and of the variances, so those may bend.
-    bends = assumed.null is not None or isinstance(getattr(data, "family", None), EstimatedErrors)
-    return found.with_curves(weights) if bends else found
-
-
-def _prepare(
-    data: UnitData, predictors: Predictors, assumed: Assumptions, run: Run
-) -> tuple[UnitData, Diagnostics | None]:
-    """The data under the family to fit, and the diagnostics of any fit that made that family."""
-    diagnostics = None
-    if assumed.selection is not None:
-        assumed.selection.require_passed(within(data, assumed.support))
-    if assumed.empirical_null:
-        data = with_empirical_null(data, tables.read_null(data.family, assumed.null))
-    if isinstance(data.family, EstimatedErrors):
-        data, diagnostics = learn_variances(data, predictors, assumed.settings, run)
-    return within(data, assumed.support), diagnostics
-
-
-def _precision_terms(data: UnitData, assumed: Assumptions) -> PrecisionTerms | None:
-    has_precision, wanted = data.family.precision_name is not None, assumed.by_precision
-    if wanted and not has_precision:
-        raise InputError("CustomData has no stated precision: give it as one of the covariates")
-    if not (wanted or (wanted is None and has_precision and assumed.prior is None)):
-        return None
-    rows = tables.informative_rows(data)
-    return PrecisionTerms.of(data.family, rows._replace(columns=rows.columns[: len(data.columns)]))
-
-
-def _population(data: UnitData, predictors: Predictors, assumed: Assumptions) -> Choice | Learned:
-    atom = tables.read_null(data.family, assumed.null)
-    learned = Learned(predictors, atom, assumed.settings, None, assumed.selection)
-    if assumed.prior is None:
-        return learned
-    choice = tables.choose_tree(data.family, assumed.prior, assumed.null)
-    if not (predictors.num_terms or predictors.membership.size or assumed.selection):
-        return choice
-    from ptjax.populations.stated import smoothed
-
-    tables.require_hmc(choice.prior)
-    return learned._replace(stated=smoothed(*choice, data.family.support))

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.empirical_bayes.kernel_scoring import KernelCells
+from ptjax.empirical_bayes.kernel_cells import KernelCells
 from ptjax.likelihoods.base import Likelihood
 from ptjax.likelihoods.empirical_null import Rescaled
 from ptjax.likelihoods.moderated import Moderated

@@ -16,7 +16,7 @@ from ptjax.checks import (
 from ptjax.empirical_bayes import effects, leave_one_out, ranks, saving
 from ptjax.empirical_bayes.decisions import Decisions, q_values
 from ptjax.empirical_bayes.forecasts import Forecasts
-from ptjax.empirical_bayes.kernel_scoring import KernelCells
+from ptjax.empirical_bayes.kernel_cells import KernelCells
 from ptjax.empirical_bayes.population_methods import PopulationMethods
 from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.moderated import Moderated

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
-from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer
+from ptjax.empirical_bayes.kernel_cells import KernelCells
 from ptjax.empirical_bayes.scoring import Scorer
+from ptjax.empirical_bayes.selected_scoring import scorer_of
 from ptjax.empirical_bayes.shifted_scoring import ShiftedScorer
 from ptjax.empirical_bayes.step_scoring import StepScorer
 from ptjax.likelihoods.data import UnitData
@@ -45,7 +46,7 @@ class FitBase(SampledFit):
     def _scorer(self) -> Scorer:
         masses, hyper = np.concatenate(self.masses), np.concatenate(self.hyper)
         if isinstance(self.cells, KernelCells):
-            return KernelScorer(self.data, self.cells, masses, hyper, self.in_sample)
+            return scorer_of(self.cells)(self.data, self.cells, masses, hyper, self.in_sample)
         if self._is_shifted:
             return ShiftedScorer(self.data, self.cells, masses, hyper)
         return StepScorer(self.data, self.cells, masses, self.in_sample)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import ConvergenceWarning, InputError, RowError
-from ptjax.empirical_bayes.driver import Assumptions, fit_units
+from ptjax.empirical_bayes.assumptions import Assumptions
+from ptjax.empirical_bayes.driver import fit_units
 from ptjax.empirical_bayes.fit import ShrinkFit
 from ptjax.empirical_bayes.inference import Run
 from ptjax.empirical_bayes.tables import informative_rows

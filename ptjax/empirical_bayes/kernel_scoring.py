@@ -1,7 +1,6 @@
 """Applies draws of a location-scale population to rows of data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,106 +9,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.empirical_bayes import conjugate_posterior, kernel_posterior
+from ptjax.empirical_bayes.kernel_cells import KernelCells
 from ptjax.empirical_bayes.queries import Posterior, Queries, ask
 from ptjax.empirical_bayes.scoring import Scorer
-from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.likelihoods.base import Columns, Likelihood
-from ptjax.likelihoods.compression import Rows, merge
+from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.precision import cast, full_precision
 from ptjax.numerics.streams import subkey
 from ptjax.populations.default import observe
-from ptjax.populations.dependence import Features
-from ptjax.populations.location_scale import LocationScale, Mixture, Observations
+from ptjax.populations.location_scale import Mixture
 from ptjax.populations.mixture_likelihood import (
     DRAWS_PER_BLOCK,
-    inclusion_by_draw,
     likelihoods_by_draw,
     means_by_draw,
 )
-from ptjax.populations.mixtures import LEAST_CELLS, MixtureDraws, Normals, representatives
-from ptjax.populations.predictors import Predictors
+from ptjax.populations.mixtures import LEAST_CELLS, MixtureDraws, Normals
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks, thread_map
 
-_ROWS_PER_CHUNK, _ROWS_PER_BATCH, _MOST_ATTEMPTS = 32, 1024, 200
+_ROWS_PER_CHUNK, _ROWS_PER_BATCH = 32, 1024
 # Doubt about the population is a share of about 1 / units of a unit's variance, so the more units
 # there are, the fewer draws a summary needs.
 _DRAWS_TIMES_UNITS, _MOST_BLOCKS = 2**17, 16
-MOST_KINDS, _RANGE_FOR_FLOAT32 = 256, 1e3
-
-
-@dataclass(frozen=True)
-class KernelCells:
-    """A population that varies between rows, and the rows over which it is summed up.
-
-    Attributes:
-        kinds: Rows that stand for the fitted table. Their columns are the log precision and then
-            the covariates, and their weights sum to its number of units.
-    """
-
-    population: LocationScale
-    predictors: Predictors
-    kinds: Rows
-
-    @property
-    def null(self) -> Any:
-        return self.population.null
-
-    @property
-    def num_cells(self) -> int:
-        return self.population.num_cells
-
-    def features(self, kinds: Rows) -> Features:
-        return self.predictors.features_at(kinds.columns[0], kinds.columns[1:])
-
-    def observe(self, family: Likelihood, columns: Columns) -> Observations:
-        """Rows as the sampler sees them, with their tails under any selection."""
-        population = self.population
-        return observe(population.frame, family, self.predictors, columns, population.steps)
-
-    def for_rows_like(self, like: UnitData) -> "KernelCells":
-        """With these rows as its kinds. Where one says nothing, it has the table's precisions."""
-        known = like.informative
-        table = merge(Rows(self.kinds.columns[:1], self.kinds.weights))
-        share = table.weights / table.weights.sum()
-        precision = self.predictors.log_precision(like.family, like.columns)
-        rows = np.append(np.flatnonzero(known), np.flatnonzero(~known).repeat(len(share)))
-        precision = np.append(precision[known], np.tile(table.columns[0], int(np.sum(~known))))
-        weights = np.append(np.ones(known.sum()), np.tile(share, int(np.sum(~known))))
-        kinds = merge(Rows((precision, *(x[rows] for x in like.covariates)), weights))
-        kinds = representatives(kinds, kinds.columns[0], MOST_KINDS)
-        scale = self.kinds.weights.sum() / kinds.weights.sum()
-        return replace(self, kinds=kinds._replace(weights=scale * kinds.weights))
-
-
-def kinds_of(
-    predictors: Predictors, family: Likelihood, rows: Rows, coefficients: NDArray | None = None
-) -> Rows:
-    """A few rows that stand for these informative ones, in order of location if that is known."""
-    own = predictors.own_columns(rows.columns)
-    precision = predictors.log_precision(family, own)
-    if predictors.precision is not None:
-        precision = np.clip(precision, *predictors.precision.knots[[0, -1]])
-    kinds = merge(Rows((precision, *rows.columns[len(own) :]), rows.weights))
-    order_by = kinds.columns[0]
-    if coefficients is not None and predictors.covariates is not None:
-        order_by = predictors.features_at(order_by, kinds.columns[1:]).combine(coefficients[0])
-    kinds = representatives(kinds, order_by, MOST_KINDS)
-    return kinds._replace(weights=kinds.weights * rows.weights.sum() / kinds.weights.sum())
-
-
-def pooling_kinds(cells: KernelCells, draws: MixtureDraws, data: UnitData) -> Rows:
-    """The table's kinds, with rows weighted by 1 / (error² + their population's variance)."""
-    rows, family, predictors = informative_rows(data), data.family, cells.predictors
-    coefficients = np.median(draws.coefficients, axis=0)
-    log_scale = predictors.features(family, rows.columns).combine(coefficients[1])
-    sds = np.median(draws.link_moments()[1]) * np.exp(log_scale)
-    spreads = np.hypot(sds, family.approximate(predictors.own_columns(rows.columns))[1])
-    weights = rows.weights * (spreads.min() / spreads) ** 2
-    weights *= rows.weights.sum() / weights.sum()
-    return kinds_of(predictors, family, rows._replace(weights=weights), coefficients)
+_FINEST_FOR_FLOAT32 = 1e3
 
 
 class KernelScorer(Scorer):
@@ -264,7 +188,7 @@ class KernelScorer(Scorer):
         weights = np.ones((len(draws), len(columns[0])))
         if fitted:
             # Weights need few digits: float32 serves unless it would blur a row's place.
-            is_fine = np.max((np.abs(rows.centres) + 1) / rows.widths) > _RANGE_FOR_FLOAT32
+            is_fine = np.max((np.abs(rows.centres) + 1) / rows.widths) > _FINEST_FOR_FLOAT32
             sampled = cast(
                 (draws.masses, draws.hyper), self._hyper.dtype if is_fine else np.float32
             )
@@ -307,38 +231,6 @@ class KernelScorer(Scorer):
         silent = ~np.isfinite(rows.widths)
         found = likelihoods_by_draw(self._few.population, self._few.masses, self._few.hyper, rows)
         return np.where(silent[:, None], 1, found), np.where(silent, 0, rows.log_unit)
-
-    def selection_factors(self, columns: Columns) -> NDArray | None:
-        draws, population = self._few, self._cells.population
-        if (steps := population.steps) is None:
-            return None
-        with np.errstate(all="ignore"):
-            rows = self._cells.observe(self._family, columns)
-            own = steps.chances(population.split(draws.hyper)[2]).T
-            found = own[steps.selection.steps(self._family, columns)]
-            found /= inclusion_by_draw(population, draws.masses, draws.hyper, rows)
-        return np.where(np.isfinite(rows.widths)[:, None], found, 1)
-
-    def observe_like(self, seed: int) -> NDArray:
-        """Under selection, each study is repeated until it gets into the table."""
-        data, population = self._data, self._cells.population
-        if (steps := population.steps) is None:
-            return super().observe_like(seed)
-        chances, rng = (
-            steps.chances(population.split(self._all.hyper)[2]),
-            np.random.default_rng(seed),
-        )
-        chances /= chances.max(axis=1, keepdims=True)
-        found = np.full((len(chances), len(data)), np.nan)
-        for _ in range(_MOST_ATTEMPTS):
-            if not (rows := np.flatnonzero(np.isnan(found).any(axis=0) & data.informative)).size:
-                break
-            like = KernelScorer(data.take(rows), self._cells, self._masses, self._hyper, False)
-            outcomes = Scorer.observe_like(like, int(rng.integers(2**63)))
-            own = steps.selection.steps(self._family, (outcomes, data.columns[1][rows]))
-            passed = rng.random(own.shape) < np.take_along_axis(chances, own, axis=1)
-            found[:, rows] = np.where(passed & np.isnan(found[:, rows]), outcomes, found[:, rows])
-        return found
 
 
 def _summarise(

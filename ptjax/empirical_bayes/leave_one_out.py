@@ -15,9 +15,10 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.empirical_bayes.inference import Run, infer
-from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer
+from ptjax.empirical_bayes.kernel_cells import KernelCells
 from ptjax.empirical_bayes.problems import Learned
 from ptjax.empirical_bayes.scoring import harmonic_mean
+from ptjax.empirical_bayes.selected_scoring import scorer_of
 from ptjax.empirical_bayes.tables import scaled_likelihoods
 from ptjax.likelihoods.compression import Rows, compress, merge
 from ptjax.likelihoods.data import UnitData
@@ -46,7 +47,7 @@ def with_refits(found: NDArray, data: UnitData, cells: KernelCells) -> NDArray:
             rest = UnitData(data.family, data.columns, others, covariates=data.covariates)
             findings, draws, *_ = infer(rest, population, Run())
             masses, hyper = map(np.concatenate, draws)
-            scorer = KernelScorer(data.take(row), findings.cells, masses, hyper, fitted=False)
+            scorer = scorer_of(cells)(data.take(row), findings.cells, masses, hyper, fitted=False)
             found[row] = scorer.log_predictive()[0]
     return found
 

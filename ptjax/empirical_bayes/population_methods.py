@@ -15,7 +15,7 @@ from ptjax.checks import (
 )
 from ptjax.empirical_bayes import tables
 from ptjax.empirical_bayes.fit_base import FitBase
-from ptjax.empirical_bayes.kernel_scoring import KernelCells, pooling_kinds
+from ptjax.empirical_bayes.kernel_cells import KernelCells, pooling_kinds
 from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.support import Support
 from ptjax.results.draws import MAX_RETURNED_VALUES, SUMMARY_COLUMNS, band_table, describe_draws

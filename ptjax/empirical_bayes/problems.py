@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ptjax.checks import InputError
 from ptjax.empirical_bayes import tables
-from ptjax.empirical_bayes.kernel_scoring import KernelCells, kinds_of
+from ptjax.empirical_bayes.kernel_cells import KernelCells, kinds_of
 from ptjax.empirical_bayes.monitoring import named_cdf, named_curves, named_hyperparameters
 from ptjax.empirical_bayes.tables import Choice
 from ptjax.empirical_bayes.targets import Draw, LocationScaleTarget, TreeTarget, draws_at

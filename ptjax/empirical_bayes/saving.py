@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ptjax.checks import InputError
 from ptjax.empirical_bayes import format_1
-from ptjax.empirical_bayes.kernel_scoring import KernelCells
+from ptjax.empirical_bayes.kernel_cells import KernelCells
 from ptjax.likelihoods import KINDS
 from ptjax.likelihoods.base import FAMILIES, Likelihood
 from ptjax.likelihoods.bounded import Bounded

@@ -39,6 +39,8 @@ class Scorer(ABC):
     If `fitted`, the draws already reflect these rows, except those of frequency 0.
     """
 
+    has_smooth_densities = True
+
     def __init__(self, data: UnitData, fitted: bool) -> None:
         self._data, self._fitted = data, fitted
 
@@ -83,9 +85,9 @@ class Scorer(ABC):
     def densities(self, columns: Columns) -> tuple[NDArray, NDArray]:
         """p(row | P), (rows, draws), and the log of a factor that each row leaves out."""
 
-    def selection_factors(self, columns: Columns) -> NDArray | None:
-        """What being in the table multiplies `densities` by, or None if there is no filter."""
-        return None
+    def table_densities(self, columns: Columns) -> tuple[NDArray, NDArray]:
+        """`densities`, given that the rows are in the table."""
+        return self.densities(columns)
 
     def posterior(self, probabilities: Sequence[float], thresholds: Sequence[float]) -> Posterior:
         """Each row's mean and sd, its quantiles, and its mass on each side of each threshold."""
@@ -103,13 +105,9 @@ class Scorer(ABC):
 
     def log_predictive(self) -> NDArray:
         """log p(row | all the other rows), and the share of the draws that is effective for it."""
-        first = tuple(x[:1] for x in (*self._data.columns, *self._data.covariates))
-        with full_precision():
-            is_selected = self.selection_factors(first) is not None
 
         def for_block(columns: Columns, fitted: bool) -> NDArray:
-            densities, log_unit = self.densities(columns)
-            densities = densities * self.selection_factors(columns) if is_selected else densities
+            densities, log_unit = self.table_densities(columns)
             values = harmonic_mean(densities if fitted else densities.mean(axis=1, keepdims=True))
             return values + log_unit[:, None] * [1, 0]
 
@@ -119,7 +117,7 @@ class Scorer(ABC):
             values = np.concatenate([for_block(block, fitted) for block in blocks])
             return values, np.broadcast_to([_IN_LOG_DENSITY, 0.01], values.shape)
 
-        return self._evaluate(evaluate, is_smooth=not is_selected)
+        return self._evaluate(evaluate, is_smooth=self.has_smooth_densities)
 
     def log_forecast(self, together: "Scorer") -> NDArray:
         """log p(the further observations that the rows of `together` have | the fitted data)."""

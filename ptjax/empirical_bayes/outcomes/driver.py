@@ -4,10 +4,11 @@ import jax
 import numpy as np
 
 from ptjax.empirical_bayes.inference import Run, sample_hmc
-from ptjax.empirical_bayes.kernel_scoring import kinds_of
+from ptjax.empirical_bayes.kernel_cells import kinds_of
+from ptjax.empirical_bayes.outcomes.box_problem import BoxProblem
 from ptjax.empirical_bayes.outcomes.fit import MultivariateFit
-from ptjax.empirical_bayes.outcomes.margins import Setting
-from ptjax.empirical_bayes.outcomes.problems import BoxProblem, PatternProblem
+from ptjax.empirical_bayes.outcomes.pattern_problem import PatternProblem
+from ptjax.empirical_bayes.outcomes.pilots import Pilots
 from ptjax.empirical_bayes.reduction import Reduction
 from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.likelihoods.multivariate import MultivariateNormalData
@@ -27,13 +28,13 @@ def fit_jointly(
     require_run(run.num_chains, run.num_warmup, run.num_samples, len(predictors) ** 2)
     key, dtype = seed_key(run.seed), np.float64 if jax.enable_x64.value else np.float32
     with full_precision(), Progress(run.progress) as bar:
-        setting = Setting(data, predictors, settings)
+        pilots = Pilots(data, predictors, settings)
         has_boxes = len(predictors) in GRIDS
         problem = (
-            BoxProblem(setting, dtype) if has_boxes else PatternProblem(setting, dtype, run.seed)
+            BoxProblem(pilots, dtype) if has_boxes else PatternProblem(pilots, dtype, run.seed)
         )
         # Patterns vary in about as many ways as there are rows, and a row costs little.
-        reduction = Reduction(Normal(), setting.numbered, None, exact=not has_boxes)
+        reduction = Reduction(Normal(), pilots.numbered, None, exact=not has_boxes)
         draws, diagnostics = sample_hmc(key, problem, reduction, run, bar)
         joint = problem.joint(draws)
     coefficients = joint.margins.coefficients(joint.dependence.mean(axis=0))

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import combinations
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -267,10 +266,7 @@ class MultivariateFit:
 
     @cached_property
     def _correlations(self) -> dict[tuple, NDArray]:
-        covariances, names = self.draws.covariances, self.data.outcomes
-        sds = np.sqrt(np.einsum("bjj->jb", covariances))
-        pairs = combinations(range(len(names)), 2)
-        return {(names[j], names[k]): covariances[:, j, k] / sds[j] / sds[k] for j, k in pairs}
+        return self.draws.correlations(self.data.outcomes)
 
     def _by_outcome(self, method: Callable[[ShrinkFit], "pd.DataFrame"]) -> "pd.DataFrame":
         import pandas as pd

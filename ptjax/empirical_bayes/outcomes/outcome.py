@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from ptjax.checks import InputError
 from ptjax.empirical_bayes.fit import ShrinkFit
-from ptjax.empirical_bayes.kernel_scoring import KernelCells, KernelScorer
+from ptjax.empirical_bayes.kernel_cells import KernelCells
+from ptjax.empirical_bayes.kernel_scoring import KernelScorer
 from ptjax.empirical_bayes.monitoring import named_hyperparameters
-from ptjax.empirical_bayes.outcomes.margins import marginal_population
+from ptjax.empirical_bayes.outcomes.marginal import marginal_population
 from ptjax.empirical_bayes.outcomes.units import JointUnits
 from ptjax.empirical_bayes.queries import Posterior
 from ptjax.empirical_bayes.scoring import Scorer

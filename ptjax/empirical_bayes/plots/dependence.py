@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
 from ptjax.checks import InputError, as_column, interval_probabilities
-from ptjax.empirical_bayes.kernel_scoring import KernelCells
+from ptjax.empirical_bayes.kernel_cells import KernelCells
 from ptjax.empirical_bayes.plots.rows import (
     Fit,
     are_ratios,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import jax
@@ -64,6 +65,12 @@ class JointDraws:
         if isinstance(self.shape, Patterns):
             return Group(*(x[None] for x in self.shape.kernels()))
         return self.shape
+
+    def correlations(self, names: list[Any]) -> dict[tuple, NDArray]:
+        """The draws for each pair of the outcomes, which have these names."""
+        sds = np.sqrt(np.einsum("bjj->jb", self.covariances))
+        pairs = combinations(range(len(names)), 2)
+        return {(names[j], names[k]): self.covariances[:, j, k] / sds[j] / sds[k] for j, k in pairs}
 
     def marginal(self, outcome: int) -> tuple[NDArray, NDArray]:
         """The means and sds of one outcome's kernels, (draws, cells)."""

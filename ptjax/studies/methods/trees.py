@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from ptjax.checks import InputError, read_support
-from ptjax.empirical_bayes.driver import Assumptions, fit_units
+from ptjax.empirical_bayes.assumptions import Assumptions
+from ptjax.empirical_bayes.driver import fit_units
 from ptjax.empirical_bayes.inference import Run, choose_sampler
 from ptjax.empirical_bayes.on_device import shrink_kernel
 from ptjax.empirical_bayes.tables import Choice, choose_tree, read_null

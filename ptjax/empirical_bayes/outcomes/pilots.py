@@ -1,6 +1,6 @@
-"""One outcome at a time: its pilot fit before the joint one, and its own population after it."""
+"""What a joint fit starts from: each outcome's own pilot fit, and the rows for a joint one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,22 +18,19 @@ from ptjax.likelihoods.multivariate import MultivariateNormalData
 from ptjax.numerics.programs import program
 from ptjax.numerics.quantiles import quantiles
 from ptjax.populations.default import Start, default_population
-from ptjax.populations.joint.draws import JointDraws
 from ptjax.populations.joint.kernels import Group, condition_on_each, wide_component
 from ptjax.populations.joint.margins import JointRows, Margins
 from ptjax.populations.joint.patterns import Patterns
 from ptjax.populations.joint.pilot import Fitted, JointPilot
-from ptjax.populations.location_scale import LocationScale
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
-from ptjax.populations.shapes import Kernels, KernelShape
 from ptjax.sampling.threads import map_chunks, thread_map
 
 _PILOT_ENTRIES, _MOST_PILOT_ROWS, _ROWS_PER_CHUNK = 2**21, 2**14, 128
 
 
-class Setting:
-    """What a joint fit starts from: the informative rows, and each outcome's own pilot fit.
+class Pilots:
+    """The informative rows, in the frames and with the dependence that each outcome's pilot found.
 
     Attributes:
         rows, numbered: The rows in order of their first estimates; their numbers and weights.
@@ -136,35 +133,3 @@ def _log_likelihoods(
     if isinstance(shape, Patterns):
         return shape.condition(residuals).log_likelihoods.T
     return condition_on_each(shape, residuals).log_likelihoods.T
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class Marginal(KernelShape):
-    """One outcome's side of joint kernels. Its hyperparameters list them for each draw: the draw's
-    number and drift, then the kernels' means, then their sds."""
-
-    size: int
-
-    @property
-    def num_cells(self) -> int:
-        return self.size
-
-    def kernels(self, hyper: Any) -> Kernels:
-        return Kernels(hyper[..., None, 2 : 2 + self.size], hyper[..., None, 2 + self.size :])
-
-    def drift(self, hyper: Any) -> Any:
-        return hyper[..., 1]
-
-
-def marginal_population(joint: JointDraws, outcome: int) -> tuple[LocationScale, NDArray]:
-    """One outcome's population, and the draws of its hyperparameters."""
-    frame, dependence = joint.margins.frames[outcome], joint.margins.dependences[outcome]
-    shape: Any = Marginal(joint.masses.shape[1])
-    population = LocationScale(shape, dependence, frame, np.zeros((1, dependence.num_coefficients)))
-    own = (
-        joint.drift[:, outcome],
-        *joint.marginal(outcome),
-        joint.margins.split(joint.dependence)[outcome],
-    )
-    return population, np.column_stack([np.arange(len(joint)), *own])
