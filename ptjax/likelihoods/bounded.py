@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ptjax.checks import InputError, read_support, require_rows
 from ptjax.likelihoods.base import Columns, Likelihood, family_with_arrays
-from ptjax.likelihoods.data import UnitData
+from ptjax.likelihoods.data import LARGEST_VALUE, UnitData
 from ptjax.likelihoods.support import Support
 
 # Keeps θ finite, and within a float's reach of an end.
@@ -37,7 +37,9 @@ class Bounded(Likelihood):
 
     def log_prob_at_link(self, x: Array, row: Columns) -> Array:
         theta = self.support.from_link(jnp.clip(x, -_LINK_REACH, _LINK_REACH))
-        return self.inner.log_prob_at_link(self.inner.support.to_link(theta)[0].clip(-1e99), row)
+        # θ may have rounded to an end of the inner range, where its link is infinite.
+        inner = self.inner.support.to_link(theta)[0].clip(-LARGEST_VALUE, LARGEST_VALUE)
+        return self.inner.log_prob_at_link(inner, row)
 
     def approximate(self, rows: Columns) -> tuple[Any, Any]:
         """Near the peak of the likelihood times the distances from the ends, which is inside."""

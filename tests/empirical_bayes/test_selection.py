@@ -109,6 +109,9 @@ def test_the_rough_place_of_a_bounded_likelihood_holds_its_mass(data, support, x
     slopes = family.support.to_link(family.support.from_link(x))[1]
     logs = jax.vmap(lambda row: family.log_prob_at_link(x, row))(bounded.columns)
     masses = special.softmax(np.asarray(logs) - np.log(slopes), axis=1)
+    assert not np.isnan(
+        jax.vmap(lambda row: family.log_prob_at_link(9 * x, row))(bounded.columns)
+    ).any()
     centres, widths = family.approximate(bounded.columns)
     sds = np.sqrt(masses @ x**2 - (masses @ x) ** 2)
     assert (np.abs(masses @ x - centres) < 4 * widths).all()

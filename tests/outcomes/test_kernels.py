@@ -82,7 +82,9 @@ def test_lines_by_rank_one_updates_equal_their_written_out_kernels(x64):
     rng = np.random.default_rng(1)
     rows = random_rows(rng, 4).residuals(np.zeros(4), tuple(rng.normal(0, 0.3, (4, 2, 1))))
     part = Part(rng.normal(size=4), stats.wishart(5, np.eye(4), seed=0).rvs())
-    patterns = Patterns.around(rng.normal(size=4), np.full(4, 0.1), [part], rows, np.ones(8))
+    patterns = Patterns.around(
+        rng.normal(size=4), np.full(4, 0.1), [part], np.eye(4)[None] / 5, rows, np.ones(8)
+    )
     found, exact = (
         jax.jit(Patterns.condition)(patterns, rows),
         jax.jit(condition_on_each)(patterns.kernels(), rows),

@@ -25,7 +25,7 @@ class PatternProblem(TableProblem):
         self._pilots, self._seed = pilots, seed
         self._plain = plain = pilots.pilot(regularised=False)
         self._normal = normal = plain.optimise(*plain.first_guess())
-        total, size = plain.totals(normal)[0], plain.size
+        floor, size = np.diag(plain.doubts(normal)[0]), plain.size
         # Where many units have no effect at all, a point finds them. It is drawn to 0.
         point = Part(normal.parts[0].mean, np.zeros((size, size)))
         found = plain.optimise(
@@ -34,12 +34,13 @@ class PatternProblem(TableProblem):
         errors = np.diag(plain.totals(found)[0]) / (plain.counts(found)[0] + 1)
         gap = found.parts[0].mean - (zero := -pilots.margins.origins / pilots.margins.units)
         kept = max(1 - size / np.sum(gap**2 / errors + 1e-300), 0)
-        floor = np.diag(total) / plain.weights.sum()
         around = partial(
             Patterns.around, zero + kept * gap, floor, rows=plain.rows, weights=plain.weights
         )
-        fixed = pilots.log_likelihoods(around([]), pilots.sample.columns[0])
-        self._patterns = around(pilots.pilot(fixed.T, regularised=True).search().parts)
+        fixed = pilots.log_likelihoods(around([], floor[:0]), pilots.sample.columns[0])
+        pilot = pilots.pilot(fixed.T, regularised=True)
+        fit = pilot.search()
+        self._patterns = around(fit.parts, pilot.doubts(fit))
         rows, prior = pilots.numbered, self._patterns.prior
         tables.require_room(len(rows.weights), prior.layout.num_cells)
         logs = pilots.log_likelihoods(self._patterns, rows.columns[0])
@@ -85,7 +86,8 @@ class PatternProblem(TableProblem):
         variances, axes = np.linalg.eigh(
             normal.parts[0].covariance + covariances.reshape(-1, plain.size, plain.size)
         )
-        covariances = (axes * variances.clip(0)[:, None]) @ axes.mT + np.diag(self._patterns.floor)
+        # A variance may be as good as 0, and its correlations must still be defined.
+        covariances = (axes * variances.clip(1e-9)[:, None]) @ axes.mT
         drift = moves - moves.mean(axis=0, dtype=float)
         return JointDraws(
             pilots.margins,

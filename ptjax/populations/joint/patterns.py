@@ -34,7 +34,7 @@ class Patterns:
     """The cells are the centre, each line at each radius, and each ellipsoid at each radius.
 
     Attributes:
-        floor: The variance that every kernel has in each outcome, for doubt about its place.
+        floor: The variance of the centre in each outcome, which every line has too.
         variances: Along each line's direction.
     """
 
@@ -46,9 +46,18 @@ class Patterns:
 
     @classmethod
     def around(
-        cls, centre: NDArray, floor: NDArray, parts: list[Part], rows: Residuals, weights: NDArray
+        cls,
+        centre: NDArray,
+        floor: NDArray,
+        parts: list[Part],
+        doubts: NDArray,
+        rows: Residuals,
+        weights: NDArray,
     ) -> "Patterns":
-        """With radii that run from within the noise to beyond the farthest row."""
+        """With radii that run from within the noise to beyond the farthest row.
+
+        `doubts` are added to the parts' covariances.
+        """
         size, gaps = len(centre), rows.values - rows.seen * centre[:, None]
         longest = [np.linalg.eigh(part.covariance)[1][:, -1] for part in parts]
         directions = np.vstack([np.eye(size), np.full(size, size**-0.5), *longest])
@@ -65,7 +74,8 @@ class Patterns:
         shapes = [(centre, np.eye(size), sphere), *((*part, _RADII) for part in parts)]
         centres = np.repeat([mean for mean, *_ in shapes], len(_RADII), axis=0)
         covariances = np.concatenate([sds[:, None, None] ** 2 * x for _, x, sds in shapes])
-        ellipsoids = Group.single(centres, covariances + np.diag(floor))
+        floors = np.array([np.diag(floor), *doubts]).repeat(len(_RADII), axis=0)
+        ellipsoids = Group.single(centres, covariances + floors)
         return cls(centre, floor, directions, lengths**2, ellipsoids)
 
     @property

@@ -108,6 +108,15 @@ class JointPilot:
         members = fit.memberships[len(self._fixed) :] * self.weights + 1e-12
         return np.array([*map(_typical_total, fit.parts, fit.solved, members)])
 
+    def doubts(self, fit: Fitted) -> NDArray:
+        """What a part that is held fixed must add to its covariance, (parts, d, d).
+
+        It is the error of its mean as its other units know it, and an allowance for that of its
+        covariance, which has about d / 2 entries for each outcome.
+        """
+        others = np.maximum(self.counts(fit) - 1, 0.05)[:, None, None]
+        return self.totals(fit) * (1 + self.size / 2) / others
+
     def _assess(self, parts: list[Part], shares: NDArray) -> Fitted:
         solved = [*map(self._solve, parts)]
         logs = np.vstack([self._fixed, *(x[0] for x in solved)])
