@@ -59,8 +59,8 @@ def score(q_values, effects):
     return np.sum(found & (effects != 0)), np.sum(found & (effects == 0)) / max(found.sum(), 1)
 
 
-def variances(replicates):
-    for name in VARIANCES:
+def variances(replicates, names=tuple(VARIANCES)):
+    for name in names:
         for df in (2, 4, 10):
             rows, trend = [], name == "trended"
             for seed in range(replicates):

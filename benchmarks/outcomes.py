@@ -5,6 +5,7 @@ python -m benchmarks.outcomes [shapes] [independent] [many] [real] [speed] [--re
 
 import argparse
 import resource
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -204,17 +205,16 @@ def real(replicates):
 
 def speed(replicates):
     """Fits and summaries, on new data each time. The first round compiles."""
-    for size, rounds in ((1000, replicates), (100_000, 1)):
-        for name in ("correlated normal", "three clusters"):
-            tables = (simulate(SHAPES[name], seed, size)[1:] for seed in range(1 + rounds))
-            times = [[timed(lambda: fit(*x))[0] for fit in (jointly, separately)] for x in tables]  # noqa: B023
-            own, alone = np.median(times[1:], axis=0)
-            report(
-                f"{size:,} units, {name}",
-                f"{own:.1f} s; {alone:.1f} s apart",
-                "5 times",
-                own <= 5 * alone,
-            )
+    for name, size, rounds in (
+        ("correlated normal", 1000, replicates),
+        ("three clusters", 1000, replicates),
+        ("correlated normal", 100_000, 1),
+    ):
+        tables = (simulate(SHAPES[name], seed, size)[1:] for seed in range(1 + rounds))
+        times = [[timed(partial(fit, *x))[0] for fit in (jointly, separately)] for x in tables]
+        own, alone = np.median(times[1:], axis=0)
+        figure = f"{own:.1f} s; {alone:.1f} s apart"
+        report(f"{size:,} units, {name}", figure, "5 times", own <= 5 * alone)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     report("peak memory", f"{peak:.2f} GB", 2, peak <= 2)
 

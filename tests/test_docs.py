@@ -8,6 +8,7 @@ from docs import build_api
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SLOW = ("numpyro.md", "regression.md", "many-tests.md", "several-outcomes.md")
 EXAMPLES = {
     page.name: blocks
     for page in PAGES
@@ -17,7 +18,7 @@ EXAMPLES = {
 
 @pytest.mark.filterwarnings("error::ptjax.ConvergenceWarning")
 @pytest.mark.parametrize(
-    "page", [pytest.param(x, marks=[pytest.mark.slow] * (x == "numpyro.md")) for x in EXAMPLES]
+    "page", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in EXAMPLES]
 )
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -48,7 +48,7 @@ def decode(record: Any, arrays: Arrays, classes: Mapping[str, Callable[..., Any]
             case {"array": key}:
                 return arrays[key]
             case {"enum": name, "member": member}:
-                return find(name)[member]
+                return getattr(find(name), member)
             case {"class": name, "fields": own}:
                 return find(name)(**{key: read(each) for key, each in own.items()})
             case {"list": items}:

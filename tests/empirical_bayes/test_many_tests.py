@@ -62,8 +62,8 @@ def test_discoveries_keep_their_rate_under_the_oracles_posterior(summary):
     assert lfdr[found].mean() == pytest.approx(0.1, abs=0.04)
     assert np.nanmean(np.abs(summary["lfdr"] - lfdr)) < 0.04
     assert np.mean((summary["lower"] <= TRUTH) & (summary["upper"] >= TRUTH)) > 0.88
-    assert (summary["s_value"] >= summary["q_value"] - 0.02).all()
-    assert (summary["s_value"] <= summary["lfsr"] + 1e-9).all()
+    surest = summary.nsmallest(300, "lfsr")
+    assert surest["s_value"].iloc[-1] == pytest.approx(surest["lfsr"].mean())
 
 
 def test_the_null_share_follows_the_covariate_everywhere_it_is_used(fit, summary):

@@ -84,7 +84,7 @@ def test_a_curves_average_is_the_integral(name, distance, log_sd):
             ),
         ),
     ],
-    ids=["normal", "student", "binomial", "poisson", "truncated"],
+    ids=["normal", "negative binomial", "student", "binomial", "poisson", "truncated"],
 )
 def test_outcomes_are_drawn_from_the_likelihood(x64, data, theta, exact):
     rows = tuple(np.repeat(x, 4000) for x in data.columns)

@@ -20,14 +20,20 @@ def test_the_value_and_gradient_are_those_of_the_plain_formula(x64):
     rows = Observations(
         NormalCurves(noise), centres, noise, Features(terms, levels), atom, wide / 99, 0 * wide
     )
-    mixture = Mixture(*rng.uniform(0.1, 1, (3, 6)), 0.2, 0.4, rng.normal(0, 0.3, (2, 5)))
+    mixture = Mixture(
+        *rng.uniform(0.1, 1, (3, 6)), 0.2, 0.4, rng.normal(0, 0.3, (3, 5)), np.ones(1)
+    )
 
     def plain(m):
-        location, log_scale = m.coefficients[:, :2] @ terms.T + m.coefficients[:, levels[:, 0]]
+        location, log_scale, odds = (
+            m.coefficients[:, :2] @ terms.T + m.coefficients[:, levels[:, 0]]
+        )
         means = m.intercept + location[None] + jnp.outer(m.means, jnp.exp(log_scale))
         sds = jnp.sqrt(jnp.outer(m.sds, jnp.exp(log_scale)) ** 2 + noise[None])
         table = jax.scipy.stats.norm.pdf(centres[None], means, sds)
-        return weights @ jnp.log(m.masses @ table + m.atom * atom + wide / 99)
+        null = m.atom * jnp.exp(odds)
+        total = m.jumps[0] * (1 - m.atom + null)
+        return weights @ jnp.log((m.masses @ table + null * atom + wide / 99) / total)
 
     found = jax.jit(jax.value_and_grad(log_likelihood))(mixture, Blocks.of(rows, weights))
     exact = jax.jit(jax.value_and_grad(plain))(mixture)

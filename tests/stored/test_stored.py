@@ -17,6 +17,8 @@ HERE = Path(__file__).parent
 FITS = {f"{path.parent.name}/{path.stem}": path for path in sorted(HERE.glob("*/*.npz"))}
 each_fit = pytest.mark.parametrize("path", FITS.values(), ids=FITS)
 
+OTHERS = {str(path.relative_to(HERE)): path for path in sorted(HERE.glob("*/others/*.npz"))}
+
 
 def assert_as_recorded(summary, recorded, atol=1e-6):
     numbers = summary.select_dtypes("number")
@@ -25,7 +27,7 @@ def assert_as_recorded(summary, recorded, atol=1e-6):
     assert np.allclose(numbers[expected.columns], expected, 1e-4, atol, equal_nan=True), numbers
 
 
-@each_fit
+@pytest.mark.parametrize("path", (FITS | OTHERS).values(), ids=FITS | OTHERS)
 def test_a_stored_fit_gives_the_summary_that_it_gave(path):
     summary = ptjax.load(path).summary()
     # An exact density stores no draws. An interval's end from 1,000 new ones has an error of

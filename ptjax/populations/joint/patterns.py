@@ -23,8 +23,8 @@ from ptjax.populations.joint.pilot import Part
 from ptjax.tree.layout import Unbalanced
 
 # The radii of a learned ellipsoid, and their alphas.
-_RADII = np.array([0.2, 0.45, 0.7, 1.0, 1.4, 2.0, 3.2, 6.0])
-_RADIUS_ALPHAS = np.array([0.3, 0.4, 1.0, 3.0, 1.0, 0.4, 0.2, 0.2])
+_RADII = np.array([0.2, 0.45, 0.7, 1.0, 1.3, 1.7, 2.3, 3.2])
+_RADIUS_ALPHAS = np.array([0.3, 0.4, 1.0, 3.0, 1.0, 0.4, 0.2, 0.15])
 _EVEN_ALPHA = 0.5
 
 
@@ -54,7 +54,7 @@ class Patterns:
         rows: Residuals,
         weights: NDArray,
     ) -> "Patterns":
-        """With radii that run from within the noise to beyond the farthest row.
+        """With radii that run from within the noise to what the farthest row needs.
 
         `doubts` are added to the parts' covariances.
         """
@@ -65,9 +65,10 @@ class Patterns:
         noise = np.sqrt(directions**2 @ np.nanquantile(errors, 0.25, axis=1) ** 2)
 
         def radii(distances: NDArray, error: float) -> NDArray:
-            high = max(quantiles(distances, weights, 0.998), 3 * error)
-            steps = np.geomspace(max(0.7 * error, high / 100), high, len(_RADII) - 1)
-            return np.append(steps, max(2 * high, distances.max()))
+            # Every radius has some prior mass, so one longer than the rows need inflates the sds.
+            high = max(quantiles(distances, weights, 0.998) / 2.5, 1.5 * error)
+            steps = np.geomspace(max(0.5 * error, high / 100), high, len(_RADII) - 1)
+            return np.append(steps, max(1.3 * high, distances.max() / 2))
 
         lengths = np.array([*map(radii, np.abs(directions @ gaps), noise)])
         sphere = radii(np.linalg.norm(gaps, axis=0) / size**0.5, noise[size] / 2)
