@@ -156,6 +156,8 @@ def _spikes(
     free, first = np.ones(spikes.shape, bool), predictors.num_precision_terms
     free[:2, first:] = predictors.degrees[first:] == 0
     free[0] |= not has_null
+    # What a covariate leaves of the precision may come from the estimate, and give the null away.
+    free[2:, :first] = False
     return np.where(shrunk, spikes, settings.covariate_spike), shrunk, free
 
 

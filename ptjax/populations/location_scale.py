@@ -240,4 +240,5 @@ def kernel_moments(offset: Array, scale: Array, means: Array, sds: Array) -> tup
 def null_odds(linear: Any) -> Any:
     """Each row's factor on the odds of the null, from its linear predictors (roles, ...)."""
     xp = linear.__array_namespace__()
-    return xp.exp(linear[2].clip(-30, 30)) if len(linear) > 2 else xp.ones_like(linear[0])
+    # Beyond this, the wide component could outweigh all the rest of a row's population.
+    return xp.exp(linear[2].clip(-10, 10)) if len(linear) > 2 else xp.ones_like(linear[0])

@@ -135,6 +135,14 @@ def test_overdispersed_nulls_are_not_discoveries():
     assert "z-values have mean 0." in repr(fit)
 
 
+@pytest.mark.slow
+def test_an_rna_seq_table_has_more_discoveries_than_ihw(data_dir):
+    genes = pd.read_csv(data_dir / "airway_deseq2.csv")
+    data = ptjax.NormalData(genes["estimate"], genes["se"])
+    fit = ptjax.shrink(data, null=0, covariates="np.log(base_mean)", table=genes)
+    assert np.sum(fit.summary()["q_value"] <= 0.1) > 4890
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
