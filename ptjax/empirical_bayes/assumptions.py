@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ptjax.checks import InputError
 from ptjax.empirical_bayes import tables
 from ptjax.empirical_bayes.inference import Run
@@ -78,14 +80,30 @@ def prepare_data(
     return within(data, assumed.support), diagnostics
 
 
-def precision_terms(data: UnitData, assumed: Assumptions) -> PrecisionTerms | None:
+def precision_terms(
+    data: UnitData, shared: Predictors, assumed: Assumptions
+) -> PrecisionTerms | None:
+    """By default there are none beside covariates whose curves already trace the precision.
+
+    The two would be nearly collinear, and the little that is left may come from the estimates.
+    """
     has_precision, wanted = data.family.precision_name is not None, assumed.by_precision
     if wanted and not has_precision:
         raise InputError("CustomData has no stated precision: give it as one of the covariates")
     if not (wanted or (wanted is None and has_precision and assumed.prior is None)):
         return None
     rows = tables.informative_rows(data)
-    return PrecisionTerms.of(data.family, rows._replace(columns=rows.columns[: len(data.columns)]))
+    own, covariates = rows.columns[: len(data.columns)], rows.columns[len(data.columns) :]
+    terms = PrecisionTerms.of(data.family, rows._replace(columns=own))
+    if wanted or not terms.size or getattr(shared.covariates, "curves", None) is None:
+        return terms
+    root = np.sqrt(rows.weights)
+    design = np.column_stack([root, *(root * x for x in covariates[: shared.num_terms])])
+    precision = root * terms.at(terms.log_precision(data.family, own))[:, 0]
+    left = precision - design @ np.linalg.lstsq(design, precision)[0]
+    return (
+        terms if left @ left > assumed.settings.least_untraced * (precision @ precision) else None
+    )
 
 
 def population_for(

@@ -104,7 +104,7 @@ def fit_units(data: Any, table: Any, assumed: Assumptions, run: Run) -> Any:
     tables.informative_rows(data)
     predictors = Predictors(None, read_covariates(data, table, assumed))
     data, first_stage = prepare_data(predictors.attach(data, table), predictors, assumed, run)
-    predictors = replace(predictors, precision=precision_terms(data, assumed))
+    predictors = replace(predictors, precision=precision_terms(data, predictors, assumed))
     found = infer(data, population_for(data, predictors, assumed), run)
     (cells, prior, named), draws, diagnostics, error = found
     if first_stage is not None:
@@ -126,7 +126,9 @@ def _fit_outcomes(data: MultivariateNormalData, table: Any, assumed: Assumptions
             raise InputError(f"outcome {name} is missing in every row: leave it out")
     shared = Predictors(None, read_covariates(data, table, assumed))
     data = data.with_covariates(shared.attach(data.outcome(0), table))
-    precisions = (precision_terms(data.outcome(k), assumed) for k in range(len(data.outcomes)))
+    precisions = (
+        precision_terms(data.outcome(k), shared, assumed) for k in range(len(data.outcomes))
+    )
     return fit_jointly(
         data, [replace(shared, precision=x) for x in precisions], assumed.settings, run
     )

@@ -45,6 +45,8 @@ class Settings:
         covariate_spike: The spike for a covariate's effect on the location, in spreads of the
             estimates. It is so wide that those effects are hardly shrunk.
         null_spike: The spike for a term of the null's log odds.
+        least_untraced: The share of the log precision's variance that covariates with curves must
+            leave unexplained, for it to have terms of its own.
         chance_sd: The prior sd of the log ratio of the chances on two sides of a filter's step.
         pooled_scale_sd: The half-normal prior of the sd of a pooled factor's log scales.
         most_unpooled_levels: A factor with more levels than this is partly pooled.
@@ -79,6 +81,7 @@ class Settings:
     spike_share: float = 0.15
     covariate_spike: float = 10.0
     null_spike: float = 0.05
+    least_untraced: float = 0.1
     chance_sd: float = 2.5
     pooled_scale_sd: float = 0.3
     most_unpooled_levels: int = 8
