@@ -1,7 +1,6 @@
 """The two kinds of fit: a stated tree as it stands, and a population with a location and scale."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -38,7 +37,7 @@ from ptjax.sampling.threads import map_chunks
 from ptjax.tree.layout import path_matrix
 
 # float32 serves while the log likelihood keeps a hundredth, and locations a hundredth of their sd.
-UNITS_FOR_FLOAT32, RANGE_FOR_FLOAT32 = 100_000, 3e4
+_UNITS_FOR_FLOAT32, _RANGE_FOR_FLOAT32 = 100_000, 3e4
 _LEAST_ROWS, _DRAWS_PER_CHUNK = 64, 512
 
 
@@ -92,7 +91,7 @@ class TableProblem(Problem):
 
     def __init__(self, prior: FixedTree, rows: Rows, dtype: Any, sweep: str | None) -> None:
         self._prior, self._rows, self._sweep = prior, rows, sweep
-        self._dtype = np.float64 if rows.weights.sum() > UNITS_FOR_FLOAT32 else dtype
+        self._dtype = sampling_dtype(dtype, rows)
 
     @abstractmethod
     def likelihoods(self, columns: Columns) -> NDArray:
@@ -119,7 +118,7 @@ class TableProblem(Problem):
         )
 
     def read(self, positions: NDArray) -> Draw:
-        return read_draws(draws_at, self._prior, positions)
+        return _draws_at(self._prior, positions)
 
     def log_likelihoods(self, draws: Draw, columns: Columns) -> NDArray:
         return np.log(self.likelihoods(columns) @ (draws.masses.T.astype(float) + 1e-100))
@@ -170,8 +169,7 @@ class LocationScaleProblem(Problem):
         start = default_population(family, rows, predictors, null, settings, stated, steps)
         self._cells = KernelCells(start.population, predictors, kinds_of(predictors, family, rows))
         tables.require_room(len(rows.weights), start.population.num_cells)
-        if rows.weights.sum() > UNITS_FOR_FLOAT32 or start.dynamic_range > RANGE_FOR_FLOAT32:
-            dtype = np.float64
+        dtype = sampling_dtype(dtype, rows, start.dynamic_range)
         # A sweep would move the padding.
         whole = start.population, np.arange(len(start.centre))
         sampled, self._places = whole if sweep else start.population.padded()
@@ -195,7 +193,7 @@ class LocationScaleProblem(Problem):
         )
 
     def read(self, positions: NDArray) -> Draw:
-        masses, hyper = read_draws(draws_at, self._sampled, positions)
+        masses, hyper = _draws_at(self._sampled, positions)
         real = self._places - self._sampled.shape.layout.num_splits
         return Draw(masses[..., : self._cells.num_cells], hyper[..., real[real >= 0]])
 
@@ -228,8 +226,13 @@ class LocationScaleProblem(Problem):
         return Findings(replace(self._cells, kinds=kinds), population, named)
 
 
-def read_draws(reader: Callable[..., Draw], population: Any, positions: NDArray) -> Draw:
-    """By a program that takes the population and a batch of positions."""
+def sampling_dtype(dtype: Any, rows: Rows, dynamic_range: float = 0.0) -> Any:
+    """`dtype`, unless these rows need float64."""
+    is_fine = rows.weights.sum() > _UNITS_FOR_FLOAT32 or dynamic_range > _RANGE_FOR_FLOAT32
+    return np.float64 if is_fine else dtype
+
+
+def _draws_at(population: Any, positions: NDArray) -> Draw:
     flat, given = positions.reshape(-1, positions.shape[-1]), jax.device_put(population)
-    draws = map_chunks(partial(reader, given), flat, _DRAWS_PER_CHUNK)
+    draws = map_chunks(partial(draws_at, given), flat, _DRAWS_PER_CHUNK)
     return Draw(*(x.reshape(*positions.shape[:-1], x.shape[-1]) for x in draws))

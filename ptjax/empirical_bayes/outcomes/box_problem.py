@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ptjax.empirical_bayes.monitoring import named_curves
 from ptjax.empirical_bayes.outcomes.marginal import marginal_population
 from ptjax.empirical_bayes.outcomes.pilots import Pilots
-from ptjax.empirical_bayes.problems import Problem
+from ptjax.empirical_bayes.problems import Problem, sampling_dtype
 from ptjax.empirical_bayes.targets import Draw
 from ptjax.likelihoods.base import Columns
 from ptjax.likelihoods.compression import Rows
@@ -88,7 +88,10 @@ class BoxProblem(Problem):
             resolutions,
         )
         start = map(np.append, boxes.start(counts, totals, covariances), pilots.start)
-        self._pilots, self._dtype = pilots, pilots.precision(dtype)
+        self._pilots, self._dtype = (
+            pilots,
+            sampling_dtype(dtype, pilots.numbered, pilots.dynamic_range),
+        )
         self._target = cast(BoxTarget(boxes, pilots.margins), self._dtype)
         self._centre, self._spreads = start
 

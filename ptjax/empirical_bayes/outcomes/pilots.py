@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +9,6 @@ import scipy
 from jax import Array
 from numpy.typing import NDArray
 
-from ptjax.empirical_bayes.problems import RANGE_FOR_FLOAT32, UNITS_FOR_FLOAT32
 from ptjax.empirical_bayes.reduction import Reduction
 from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.likelihoods.compression import Rows
@@ -45,16 +43,12 @@ class Pilots:
         populations = [start.population for start in starts]
         self.margins = Margins(*zip(*((x.frame, x.dependence) for x in populations), strict=True))
         own = [start.population.split(np.array(start[1:3]))[1] for start in starts]
-        self.start, self._range = np.hstack(own), max(x.dynamic_range for x in starts)
+        self.start, self.dynamic_range = np.hstack(own), max(x.dynamic_range for x in starts)
         self._hyper = np.asarray(_hyperparameters(self.margins, self.start[:1]))[0]
         used = np.flatnonzero(data.informative & (data.frequencies > 0))
         data = data.take(used[np.argsort(data.estimates[used, 0], kind="stable")])
         self.rows = self.margins.observe(data, predictors)
         self.numbered = Rows((np.arange(len(data)),), data.frequencies)
-
-    def precision(self, dtype: Any) -> Any:
-        is_fine = self.numbered.weights.sum() > UNITS_FOR_FLOAT32 or self._range > RANGE_FOR_FLOAT32
-        return np.float64 if is_fine else dtype
 
     @cached_property
     def wide(self) -> NDArray:
