@@ -76,7 +76,7 @@ def shrink_kernel(
     with jax.default_matmul_precision("highest"):
         states = starting_states("gibbs", num_chains, key, model)
         size = num_warmup + num_samples
-        draws = advance(blocked_sweep, size, model, key, states, jnp.array([0, 0, size, 1]))[1]
+        draws = advance(blocked_sweep, size, model, key, states, (0, 0, size, 1))[1]
         masses, atoms = draws.masses[:, num_warmup:], int(cells.null is not None)
         # A draw may have underflowed to 0 in the only cells that suit some row.
         reweighting = own_weights(likelihood, masses.reshape(-1, cells.num_cells) + 1e-30)

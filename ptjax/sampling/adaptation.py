@@ -186,17 +186,22 @@ class HMCRun:
 def sample_on_device(
     key: Array, step: Step, target: Any, starts: hmc.State, spreads: Array, num_draws: int
 ) -> Any:
-    """Warm-up and `num_draws` draws a chain as one pure function, with windows of equal length."""
+    """Warm-up and `num_draws` draws a chain as one pure function, whose loops have fixed lengths.
+
+    The windows are equal, and a trajectory's steps are counted from the dimension d alone: in a
+    fitted metric, the tuned step is about d^(-1/4) (Beskos and others 2013).
+    """
+    num_leapfrogs = round(SCHEDULE.length * len(spreads) ** (1 / 4))
     length, num_windows = SCHEDULE.num_warmup // len(SCHEDULE.rates), len(SCHEDULE.rates)
     rates = jnp.array(SCHEDULE.rates + (0,) * -(-num_draws // length), spreads.dtype)
 
     def window(carry: tuple[hmc.State, Array], index: Array) -> tuple[tuple, Any]:
         states, factor = carry
-        step_size = jnp.exp(jnp.mean(jnp.log(states.step_size)))
-        count = jnp.minimum(jnp.ceil(SCHEDULE.length / step_size), SCHEDULE.most_leapfrogs)
-        context = target, hmc.Tuning(factor, count.astype(jnp.int32), rates[index])
+        tuned = jnp.exp(jnp.mean(jnp.log(states.step_size)))
+        step_size = jnp.minimum(tuned, SCHEDULE.length / num_leapfrogs)
+        context = target, hmc.Tuning(factor, num_leapfrogs, rates[index])
         states = states._replace(step_size=jnp.full_like(states.step_size, step_size))
-        counters = jnp.array([0, index * length, length, 1])
+        counters = 0, index * length, length, 1
         states, records = advance(step, length, context, key, states, counters)
         pairs = records.position, records.info.gradient
         fitted = fit_factor(factor, *(x[:, length // 4 :] for x in pairs))

@@ -169,12 +169,13 @@ def warn_if_poor(diagnostics: Diagnostics) -> None:
 
 
 def advance(
-    step: Step, size: int, model: Any, key: Array, states: Any, counters: Array
+    step: Step, size: int, model: Any, key: Array, states: Any, counters: Any
 ) -> tuple[Any, Any]:
     """Step a group of chains, and return their states and records (chains, size, ...).
 
     `counters` holds the first chain's number, the first step's, how many steps to take, and the
-    thinning. They are traced, so every chunk of warm-up and of sampling is one program.
+    thinning. A driver traces them, so that every chunk is one program. A batched fit gives plain
+    integers, since a loop whose length is traced returns to a GPU's host on every turn.
     """
     first_chain, first_step, num_steps, thin = counters
     chains = first_chain + jnp.arange(len(jax.tree.leaves(states)[0]))

@@ -39,7 +39,7 @@ class Folder(ExitStack):
     def __init__(self, path: Path, save_every: float) -> None:
         super().__init__()
         self.path, self.save_every = path, save_every
-        self._job, self._waiting, self._saved_at = 0, list[dict](), time.monotonic()
+        self._job, self._waiting, self._saved_at = 0, list["pd.DataFrame"](), time.monotonic()
 
     def open(self, identity: dict[str, Any], jobs: list[dict[str, Any]]) -> None:
         """Start the study here, or check that it is the one that was started."""
@@ -82,11 +82,11 @@ class Folder(ExitStack):
             absent[_read_table(part)["replicate"]] = 0
         return np.flatnonzero(np.diff(absent, prepend=0, append=0)).reshape(-1, 2).tolist()
 
-    def add(self, scenario: str, method: str, rows: list[dict[str, Any]]) -> None:
+    def add(self, scenario: str, method: str, rows: "pd.DataFrame") -> None:
         if (number := self._numbers[scenario, method]) != self._job:
             self.save()
         self._job = number
-        self._waiting += rows
+        self._waiting += [rows] if len(rows) else []
         if time.monotonic() - self._saved_at >= self.save_every:
             self.save()
 
@@ -94,11 +94,11 @@ class Folder(ExitStack):
         """Write the rows that are waiting."""
         import pandas as pd
 
-        rows, self._waiting, self._saved_at = self._waiting, [], time.monotonic()
-        if rows:
+        waiting, self._waiting, self._saved_at = self._waiting, [], time.monotonic()
+        if waiting:
             (self.path / PARTS).mkdir(exist_ok=True)
-            name = f"{self._job}-{rows[0]['replicate']}.parquet"
-            _write_table(self.path / PARTS / name, pd.DataFrame(rows))
+            name = f"{self._job}-{waiting[0]['replicate'].iloc[0]}.parquet"
+            _write_table(self.path / PARTS / name, pd.concat(waiting))
 
     def finish(self) -> None:
         """Gather the parts into one file."""
@@ -170,7 +170,7 @@ def read_rows(folder: Path, manifest: dict[str, Any]) -> "pd.DataFrame":
     rows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
     first = [*LABELS, *SCORES]
     rows = rows.reindex(columns=[*first, *sorted(set(rows) - set(first))])
-    return rows.assign(message=rows["message"].astype(object).fillna("").astype(str))
+    return rows.assign(message=rows["message"].astype(str).fillna(""))
 
 
 def _parts(folder: Path, job: int) -> list[Path]:

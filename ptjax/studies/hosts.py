@@ -41,10 +41,13 @@ class Stop:
 
 
 def exchange(value: Any) -> list[Any]:
-    """Every process's JSON value, in order. All must call this together."""
+    """Every process's JSON value, in order. All must call this together.
+
+    A DataFrame may arrive as a dict of its columns.
+    """
     if jax.process_count() == 1:
         return [value]
-    text = json.dumps(value).encode()
+    text = json.dumps(value, default=lambda table: table.to_dict("list")).encode()
     longest = multihost_utils.process_allgather(np.int32(len(text))).max()
     padded = np.frombuffer(text.ljust(bucket(int(longest), 4096)), np.uint8)
     return [json.loads(each.tobytes()) for each in multihost_utils.process_allgather(padded)]

@@ -6,7 +6,7 @@ all scenarios of one shape share a method's fit. The data between them stay on t
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +19,13 @@ from ptjax.checks import InputError
 from ptjax.numerics.padding import bucket
 from ptjax.numerics.streams import subkey
 from ptjax.sampling.threads import on_cpu
-from ptjax.studies.methods.base import Driven, Fit, Method, Row, on_host
+from ptjax.studies.methods.base import Driven, Estimates, Fit, Method, on_host
 from ptjax.studies.plan import Job
 from ptjax.studies.scenarios import Simulate
 from ptjax.studies.scores import STATUSES, Scorer, hash_data
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _AXIS = "replicates"
 # A CPU is fastest on a batch that stays in its cache. It takes a larger one in such pieces.
@@ -66,21 +69,24 @@ class Program:
     def calls_lapack(self) -> bool:
         return any("@lapack_" in stage.lower().as_text() for stage in self.stages)
 
-    def __call__(self, indices: NDArray) -> list[Row]:
+    def __call__(self, indices: NDArray) -> "pd.DataFrame":
         """The rows of those replicates that fall to this process."""
+        import pandas as pd
+
         simulated, hashes = self._compiled[0](*self._inputs(indices))
         positions = _own(self._spread(np.arange(self.batch_size)))
         count = np.sum(positions < len(indices))
         if isinstance(self.method, on_host):
-            rows = self._loop(self.method, jax.tree.map(lambda x: _own(x)[:count], simulated))
+            own = jax.tree.map(_own, simulated)
+            columns = dict(pd.DataFrame([self._on_host(self.method, own, i) for i in range(count)]))
         else:
-            rows = _as_rows(jax.tree.map(lambda x: _own(x)[:count], self._compiled[1](*simulated)))
-        return [
-            {"replicate": index, "data_hash": data_hash, **row}
-            for index, data_hash, row in zip(
-                indices[positions[:count]].tolist(), _own(hashes).tolist(), rows, strict=False
-            )
-        ]
+            columns = jax.tree.map(lambda x: _own(x)[:count], self._compiled[1](*simulated))
+        labels = {
+            "replicate": indices[positions[:count]],
+            "data_hash": _own(hashes)[:count].astype(np.int64),
+            "status": pd.array(STATUSES, str).take(np.asarray(columns.get("status", ()), int)),
+        }
+        return pd.DataFrame(columns | labels)
 
     def _inputs(self, indices: NDArray) -> tuple[Array, Array]:
         """A short batch is padded with its last replicate."""
@@ -95,18 +101,16 @@ class Program:
     def _spread(self, whole: NDArray) -> Array:
         return jax.make_array_from_callback(whole.shape, self._sharding, lambda part: whole[part])
 
-    def _loop(self, method: on_host, simulated: tuple[NDArray, NDArray, Any]) -> list[Row]:
-        rows = []
-        for index in range(len(simulated[0])):
-            key_words, truth, data = jax.tree.map(lambda x, i=index: x[i], simulated)
-            try:
-                estimates = method.function(int(key_words[0]), data)
-            except Exception as error:
-                rows.append({"status": "failed", "message": f"{type(error).__name__}: {error}"})
-                continue
-            scores = _score(self.job.scorer, truth, _as_arrays(estimates))
-            rows += _as_rows(jax.tree.map(lambda x: np.asarray(x)[None], scores))
-        return rows
+    def _on_host(self, method: on_host, simulated: Any, index: int) -> dict[str, Any]:
+        key_words, truth, data = jax.tree.map(lambda x: x[index], simulated)
+        try:
+            estimates = method.function(int(key_words[0]), data)
+        except Exception as error:
+            message = f"{type(error).__name__}: {error}"
+            return {"status": STATUSES.index("failed"), "message": message}
+        return jax.tree.map(
+            lambda x: x.item(), _score(self.job.scorer, truth, _as_arrays(estimates))
+        )
 
 
 def sized_program(
@@ -162,12 +166,14 @@ def _simulate(simulate: Simulate, key_words: Array, index: Array) -> tuple[tuple
     return (jax.random.key_data(key), truth, data), hash_data((truth, data))
 
 
-def _fit_and_score(fit: Fit, scorer: Scorer, key_words: Array, truth: Array, data: Any) -> Row:
+def _fit_and_score(
+    fit: Fit, scorer: Scorer, key_words: Array, truth: Array, data: Any
+) -> Estimates:
     return scorer(truth, fit(_as_key(key_words), data))
 
 
 @jax.jit(static_argnums=0)
-def _score(scorer: Scorer, truth: Array, estimates: Any) -> Row:
+def _score(scorer: Scorer, truth: Array, estimates: Any) -> Estimates:
     return scorer(truth, estimates)
 
 
@@ -186,9 +192,3 @@ def _own(array: Array) -> NDArray:
     """The part of a batch that is on this process's devices."""
     shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)
     return np.concatenate([shard.data for shard in shards])
-
-
-def _as_rows(columns: dict[str, NDArray]) -> list[Row]:
-    lists = {name: column.tolist() for name, column in columns.items()}
-    lists["status"] = [STATUSES[code] for code in lists["status"]]
-    return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]

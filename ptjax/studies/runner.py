@@ -4,14 +4,13 @@ import os
 import tempfile
 import time
 import warnings
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import numpy as np
@@ -22,7 +21,7 @@ from ptjax.sampling.threads import num_workers, on_cpu
 from ptjax.studies.config import MAX_ROWS, choose, naming
 from ptjax.studies.folder import Folder
 from ptjax.studies.hosts import Stop, exchange, on_leader
-from ptjax.studies.methods.base import Fit, Method, Row, on_host
+from ptjax.studies.methods.base import Fit, Method, on_host
 from ptjax.studies.plan import Job, Source, make_plan, read_cases, read_source
 from ptjax.studies.programs import Program, simulate_one, sized_program
 from ptjax.studies.progress import Tracker
@@ -30,8 +29,14 @@ from ptjax.studies.results import Study, load_study
 from ptjax.studies.scenarios import Simulate
 from ptjax.studies.scores import Metric
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _DEFAULT_MEMORY_MB = 2048
-_FIRST_BATCH, _LARGEST_BATCH, _TIMED_BATCHES = 64, 8192, 2
+_FIRST_BATCH, _LARGEST_BATCH, _TIMED_BATCHES, _LEAST_GROWTH = 64, 8192, 2, 4
+# A CPU gains nothing from a longer call, once that hides the cost of making it.
+_CPU_SECONDS_PER_CALL = 0.1
+_SECONDS_WORTH_COMPILING = 5
 
 
 def run_study(
@@ -166,40 +171,56 @@ class _Resources:
 def _run_job(
     job: Job, indices: NDArray, resources: _Resources, folder: Folder, tracker: Tracker, stop: Stop
 ) -> None:
-    """Replicates whose method asks for a revision are set aside, and then run together.
+    """Batched replicates that do not converge are set aside, and then run together for longer."""
+    import pandas as pd
 
-    Rows are saved only between calls, so an accelerator's batch starts small, and grows for as long
-    as a call would still end before a save is due.
-    """
-    grows = resources.batch_size is None and not on_cpu()
-    first = _FIRST_BATCH if grows else resources.batch_size
+    first = resources.batch_size or (None if on_cpu() else _FIRST_BATCH)
     queue = deque([(job.entrant.method, indices, first)])
     while queue:
         method, indices, size = queue.popleft()
         program, threads = resources.program(job, method, size)
-        set_aside, last = defaultdict[Method, list[Row]](list), time.monotonic()
+        may_grow = resources.batch_size is None and size in (None, program.per_device)
+        # A driver has already run for as long as it would for a user.
+        is_batched = isinstance(method, Method) and not isinstance(program.method, on_host)
+        longer, set_aside = cast(Method, method).longer() if is_batched else None, list[int]()
+        last, spent = time.monotonic(), 0.0
         for count, own_rows in enumerate(_run_batches(program, indices, threads), 1):
             shared = exchange((own_rows, time.monotonic() - last, stop.is_asked))
             by_process, seconds, stopping = zip(*shared, strict=True)
-            rows: list[Row] = []
-            for row in chain(*by_process):
-                revised = method.revised(row) if isinstance(method, Method) else None
-                (rows if revised is None else set_aside[revised]).append(row)
+            last, spent = time.monotonic(), spent + max(seconds)
+            rows = pd.concat(x for x in map(pd.DataFrame, by_process) if len(x))
+            if longer is not None:
+                again = rows["status"] == "not converged"
+                set_aside += rows["replicate"][again].tolist()
+                rows = rows[~again]
             on_leader(folder.add, *_names(job), rows)
             tracker.advance(job, len(rows), max(seconds))
             if any(stopping):
                 stop.now()
-            last, rest = time.monotonic(), indices[count * program.batch_size :]
-            if grows and count == _TIMED_BATCHES and program.per_device == size:
-                room = min(folder.save_every / max(seconds), len(rest) / program.batch_size)
-                if (larger := min(int(size * room), _LARGEST_BATCH)) >= 4 * size:
+            if may_grow and count == _TIMED_BATCHES * threads:
+                rest = indices[count * program.batch_size :]
+                left = len(rest) / program.batch_size / threads
+                growth = batch_growth(spent / _TIMED_BATCHES, left, folder.save_every)
+                larger = min(program.per_device * growth, _LARGEST_BATCH)
+                if larger >= _LEAST_GROWTH * program.per_device:
                     queue.appendleft((method, rest, larger))
                     break
-        for revised, waiting in set_aside.items():
-            queue.append((revised, np.array([row["replicate"] for row in waiting]), first))
+        if longer is not None and set_aside:
+            queue.append((longer, np.array(set_aside), first))
 
 
-def _run_batches(program: Program, indices: NDArray, threads: int) -> Iterator[list[Row]]:
+def batch_growth(per_call: float, calls_left: float, save_every: float) -> int:
+    """How many batches to join into one, given the seconds that a call takes.
+
+    Rows are saved only between calls, so a call must still end before a save is due.
+    """
+    if per_call * calls_left < _SECONDS_WORTH_COMPILING:
+        return 1
+    longest = min(save_every, _CPU_SECONDS_PER_CALL) if on_cpu() else save_every
+    return max(1, int(min(longest / per_call, calls_left)))
+
+
+def _run_batches(program: Program, indices: NDArray, threads: int) -> Iterator["pd.DataFrame"]:
     """Each batch's rows in order. Only a few batches are ever ahead, so memory stays level."""
     size = program.batch_size
     batches = (indices[start : start + size] for start in range(0, len(indices), size))
@@ -207,7 +228,7 @@ def _run_batches(program: Program, indices: NDArray, threads: int) -> Iterator[l
         yield from map(program, batches)
         return
 
-    def call(batch: NDArray) -> list[Row]:
+    def call(batch: NDArray) -> "pd.DataFrame":
         with jax.enable_x64(True):
             return program(batch)
 

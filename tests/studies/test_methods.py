@@ -157,12 +157,9 @@ def test_bounds_average_over_the_draws_that_have_the_shape():
     np.testing.assert_allclose(found, share.expect(lb=0.2, conditional=True), atol=0.004)
 
 
-def test_a_batched_fit_is_rerun_for_longer_but_a_drivers_is_not():
-    row, method = {"status": "not converged"}, METHODS["tree"](base="Uniform(0, 1)")
-    longer = method.revised(row)
-    assert longer.num_draws > method.num_draws and longer.revised(row) is None
-    assert method.revised({"status": "ok"}) is None
-    assert method.revised(row | {"divergences": 0.0}) is None
+def test_a_batched_fit_is_rerun_for_longer_only_once():
+    method = METHODS["tree"](base="Uniform(0, 1)")
+    assert method.longer().num_draws > method.num_draws and method.longer().longer() is None
 
 
 def test_a_study_runs_the_very_fit_that_shrink_does():

@@ -14,9 +14,10 @@ import ptjax
 from ptjax import studies
 from ptjax.studies import folder
 from ptjax.studies.methods import METHODS
-from ptjax.studies.methods.base import Sampled
+from ptjax.studies.methods.base import Driven, Sampled
 from ptjax.studies.plan import make_plan
 from ptjax.studies.programs import Program, sized_program
+from ptjax.studies.runner import batch_growth
 from ptjax.studies.summary import summarise
 
 
@@ -73,9 +74,28 @@ def test_an_accelerators_batch_grows_and_gives_the_same_rows(small, whole, monke
     sizes, call = [], Program.__call__
     monkeypatch.setattr("ptjax.studies.runner.on_cpu", lambda: False)
     monkeypatch.setattr("ptjax.studies.runner._FIRST_BATCH", 4)
+    monkeypatch.setattr("ptjax.studies.runner.batch_growth", lambda _, left, *__: int(left))
     monkeypatch.setattr(Program, "__call__", lambda own, x: sizes.append(len(x)) or call(own, x))
     pd.testing.assert_frame_equal(studies.run_study(small, save_every=1e6).rows, whole.rows)
     assert sizes[0] == 4 and max(sizes) > 16
+
+
+@pytest.mark.parametrize(
+    ("is_cpu", "per_call", "calls_left", "expected"),
+    [
+        (False, 0.5, 1000, 20),
+        (False, 0.5, 12, 12),
+        (False, 30, 1000, 1),
+        (False, 0.001, 1000, 1),
+        (True, 0.5, 1000, 1),
+        (True, 0.002, 10**5, 50),
+    ],
+)
+def test_a_batch_grows_only_as_far_as_saving_and_compiling_allow(
+    is_cpu, per_call, calls_left, expected, monkeypatch
+):
+    monkeypatch.setattr("ptjax.studies.runner.on_cpu", lambda: is_cpu)
+    assert batch_growth(per_call, calls_left, save_every=10) == expected
 
 
 def test_a_saved_study_opens_and_overwrites_nothing(whole, tmp_path):
@@ -150,6 +170,19 @@ def test_unconverged_replicates_are_run_again_and_recorded_once(small, monkeypat
     assert rows["replicate"].tolist() == list(range(128))
     assert rows["num_samples"].tolist() == np.where(ess_at_first < 400, 1000, 100).tolist()
     assert ((rows["status"] == "ok") == (rows["min_ess"] >= 400)).all()
+
+
+def test_an_unconverged_driver_is_not_run_again(small, monkeypatch):
+    class Stuck(Sampled, frozen=True):
+        kinds, lengths = ("normal",), (100, 1000)
+
+        def bind(self, task):
+            return Driven(lambda seed, data: scaled(seed, data) | self.health(2.0, 10.0))
+
+    monkeypatch.setitem(METHODS, "stuck", Stuck)
+    with pytest.warns(ptjax.ConvergenceWarning):
+        rows = studies.run_study(small | {"replicates": 4, "methods": {"stuck": {}}}).rows
+    assert rows["num_samples"].tolist() == [100] * 4
 
 
 @pytest.mark.parametrize("writes", [0, 3, 9])

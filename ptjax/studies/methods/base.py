@@ -18,7 +18,6 @@ from ptjax.studies.scenarios import Estimand
 
 Estimates = Mapping[str, Any]
 Fit = Callable[[Array, Any], Estimates]
-Row = dict[str, Any]
 NumSamples = Annotated[int, Meta(ge=4, le=MAX_STEPS)]
 
 
@@ -48,8 +47,8 @@ class Method(Section, frozen=True, kw_only=True):
         """Check the settings on the host, and return the function that fits a replicate."""
         raise NotImplementedError
 
-    def revised(self, row: Row) -> "Method | None":
-        """The method to run instead on the replicate that gave `row`, if that row will not do."""
+    def longer(self) -> "Method | None":
+        """The method to run instead on a batched replicate that did not converge, if any."""
         return None
 
 
@@ -67,15 +66,8 @@ class Sampled(Method, frozen=True, kw_only=True):
     def num_draws(self) -> int:
         return self.num_samples or self.lengths[0]
 
-    def revised(self, row: Row) -> Method | None:
-        # A driver has already run for as long as it would for a user.
-        if (
-            self.num_samples is None
-            and row["status"] == "not converged"
-            and "divergences" not in row
-        ):
-            return structs.replace(self, num_samples=self.lengths[1])
-        return None
+    def longer(self) -> Method | None:
+        return None if self.num_samples else structs.replace(self, num_samples=self.lengths[1])
 
     def health(self, max_r_hat: Any, min_ess: Any) -> dict[str, Any]:
         """The chains' diagnostics, judged as every ptjax fit judges them."""
