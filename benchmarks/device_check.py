@@ -1,7 +1,4 @@
-"""Correctness checks and benchmarks on whatever device JAX finds. It exits 1 if a check fails.
-
-Without a GPU it checks that every study method lowers for CUDA, and prints no GPU figure.
-"""
+"""Checks JAX's device against the CPU, and prints its throughput. It exits 1 if they differ."""
 
 import argparse
 import sys
@@ -23,29 +20,11 @@ from ptjax.numerics.streams import subkey
 from ptjax.populations.cells import FixedTree
 from ptjax.sampling.threads import map_chunks, on_cpu
 from ptjax.studies import run_study, simulate_replicate
-from ptjax.studies.plan import make_plan
-from ptjax.studies.programs import Program
 
 LOTS = study_speed.LOTS | {"size": 100}
-UNIT_METHODS = ["shrink", "tree", "parametric", "raw", "oracle"]
-EVERY_METHOD = {
-    "replicates": 64,
-    "scenarios": {
-        "lots": LOTS | {"methods": [*UNIT_METHODS, "dirichlet"]},
-        "claims": {"data": "poisson", "population": "Gamma(2, 1)", "methods": UNIT_METHODS},
-        "effects": {"data": "normal", "population": "StudentT(3)", "methods": ["hierarchical"]},
-        "sample": {"data": "sample", "population": "Beta(1, 3)", "methods": ["density", "bounds"]},
-        "line": {"data": "regression", "population": "Laplace()", "slopes": [1.0]}
-        | {"methods": ["regress", "raw"]},
-    },
-    "methods": {
-        **{name: {} for name in (*UNIT_METHODS, "hierarchical", "regress")},
-        **{
-            name: {"base": "Uniform(0, 1)", "depth": 5} for name in ("tree", "dirichlet", "density")
-        },
-        "bounds": {"support": [0, 1], "splits": {"": [0.3, 3, 2]}, "shape": "nonincreasing"},
-    },
-}
+CPU = jax.devices("cpu")[0]
+# Twice the standard error, in posterior sds, of the gap between two means that have an ESS of 400.
+LIMIT = 2 * (2 / 400) ** 0.5
 
 
 def check(name, figure, target, met):
@@ -70,7 +49,7 @@ def check_simulation():
 
 
 def check_agreement(replicates):
-    """Each unit's summary from a study's batched Gibbs fits, against `shrink` on the same data."""
+    """Each unit's summary from a study's batched Gibbs fits, against `shrink` on the CPU."""
     config, names = (
         lots({"tree": study_speed.METHODS["tree"]}, replicates),
         ("mean", "lower", "upper"),
@@ -85,7 +64,8 @@ def check_agreement(replicates):
     gaps, squared_errors = [], []
     for row in rows:
         truth, data = simulate_replicate(config, "lots", row["replicate"])
-        table = ptjax.shrink(ptjax.BinomialData(**data), tree, progress=False).summary()
+        with jax.default_device(CPU):
+            table = ptjax.shrink(ptjax.BinomialData(**data), tree, progress=False).summary()
         squared_errors.append([row["mse"], np.mean((table["mean"] - truth) ** 2)])
         for label in metrics:
             name, unit = label.split()
@@ -93,22 +73,27 @@ def check_agreement(replicates):
     ratio = np.sqrt(np.divide(*np.sum(squared_errors, axis=0)))
     worst, ess = np.abs(gaps).max(), np.median([row["min_ess"] for row in rows])
     figure = f"largest gap {worst:.3f} posterior sd, RMSE ratio {ratio:.4f}, median ESS {ess:.0f}"
-    # Two runs that each have an ESS of 400 differ by at most about sqrt(2 / 400) sd.
-    limit = 2 * (2 / 400) ** 0.5
-    return check("a study's batch against shrink", figure, f"{limit:.2f} sd", worst < limit)
+    return check("a study's batch against shrink", figure, f"{LIMIT:.2f} sd", worst < LIMIT)
 
 
-def check_lowering():
-    scenarios = {name: each | {"size": 100} for name, each in EVERY_METHOD["scenarios"].items()}
-    with jax.enable_x64(True):
-        jobs = make_plan(EVERY_METHOD | {"scenarios": scenarios}, {}, {}, {}).jobs
-        texts = [
-            stage.lower(lowering_platforms=("cuda",)).as_text()
-            for job in jobs
-            for stage in Program(job, job.entrant.method, 4).stages
-        ]
-    on_device = not any("@lapack_" in text or "callback" in text for text in texts)
-    return check(f"{len(jobs)} jobs lower for CUDA, with no host call", on_device, True, on_device)
+def check_drivers():
+    """Whole fits on the device and on the CPU, whose means may differ by Monte Carlo error."""
+    rng = np.random.default_rng(0)
+    x, errors = rng.normal(size=500), rng.uniform(0.5, 1.5, 500)
+    y = x + rng.laplace(size=500)
+    data, passed = ptjax.NormalData(rng.normal(y, errors), errors), True
+    for name, fit in (
+        ("shrink", lambda: ptjax.shrink(data).summary()),
+        ("regress", lambda: ptjax.regress("y ~ x", {"x": x, "y": y}).summary()),
+        ("fit_density", lambda: ptjax.fit_density(y).summary()),
+    ):
+        found, seconds = fit(), warm_time(fit, 1)
+        with jax.default_device(CPU):
+            expected, on_host = fit(), warm_time(fit, 1)
+        gap = np.max(np.abs(found["mean"] - expected["mean"]) / expected["sd"])
+        figure = f"largest gap {gap:.3f} posterior sd; {seconds:.2f} s against {on_host:.2f} s"
+        passed &= check(f"{name} against the CPU's", figure, f"{2 * LIMIT:.2f} sd", gap < 2 * LIMIT)
+    return passed
 
 
 def sweep_rates(quick):
@@ -143,14 +128,14 @@ def sweep_rates(quick):
         max(rate(chain, 2 if quick else num_sweeps, batch) for batch in batches)
         for chain, num_sweeps in ((ours, 1000), (textbook, 25))
     )
-    # The targets are for that card alone.
-    on_h100 = "H100" in jax.devices()[0].device_kind or None
-    report("sweeps a second", f"{fast:,.0f}", on_h100 and "30 million", fast >= 3e7)
-    report("over textbook Gibbs", f"{fast / slow:.1f}x", on_h100 and "10x", fast >= 10 * slow)
+    aim = None if on_cpu() else "1e8"
+    report(
+        "sweeps a second", f"{fast:,.0f}, or {fast / slow:.0f}x textbook Gibbs", aim, fast >= 1e8
+    )
 
 
 def main():
-    parts = ("simulation", "agreement", "lowering", "sweeps", "study")
+    parts = ("simulation", "agreement", "drivers", "sweeps", "study")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--quick", action="store_true")
@@ -160,16 +145,17 @@ def main():
     checks = {
         "simulation": check_simulation,
         "agreement": lambda: check_agreement(2 if arguments.quick else 8),
-        "lowering": check_lowering,
+        "drivers": check_drivers,
     }
     passed = [run() for name, run in checks.items() if name in arguments.only]
     if "sweeps" in arguments.only:
         sweep_rates(arguments.quick)
     if "study" in arguments.only:
-        for method, count in (("tree", 32 if on_cpu() else 4096), ("shrink", 8)):
+        for method, count in (("tree", 32 if on_cpu() else 4096), ("shrink", 64)):
             count = 2 if arguments.quick else count
             seconds = study_speed.time_study(method, count)[0]
-            report(f"replicates a second, 100 units, {method}", f"{count / seconds:,.1f}")
+            aim, rate = None if on_cpu() or method == "tree" else 1000, count / seconds
+            report(f"replicates a second, 100 units, {method}", f"{rate:,.1f}", aim, rate >= 1000)
     if on_cpu():
         print("There is no GPU here, so GPU speed is unmeasured.")
     sys.exit(not all(passed))

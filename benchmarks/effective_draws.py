@@ -8,7 +8,7 @@ import ptjax
 from benchmarks.measure import report, warm_time
 from ptjax.sampling.diagnostics import diagnose
 
-GOAL = 1000
+GOAL, LEAST_ESS = 1000, 200
 
 
 def quantities(fit, grid):
@@ -48,6 +48,8 @@ def compare(name, ours, peer_quantities, peer_seconds, target):
         for key in sides[0]
     )
     peer_ess = min(ess[1].values())
+    if peer_ess < LEAST_ESS:
+        return report(name, f"not compared: the peer's ESS of {peer_ess:.0f} is too low to scale")
     peer = peer_seconds[0] + peer_seconds[1] * GOAL / peer_ess
     figure = f"{seconds:.3f} s against {peer:.1f} s (from ESS {peer_ess:.0f}): "
     figure += f"{peer / seconds:.1f}x; largest gap {gap:.1f} s.e."

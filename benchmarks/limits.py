@@ -33,12 +33,23 @@ def stated(num_quantiles):
 
 def regression(num_rows, num_terms, **options):
     columns = {f"x{k}": RNG.normal(size=num_rows) for k in range(num_terms)}
-    return ptjax.regress("x0 ~ .", columns, num_samples=10, **options)
+    return ptjax.regress("x0 ~ .", columns, **options)
 
 
 def censored(size):
-    starts = RNG.exponential(size=size)
-    return ptjax.fit_density(ptjax.CensoredData(starts, starts + 1), num_samples=16)
+    """Beside as many exact times."""
+    times, ends = RNG.exponential(size=(2, 3 * size))
+    events = (
+        np.r_[times[times < ends][:size], ends[times > ends][:size]],
+        np.arange(2 * size) < size,
+    )
+    return ptjax.fit_density(ptjax.CensoredData.from_events(*events), support=(0, None))
+
+
+def gibbs(size):
+    counts = np.bincount(RNG.binomial(500, RNG.beta(2, 2, size)), minlength=501)
+    data = ptjax.BinomialData(np.arange(501), 500, frequencies=counts)
+    return ptjax.shrink(data, tree(4), sampler="gibbs")
 
 
 def study(replicates):
@@ -57,17 +68,12 @@ CASES = {
     "shrink: depth with HMC": (10, lambda n: ptjax.shrink(LOTS, tree(n), sampler="hmc", **SHORT)),
     "shrink: chains": (4096, lambda n: ptjax.shrink(LOTS, tree(4), num_chains=n, **SHORT)),
     "shrink: trials": (10**12, lambda n: ptjax.shrink(ptjax.BinomialData([1, 10**6], n)).summary()),
-    "shrink: units with Gibbs": (
-        2**24,
-        lambda n: ptjax.shrink(
-            ptjax.BinomialData([1], 5, frequencies=[n]), tree(4), sampler="gibbs", **SHORT
-        ),
-    ),
+    "shrink: units with Gibbs": (2**20, gibbs),
     "density: depth": (13, lambda n: ptjax.fit_density(RNG.normal(size=999), depth=n).summary()),
     "density: draws": (2**16, lambda n: ptjax.fit_density(RNG.normal(size=999)).draws(n)),
-    "density: censored values": (10**6, censored),
-    "regress: terms": (100, lambda n: regression(2000, n)),
-    "regress: rows": (2**21, lambda n: regression(n, 2)),
+    "density: censored values": (10**5, censored),
+    "regress: terms": (100, lambda n: regression(2000, n, num_samples=10)),
+    "regress: rows": (2**18, lambda n: regression(n, 2)),
     "bounds: stated quantiles": (1024, lambda n: ptjax.robust_bounds(stated(n), ptjax.Mean())),
     "bounds: cuts under a shape": (
         255,
@@ -96,16 +102,16 @@ def try_here(name, gigabytes):
         sys.exit("NOT refused")
 
     print(f"refused in {timed(refuse)[0]:.1f} s; ", end="", flush=True)
-    seconds = timed(lambda: jax.block_until_ready(call(limit)))[0]
+    seconds, result = timed(lambda: jax.block_until_ready(call(limit)))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"ran in {seconds:.1f} s and {peak:.1f} GB", end="")
+    print(f"ran in {seconds:.1f} s and {peak:.1f} GB. {getattr(result, 'diagnostics', '')}", end="")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="only the cases whose names hold one of these")
     parser.add_argument("--gigabytes", type=float, default=16)
-    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.here:

@@ -1,4 +1,4 @@
-"""The manual's three models: with ptjax, with a normal, and with Beta splits written by hand.
+"""The manual's three models: with ptjax, with a normal, and with non-centred splits by hand.
 
 Each takes its version ("ptjax", "normal" or "by hand") and then its data. The first and last
 versions are the same model, and both record the cell masses as `P_masses`.
@@ -14,6 +14,7 @@ from numpyro.infer import MCMC, NUTS
 from scipy import special
 
 import ptjax
+from benchmarks.baselines.splits import non_centred_splits
 from benchmarks.baselines.textbook_gibbs import leaf_masses
 from ptjax.numpyro import GridMixture, polya_tree, sample_effects, shifted
 
@@ -51,7 +52,7 @@ def concentration():
 
 def masses_by_hand(fix_median):
     alpha = concentration() * LEVELS[int(fix_median) :] ** 2
-    splits = numpyro.sample("splits", dist.Beta(alpha, alpha))
+    splits = non_centred_splits("splits", alpha, alpha)
     return leaf_masses(jnp.append(0.5, splits) if fix_median else splits)
 
 

@@ -1,4 +1,4 @@
-"""Effective draws per second of the manual's models, against Beta splits written by hand.
+"""Effective draws per second of the manual's models, against non-centred splits written by hand.
 
 Both sides run default NUTS, compiled, with warm-up included in the time.
 """

@@ -23,6 +23,7 @@ BARE_IMPORTS = "import jax, numpyro, pandas; jax.numpy.zeros(1)"
 SCRIPT = """import sys, pandas, ptjax
 table = pandas.read_csv(sys.argv[1])
 print(ptjax.shrink(ptjax.NormalData(table["x"], table["se"])).summary())"""
+NUMPYRO_SCRIPT = "benchmarks.baselines.numpyro_script"
 BOUNDS = Path(__file__).parents[1] / "configs" / "exponential_bounds.toml"
 # What follows `python`, and the targets for a new process and for the first ever.
 JOBS = {
@@ -87,9 +88,14 @@ def npmle():
     report("100,000 units, warm", f"{ours:.1f} s, mixsqp {theirs:.1f} s: {theirs / ours:.1f}x")
 
 
-def python(*arguments, cache=""):
+def python(*arguments, cache="", jax_cache=None):
+    settings = {"PTJAX_CACHE_DIR": str(cache)}
+    if jax_cache:
+        settings["JAX_COMPILATION_CACHE_DIR"] = str(jax_cache)
+        settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
     def run():
-        words, settings = [sys.executable, *map(str, arguments)], {"PTJAX_CACHE_DIR": str(cache)}
+        words = [sys.executable, *map(str, arguments)]
         done = subprocess.run(words, env=os.environ | settings, check=True, capture_output=True)
         return done.stdout
 
@@ -123,6 +129,22 @@ def processes():
                 report(f"{name}, {when}", figure, most, ratio <= (most or np.inf))
 
 
+def numpyro_script():
+    """Each side starts with an empty cache, and then finds it filled by a table of that size."""
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = [], []
+        for seed in range(3):
+            path = Path(folder, f"{seed}.csv")
+            np.savetxt(
+                path, np.c_[two_humps(50, seed)[1:]], delimiter=",", header="x,se", comments=""
+            )
+            ours.append(python("-c", SCRIPT, path, cache=Path(folder, "ours"))[0])
+            theirs.append(python("-m", NUMPYRO_SCRIPT, path, jax_cache=Path(folder, "theirs"))[0])
+    for when, pick in (("first ever", slice(1)), ("new process", slice(1, None))):
+        own, peer = np.mean(ours[pick]), np.mean(theirs[pick])
+        report(f"script, {when}", f"{own:.1f} s, NumPyro {peer:.1f} s: {peer / own:.1f}x")
+
+
 def groups(count=200, size=50):
     data, by = ptjax.NormalData(*two_humps(count * size, 0)[1:]), np.arange(count * size) // size
     ptjax.shrink(data.take(by == 0)).summary()
@@ -133,7 +155,9 @@ def groups(count=200, size=50):
 
 
 def main():
-    parts = {part.__name__: part for part in (warm, npmle, processes, groups, million)}
+    parts = {
+        part.__name__: part for part in (warm, npmle, processes, numpyro_script, groups, million)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)

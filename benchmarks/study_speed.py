@@ -1,8 +1,8 @@
 """A study of 100 binomial units: against a loop of NUTS fits, on one core and two, and its memory.
 
 The study's time is a whole warm `run_study` call: simulating, fitting, scoring and writing. NUTS
-fits the stated tree with the leaves summed out, a replicate on each core, and is given its cell
-likelihoods for free. Its sampling time is scaled to the ESS that the study reached.
+fits the stated tree in float32 with non-centred splits and the leaves summed out, a replicate on
+each core, and is given its cell likelihoods for free. Its sampling is scaled to the same ESS.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from functools import partial
 
 import jax
 import numpy as np
@@ -20,8 +21,9 @@ import numpyro.distributions as dist
 from numpyro.infer import NUTS
 
 import ptjax
+from benchmarks.baselines.splits import non_centred_splits
 from benchmarks.baselines.textbook_gibbs import leaf_masses
-from benchmarks.measure import report, timed
+from benchmarks.measure import report, timed, warm_time
 from ptjax.empirical_bayes.monitoring import cdf_at_levels
 from ptjax.sampling.diagnostics import split_r_hat_and_ess
 from ptjax.sampling.threads import num_workers, thread_map
@@ -49,8 +51,8 @@ def time_study(method, replicates):
 
 
 def fixed_tree(alpha, likelihood, weights):
-    splits = numpyro.sample("splits", dist.Beta(alpha[:, 0], alpha[:, 1]))
-    numpyro.factor("data", weights @ jax.numpy.log(likelihood @ leaf_masses(splits)))
+    masses = numpyro.deterministic("masses", leaf_masses(non_centred_splits("splits", *alpha.T)))
+    numpyro.factor("data", weights @ jax.numpy.log(likelihood @ masses))
 
 
 def nuts_arguments(method, index):
@@ -72,9 +74,11 @@ def time_nuts(method, count, num_warmup, num_samples):
     states = [kernel.init(jax.random.key(i), num_warmup, None, x, {}) for i, x in enumerate(given)]
 
     def block(state, given):
-        return jax.lax.scan(
-            lambda s, _: (s := kernel.sample(s, given, {}), s.z), state, length=num_warmup
-        )
+        def step(state, _):
+            state = kernel.sample(state, given, {})
+            return state, kernel.postprocess_fn(given, {})(state.z)["masses"]
+
+        return jax.lax.scan(step, state, length=num_warmup)
 
     def sample(index):
         state, draws = states[index], []
@@ -87,11 +91,7 @@ def time_nuts(method, count, num_warmup, num_samples):
     warm = timed(lambda: thread_map(lambda i: compiled(states[i], given[i])[0], range(count)))
     states = warm[1]
     sampling, chains = timed(lambda: thread_map(sample, range(count)))
-    ess = []
-    for z in chains:
-        masses = np.asarray(jax.vmap(leaf_masses)(jax.nn.sigmoid(z.pop("splits"))))
-        monitored = np.column_stack([cdf_at_levels(masses[None])[0], *z.values()])
-        ess.append(np.nanmin(split_r_hat_and_ess(monitored[None])[1]))
+    ess = [np.nanmin(split_r_hat_and_ess(cdf_at_levels(x[None]))[1]) for x in chains]
     return warm[0] / count, sampling / count, np.array(ess)
 
 
@@ -99,14 +99,31 @@ def against_nuts(method, replicates, quick):
     seconds, study = time_study(method, replicates)
     ess = study.rows["min_ess"].median()
     steps = (10, 20) if quick else (500, 1000)
-    with jax.enable_x64(True):
-        warmup, sampling, reached = time_nuts(method, max(2, num_workers()), *steps)
+    warmup, sampling, reached = time_nuts(method, max(2, num_workers()), *steps)
     loop = replicates * (warmup + sampling * ess / np.median(reached))
     figure = f"{seconds:.1f} s against {loop:,.0f} s to ESS {ess:.0f} "
     figure += f"(NUTS reached {np.median(reached):.0f}): {loop / seconds:.1f}x"
     report(
         f"{replicates:,} replicates, {method}, against NUTS", figure, "30x", loop >= 30 * seconds
     )
+
+
+def batch_sizes():
+    """Each core takes batches of that size."""
+    sample = {"data": "sample", "population": "Beta(1, 3)"}
+    for name, scenario, settings in (
+        ("tree", LOTS, {"base": "Uniform(0, 1)", "depth": 6, "num_samples": 250}),
+        ("density", sample, {"base": "Uniform(0, 1)", "depth": 6, "num_samples": 250}),
+        ("oracle", LOTS, {}),
+        ("raw", LOTS, {}),
+    ):
+        plan = {"scenarios": {"a": scenario | {"size": 100}}, "methods": {name: settings}}
+        costs = []
+        for size, count in ((1, 64 * num_workers()), (256, 256 * num_workers())):
+            run = partial(run_study, plan | {"replicates": count}, batch_size=size)
+            costs.append(1e3 * warm_time(run, 1) / count)
+        figure = f"{costs[1]:.2f} ms against {costs[0]:.2f} ms"
+        report(f"{name}, in batches of 256 and of 1", figure, "no more", costs[1] <= costs[0])
 
 
 def in_new_process(method, cache, replicates, cores):
@@ -138,7 +155,7 @@ def scaling(method, replicates, cache):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("nuts", "scaling", "worker"))
+    parser.add_argument("--only", choices=("nuts", "scaling", "batches", "worker"))
     parser.add_argument("--method", choices=METHODS, help="by default both, and tree for scaling")
     parser.add_argument("--replicates", type=int, help="by default 1,000, and 128 for scaling")
     parser.add_argument("--quick", action="store_true")
@@ -148,10 +165,13 @@ def main():
         seconds = time_study(arguments.method, replicates)[0]
         return print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
     # First, since a new process inherits the peak memory that its parent has reached.
-    if arguments.only != "nuts":
+    if arguments.only in (None, "scaling"):
         with tempfile.TemporaryDirectory() as cache:
             scaling(arguments.method or "tree", replicates or 128, cache)
-    if arguments.only != "scaling":
+    warnings.simplefilter("ignore", ptjax.ConvergenceWarning)
+    if arguments.only in (None, "batches"):
+        batch_sizes()
+    if arguments.only in (None, "nuts"):
         count = replicates or 1000
         if arguments.method != "shrink":
             against_nuts("tree", count, arguments.quick)

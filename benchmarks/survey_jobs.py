@@ -4,7 +4,7 @@ A call does all that a user waits for: imports, summaries, a plot and saving. Th
 kinds that no default was tuned on.
 """
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +73,103 @@ def shrink_counts(rng, size):
 def shrink_command(rng, size):
     options = "--normal estimate error --out out.csv --save fit.npz"
     return command(units(rng, size), "shrink", *options.split())
+
+
+def with_covariates(rng, size):
+    columns = units(rng, size) | {"x": rng.normal(size=size), "g": rng.integers(12, size=size)}
+    columns["estimate"] += columns["x"] + np.sin(columns["g"])
+    return columns, "--covariates x+C(g)", {"covariates": "x + C(g)", "table": columns}
+
+
+def many_tests(rng, size):
+    sds = rng.lognormal(0, 0.3, size)
+    estimates = rng.normal((rng.random(size) < 0.2) * 2 * lumpy(rng, size), sds)
+    columns = {"estimate": estimates, "error": sds * np.sqrt(rng.chisquare(5, size) / 5)}
+    return columns, "--df 5 --null 0", {"null": 0, "df": 5}
+
+
+def selected(rng, size):
+    columns = units(rng, 4 * size)
+    seen = (columns["estimate"] > 1.96 * columns["error"]) | (rng.random(4 * size) < 0.3)
+    columns = {name: x[seen][:size] for name, x in columns.items()}
+    return columns, "--selection 1.96", {"selection": ptjax.SignificanceFilter(z=[1.96])}
+
+
+def bounded(rng, size):
+    errors = rng.lognormal(-0.5, 0.3, size)
+    columns = {"estimate": rng.normal(rng.gamma(2, size=size), errors), "error": errors}
+    return columns, "--at-least 0", {"support": (0, None)}
+
+
+def add_shrink_jobs(name, make, *sizes):
+    """`make` gives the columns, and one option as flags and as keywords."""
+
+    @job(f"shrink, {name}, driver", *sizes)
+    def driver(rng, size):
+        columns, _, options = make(rng, size)
+        given = columns["estimate"], columns["error"]
+        data = partial(ptjax.NormalData, *given, df=options.pop("df", None))
+        return lambda: finish(ptjax.shrink(data(), **options))
+
+    @job(f"shrink, {name}, command", *sizes)
+    def by_command(rng, size):
+        columns, flags, _ = make(rng, size)
+        return command(columns, "shrink", *f"--normal estimate error --out out.csv {flags}".split())
+
+
+add_shrink_jobs("covariates", with_covariates, 50, 1000, 10_000)
+add_shrink_jobs("many tests", many_tests, 300, 5000, 50_000)
+add_shrink_jobs("selection", selected, 50, 500, 5000)
+add_shrink_jobs("support", bounded, 50, 1000, 10_000)
+
+
+def outcomes(rng, size, count):
+    shared = lumpy(rng, size)[:, None] / 2
+    errors = rng.lognormal(0, 0.3, (size, count))
+    return rng.normal(shared + rng.laplace(size=errors.shape) / 2, errors), errors
+
+
+@job("shrink, 2 outcomes, driver", 50, 1000, 10_000)
+def two_outcomes(rng, size):
+    columns = outcomes(rng, size, 2)
+    return lambda: finish(ptjax.shrink(ptjax.MultivariateNormalData(*columns)))
+
+
+@job("shrink, 10 outcomes, driver", 50, 1000, 10_000)
+def ten_outcomes(rng, size):
+    columns = outcomes(rng, size, 10)
+    return lambda: finish(ptjax.shrink(ptjax.MultivariateNormalData(*columns)))
+
+
+@job("shrink, 2 outcomes, command", 50, 1000, 10_000)
+def outcomes_command(rng, size):
+    columns = dict(zip("abst", np.hstack(outcomes(rng, size, 2)).T, strict=True))
+    options = "--normal a s --normal b t --out out.csv"
+    return command(columns, "shrink", *options.split())
+
+
+@job("decisions on a fit, driver", 50, 10**4, 10**5)
+def decisions(rng, size):
+    data = ptjax.NormalData(*units(rng, size).values())
+    fit = ptjax.shrink(data)
+    return lambda: (
+        fit.top(size // 10),
+        fit.total(fit.discoveries(above=0, fdr=0.1)["selected"]),
+        fit.forecast(data),
+        fit.population_summary(),
+    )
+
+
+@job("density, 3 dimensions, driver", 50, 10**4, 10**5)
+def point_density(rng, size):
+    points = outcomes(rng, size, 3)[0]
+    return lambda: finish(ptjax.fit_density(points))
+
+
+@job("two samples, 3 dimensions, driver", 50, 10**4, 10**5)
+def point_samples(rng, size):
+    x, y = (outcomes(rng, size, 3)[0] for _ in range(2))
+    return lambda: finish(ptjax.two_sample(x, y))
 
 
 @cache

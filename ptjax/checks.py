@@ -55,6 +55,14 @@ def pandas_index(*inputs: Any) -> Any:
     return next((each.index for each in inputs if hasattr(each, "iloc")), None)
 
 
+def require_same_order(name: str, labels: Any, expected: Any) -> None:
+    """Inputs are paired by position, so two pandas indexes must not be permutations."""
+    if labels is None or expected is None or labels.equals(expected):
+        return
+    if expected.isin(labels).all():
+        raise InputError(f"{name} has the data's labels in another order: sort them alike")
+
+
 def as_column(name: str, values: Any, length: int | None = None) -> NDArray[np.float64]:
     """`as_floats` for one value a row. A scalar is repeated."""
     array = as_floats(name, values)
@@ -120,3 +128,13 @@ def interval_probabilities(level: float) -> tuple[float, float]:
     if not 0 < level < 1:
         raise InputError(f"level is {level}: it must lie between 0 and 1, such as 0.9 for 90%")
     return (1 - level) / 2, (1 + level) / 2
+
+
+def require_weights(name: str, weights: NDArray) -> None:
+    rule = "it must be finite and at least 0"
+    require_rows(np.isfinite(weights) & (weights >= 0), name, weights, rule)
+
+
+def require_finite(name: str, values: NDArray, exempt: Any) -> None:
+    rule = "values must be finite numbers, so remove the missing ones first"
+    require_rows(np.isfinite(values) | exempt, name, values, rule)

@@ -1,6 +1,6 @@
 """`shrink`'s default model for normal estimates, written out in NumPyro from the manual.
 
-As a script it analyses a CSV file with the columns estimate and se, with no use of ptjax. It then
+As a script it analyses a CSV file with the columns x and se, with no use of ptjax. It then
 has one part, anchored on the moments of the estimates, and no dependence on precision.
 """
 
@@ -12,6 +12,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from scipy import stats
+
+from benchmarks.baselines.splits import non_centred_splits
 
 EDGES = np.linspace(-4, 4, 17)
 KERNEL_SD = 0.7 * 0.5
@@ -34,7 +36,7 @@ def part(name, c, anchor, width, room):
     for level in range(1, 5):
         pairs = BASE.reshape(-1, 2, 16 >> level).sum(axis=-1)
         alpha = 2 * c * level * pairs / pairs.sum(axis=1, keepdims=True)
-        left = numpyro.sample(f"{name} level {level}", dist.Beta(alpha[:, 0], alpha[:, 1]))
+        left = non_centred_splits(f"{name} level {level}", *alpha.T)
         masses = jnp.column_stack([masses * left, masses * (1 - left)]).ravel()
     values, slopes = jax.jvp(value, (jnp.asarray(SCORES),), (jnp.ones(16),))
     return masses, location + scale * values, scale * KERNEL_SD * slopes
@@ -70,7 +72,7 @@ def main(path):
 
     numpyro.set_host_device_count(4)
     table = pd.read_csv(path)
-    y, se = table["estimate"].to_numpy(), table["se"].to_numpy()
+    y, se = table["x"].to_numpy(), table["se"].to_numpy()
     mcmc = numpyro.infer.MCMC(
         numpyro.infer.NUTS(model), num_warmup=500, num_samples=500, num_chains=4, progress_bar=False
     )

@@ -97,7 +97,7 @@ class PointComparison(BayesFactor):
     @cached_property
     def log_bayes_factor(self) -> float:
         """The natural log of the Bayes factor. A positive value favours "different"."""
-        return self.differences.log_bayes_factor(self.concentration)
+        return self.differences.log_bayes_factors(self.concentration).item()
 
     @cached_property
     def concentrations(self) -> NDArray:
@@ -106,7 +106,7 @@ class PointComparison(BayesFactor):
     @cached_property
     def log_bayes_factors(self) -> NDArray:
         """The test at each of `concentrations`, worked out when it is first asked for."""
-        return np.array([*map(self.differences.log_bayes_factor, self.concentrations)])
+        return self.differences.log_bayes_factors(self.concentrations)
 
     def summary(self, num_regions: int = 5) -> "pd.DataFrame":
         """Where the difference lies: the balls with the most evidence for it, strongest first.

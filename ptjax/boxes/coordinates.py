@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ptjax.boxes.points import Points, column_title
 from ptjax.checks import InputError
+from ptjax.numerics.quantiles import quantiles
 
 _LINEAR_REACH = 8.0
 _NORMAL_DECILE_RANGE = 2.563
@@ -24,7 +25,7 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, rows: NDArray, weights: NDArray) -> "Units":
-        low, centre, high = weighted_quantiles(rows, weights, [0.1, 0.5, 0.9])
+        low, centre, high = np.transpose([quantiles(x, weights, [0.1, 0.5, 0.9]) for x in rows.T])
         spread = np.average(abs(rows - centre), axis=0, weights=weights)
         return cls(centre, np.where(high > low, (high - low) / _NORMAL_DECILE_RANGE, spread))
 
@@ -47,11 +48,6 @@ class Units(NamedTuple):
     @staticmethod
     def _log_excess(z: NDArray) -> NDArray:
         return np.log(np.maximum(abs(z) / _LINEAR_REACH, 1))
-
-
-def weighted_quantiles(rows: NDArray, weights: NDArray, levels: list[float]) -> NDArray:
-    """Of each column: (levels, columns)."""
-    return np.quantile(rows, levels, axis=0, weights=weights, method="inverted_cdf")
 
 
 def whitening(rows: NDArray, weights: NDArray) -> NDArray:

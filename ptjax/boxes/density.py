@@ -15,9 +15,9 @@ from ptjax.boxes.coordinates import Units
 from ptjax.boxes.points import Label, column_title, find_columns, in_order
 from ptjax.boxes.trees import Trees
 from ptjax.checks import InputError, as_floats, interval_probabilities, require_count
+from ptjax.numerics.padding import bucket
 from ptjax.results import storage
 from ptjax.results.draws import MAX_RETURNED_VALUES, SUMMARY_COLUMNS, describe_draws
-from ptjax.results.records import encode
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,10 +73,10 @@ class PointDensity:
         """The log of the posterior mean density at points (..., dimensions), with shape (...).
 
         A data frame's columns are matched by name. A single column needs no last axis. A marginal
-        integrates each tree at `nodes` Sobol points.
+        integrates each tree at `nodes` Sobol points, rounded up to a power of two.
         """
         require_count("nodes", nodes, 1, _CHUNK)
-        return self._log_densities(x, False, nodes)[0][()]
+        return self._log_densities(x, False, bucket(nodes, 1))[0][()]
 
     def pdf(self, x: ArrayLike) -> NDArray:
         """The posterior mean density, which is that of the next point."""
@@ -158,8 +158,7 @@ class PointDensity:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, for `ptjax.load` to read."""
-        arrays: dict[str, Any] = {}
-        storage.save(path, "points", {"fit": encode(self, arrays)}, arrays)
+        storage.save_record(path, "points", self)
 
     @property
     def condition(self) -> str:

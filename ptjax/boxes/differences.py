@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
 from ptjax.boxes.partitions import BALL_SHARES
@@ -38,15 +38,20 @@ class Differences(NamedTuple):
     ball_priors: NDArray
     ranks: NDArray
 
-    def log_bayes_factor(self, concentration: float) -> float:
+    def log_bayes_factors(self, concentrations: ArrayLike) -> NDArray:
+        """The test at each concentration."""
+        mixed = np.array([*map(self._of_trees_and_balls, np.ravel(concentrations))])
+        by_direction = [with_simple_differences(mixed, each) for each in self.ranks]
+        return logsumexp(by_direction, axis=0) - np.log(len(by_direction))
+
+    def _of_trees_and_balls(self, concentration: float) -> float:
         """A tree's alphas are c m², where a split is its axis's m-th."""
         by_level = [
             table_factors(tables, 2 * concentration * (level // self.dimensions + 1) ** 2)
             for level, tables in enumerate(self.trees)
         ]
         by_ball = logsumexp(self.ball_factors(concentration) + np.log(self.ball_priors), axis=1)
-        mixed = _log_mean([_log_mean(sum_over_differences(by_level)), _log_mean(by_ball)])
-        return _log_mean([with_simple_differences(np.array(mixed), each) for each in self.ranks])
+        return _log_mean([_log_mean(sum_over_differences(by_level)), _log_mean(by_ball)])
 
     def ball_factors(self, concentration: float) -> NDArray:
         """Each ball's log Bayes factor, as a split whose inside has an alpha of c."""

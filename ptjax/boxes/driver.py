@@ -13,7 +13,8 @@ from ptjax.boxes.coordinates import (
 from ptjax.boxes.density import PointDensity, SampleRecord
 from ptjax.boxes.grid import Grid
 from ptjax.boxes.learning import bootstrap_mixture, bootstrap_multipliers, choose_mixtures
-from ptjax.boxes.points import RoundingBoxes, read_columns, read_points, shown_rows
+from ptjax.boxes.points import read_points, shown_rows
+from ptjax.boxes.rounding import RoundingBoxes, read_columns
 from ptjax.boxes.trees import Tree, Trees
 from ptjax.checks import InputError, read_support, require_count
 from ptjax.sampling.threads import thread_map

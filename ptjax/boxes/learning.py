@@ -61,7 +61,7 @@ def choose_mixtures(
     penalty = sample.features.shape[1] * np.log(sample.weights.sum()) / 2
 
     def scored(start: NormalMixture) -> tuple[float, NormalMixture]:
-        mixture, log_likelihood = _climb(start, sample, _SEARCH_STEPS)
+        mixture, log_likelihood = _run_em(start, sample, _SEARCH_STEPS)
         return log_likelihood - penalty * len(mixture.weights), mixture
 
     found, failures = [last := scored(_from_clusters(sample, 1, rng))], 0
@@ -102,7 +102,7 @@ def bootstrap_mixture(
         weights=sample.weights * multipliers,
         spacings=spacings @ _responsibilities(start, sample.features)[0],
     )
-    mixture = _climb(start, sample, _REFIT_STEPS)[0]
+    mixture = _run_em(start, sample, _REFIT_STEPS)[0]
     share = 1 / (2 * weights.sum() + 2)
     wide = np.array([share]), np.zeros((1, dimensions)), _WIDE_SD * np.eye(dimensions)[None]
     return _joined(mixture, NormalMixture(*wide))
@@ -117,7 +117,7 @@ def _joined(mixture: NormalMixture, more: NormalMixture) -> NormalMixture:
     return NormalMixture(weights / weights.sum(), means, factors)
 
 
-def _climb(mixture: NormalMixture, sample: Sample, steps: int) -> tuple[NormalMixture, float]:
+def _run_em(mixture: NormalMixture, sample: Sample, steps: int) -> tuple[NormalMixture, float]:
     """EM steps until the log likelihood settles."""
     columns = np.c_[sample.features, sample.spacings] * sample.weights[:, None]
     previous = -np.inf

@@ -11,15 +11,8 @@ from ptjax.boxes.comparison import PointComparison, Regions
 from ptjax.boxes.coordinates import rotation, whitening
 from ptjax.boxes.differences import Differences
 from ptjax.boxes.partitions import ball_tables, grouped, mid_ranks, rank_counts, tree_tables
-from ptjax.boxes.points import (
-    Points,
-    RoundingBoxes,
-    column_names,
-    distinct_rows,
-    read_columns,
-    read_points,
-    shown_rows,
-)
+from ptjax.boxes.points import Points, column_names, distinct_rows, read_points, shown_rows
+from ptjax.boxes.rounding import RoundingBoxes, read_columns
 from ptjax.checks import InputError
 from ptjax.recording.intervals import coarsest_intervals
 

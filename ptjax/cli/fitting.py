@@ -36,17 +36,26 @@ def check(
 ) -> None:
     """Refuse what can be refused before any work. `outputs` maps options to their suffixes."""
     interval_probabilities(arguments.level)
-    read, written = [path for path in inputs if path], given(arguments, outputs)
-    for name, path in written.items():
-        tables.check_output(path, outputs[name], read)
-    if len({path.resolve() for path in written.values()}) < len(written):
-        raise InputError("two outputs have the same file name: give each its own")
+    check_outputs(arguments, inputs, outputs)
     if arguments.plot_kind and not arguments.plot:
         raise InputError("--plot-kind chooses what --plot draws: give --plot too")
     for name in given(arguments, needing_a_fit):
         if arguments.load:
             option = name.replace("_", "-")
             raise InputError(f"--{option} needs a new fit, so it cannot go with --load")
+
+
+def check_outputs(
+    arguments: argparse.Namespace,
+    inputs: Iterable[Path | None],
+    outputs: Mapping[str, tuple[str, ...]],
+) -> None:
+    """No output may overwrite an input, or another output."""
+    read, written = [path for path in inputs if path], given(arguments, outputs)
+    for name, path in written.items():
+        tables.check_output(path, outputs[name], read)
+    if len({path.resolve() for path in written.values()}) < len(written):
+        raise InputError("two outputs have the same file name: give each its own")
 
 
 def write_draws(fit: Any, path: Path) -> None:

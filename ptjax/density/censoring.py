@@ -4,7 +4,7 @@ A value is placed only as finely as its interval demands, in the largest node th
 covers. Splits that no interval cuts then get no imputed counts, and mix at once.
 
 The same sweep anneals to give the evidence. Let Q be a guess at P, R a guess at the
-placed counts n, and x the uncensored counts. At heat β the target is
+placed counts n, and x the uncensored counts. At inverse temperature β the target is
 
     prior(P) · ∏ over nodes of P^(x + β n + (1 - β) R) · Q^((1 - β) n).
 
@@ -79,7 +79,7 @@ class CensoredModel(NamedTuple):
     Attributes:
         counts: Those of the uncensored values.
         part_alpha, part_counts: The parts' Dirichlet prior, 0 for padding, and uncensored counts.
-        num_heats: The sweeps from β = 0 to 1, or 0 to stay at 1.
+        num_stages: The sweeps from β = 0 to 1, or 0 to stay at 1.
     """
 
     states: States
@@ -88,7 +88,7 @@ class CensoredModel(NamedTuple):
     arcs: Arcs
     part_alpha: Any
     part_counts: Any
-    num_heats: int = 0
+    num_stages: int = 0
 
 
 class Run(NamedTuple):
@@ -98,7 +98,7 @@ class Run(NamedTuple):
         shift: The cell at which the root starts.
         masses, guessed_masses: P and Q, by cell.
         placed, guessed_placed: n and R, by node.
-        heats_done: The annealing sweeps so far.
+        stages_done: The annealing sweeps so far.
         log_weight: After the last of them, the log of an unbiased estimate of the evidence.
     """
 
@@ -107,13 +107,13 @@ class Run(NamedTuple):
     guessed_masses: Any
     placed: Any
     guessed_placed: Any
-    heats_done: Any
+    stages_done: Any
     log_weight: Any
 
 
 def gibbs_step(key: Array, run: Run, model: CensoredModel) -> tuple[Run, Array]:
-    """Place the values at this heat, move on to the next heat, and draw the cell masses there."""
-    annealing, size = model.num_heats > 0, model.counts.size
+    """Place the values at this β, move on to the next, and draw the cell masses there."""
+    annealing, size = model.num_stages > 0, model.counts.size
     (masses, parts), (guess, guessed_parts) = (
         jnp.split(each, [size]) for each in (run.masses, run.guessed_masses)
     )
@@ -121,42 +121,42 @@ def gibbs_step(key: Array, run: Run, model: CensoredModel) -> tuple[Run, Array]:
     at_leaves = jnp.pad(jnp.roll(cells, -run.shift, axis=1), ((0, 0), (size, 0)))
     (masses, guess, base), exact = subtree_totals(at_leaves[:3]), at_leaves[3]
     # The steps shrink towards β = 1, where the guessed counts give out.
-    left_to_do = 1 - (run.heats_done + jnp.arange(2)) / jnp.maximum(model.num_heats, 1)
-    heats = jnp.where(annealing, 1 - left_to_do**2, 1).astype(base.dtype)
+    left_to_do = 1 - (run.stages_done + jnp.arange(2)) / jnp.maximum(model.num_stages, 1)
+    betas = jnp.where(annealing, 1 - left_to_do**2, 1).astype(base.dtype)
 
     # A mass that underflowed must not leave an interval with nowhere to go.
     masses = jnp.maximum(masses, base * jnp.finfo(base.dtype).tiny ** 0.5)
     guess = jnp.concatenate([guess, guessed_parts])
-    tempered = jnp.concatenate([masses, parts]) ** heats[0] * guess ** (1 - heats[0])
+    tempered = jnp.concatenate([masses, parts]) ** betas[0] * guess ** (1 - betas[0])
     by_node, by_part = jnp.split(tempered, [2 * size])
     placed, log_arcs = _place(subkey(key, 0), by_node, by_part, model.arcs, run.shift)
     log_guess, exact = xlogy(placed, guess).sum(), jnp.concatenate([exact, model.part_counts])
 
-    def counts_at(heat: Array) -> list[Array]:
-        return jnp.split(exact + heat * placed + (1 - heat) * run.guessed_placed, [2 * size])
+    def counts_at(beta: Array) -> list[Array]:
+        return jnp.split(exact + beta * placed + (1 - beta) * run.guessed_placed, [2 * size])
 
     @jax.jit  # So that it is traced once for its shapes and its body.
-    def update(heat: Array) -> tuple[Splits, Array]:
+    def update(beta: Array) -> tuple[Splits, Array]:
         """The splits given the placements, and the log target with P integrated out."""
-        counts, part_counts = counts_at(heat)
+        counts, part_counts = counts_at(beta)
         splits, log_bayes_factor = tree_splits(model.states, base, subtree_totals(counts))
         log_base = xlogy(counts, base).sum() + log_dirichlet_evidence(model.part_alpha, part_counts)
-        return splits, log_bayes_factor + log_base + (1 - heat) * log_guess
+        return splits, log_bayes_factor + log_base + (1 - beta) * log_guess
 
     def visit(i: Array, carry: tuple[Splits, Array]) -> tuple[Splits, Array]:
-        splits, log_target = update(heats[i])
+        splits, log_target = update(betas[i])
         return splits, carry[1].at[i].set(log_target)
 
     # A loop, so that the pass is compiled once, and runs twice only while annealing.
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, heats[0])[0])
-    splits, log_targets = lax.fori_loop(1 - annealing, 2, visit, (blank, jnp.zeros_like(heats)))
-    log_proposal = jnp.where(run.heats_done == 0, log_guess - log_arcs, log_targets[0])
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, betas[0])[0])
+    splits, log_targets = lax.fori_loop(1 - annealing, 2, visit, (blank, jnp.zeros_like(betas)))
+    log_proposal = jnp.where(run.stages_done == 0, log_guess - log_arcs, log_targets[0])
     masses = jnp.roll(draw_masses(subkey(key, 1), model.states.transition, splits), run.shift)
-    parts = jax.nn.softmax(log_gamma(subkey(key, 2), 0, model.part_alpha + counts_at(heats[1])[1]))
+    parts = jax.nn.softmax(log_gamma(subkey(key, 2), 0, model.part_alpha + counts_at(betas[1])[1]))
     return run._replace(
         masses=jnp.concatenate([masses, parts]),
         placed=placed,
-        heats_done=run.heats_done + annealing,
+        stages_done=run.stages_done + annealing,
         log_weight=run.log_weight + jnp.where(annealing, log_targets[1] - log_proposal, 0),
     ), jnp.concatenate([parts[0] * masses, parts[1:]])
 

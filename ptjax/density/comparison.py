@@ -9,7 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
+from ptjax.checks import (
+    InputError,
+    as_probabilities,
+    interval_probabilities,
+    require_count,
+)
 from ptjax.density.quantiles import RankedSample, quantile_difference
 from ptjax.results.printing import summary_text
 from ptjax.results.storage import save_record
@@ -101,13 +106,8 @@ class Comparison(BayesFactor):
 
         if self.samples is None:
             raise InputError("quantile differences need two samples: use summary() for a family")
-        ends, levels = (
-            np.array(interval_probabilities(level)),
-            as_floats("probabilities", probabilities).ravel(),
-        )
-        require_rows(
-            (levels > 0) & (levels < 1), "probabilities", levels, "it must be inside (0, 1)"
-        )
+        ends = np.array(interval_probabilities(level))
+        levels = as_probabilities("probabilities", probabilities).ravel()
         return pd.DataFrame(
             [quantile_difference(*self.samples, each, ends) for each in levels],
             pd.Index(levels, name="probability"),

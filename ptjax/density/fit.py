@@ -13,20 +13,23 @@ from ptjax.checks import (
     as_floats,
     column_or_points,
     interval_probabilities,
+    read_support,
     require_count,
     require_one_of,
 )
-from ptjax.density.model import MAX_DRAWN_MASSES, Model, Prior, read_model
-from ptjax.density.observations import Observations, observe, read_support
+from ptjax.density.model import Model, Prior, read_model
+from ptjax.density.observations import Observations, observe
 from ptjax.density.posterior import Posterior, draw_exactly, infer
 from ptjax.density.records import write_fit
 from ptjax.density.runs import NUM_CHAINS, NUM_TREES, require_few_samples
 from ptjax.inexact import CensoredData
+from ptjax.numerics.indexing import evenly_spaced
 from ptjax.recording.intervals import between_intervals, coarsest_intervals
 from ptjax.results.draws import as_dataset
 from ptjax.sampling.chains import warn_if_poor
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.tree import PolyaTree
+from ptjax.tree.arguments import MAX_DRAWN_MASSES
 from ptjax.tree.cells import BaseCells
 from ptjax.tree.distributions import Distributions
 
@@ -190,7 +193,7 @@ class DensityFit(Distributions):
             )
             number = len(masses) if num_draws is None else num_draws
             require_count("num_draws", number, 1, len(masses))
-            kept = np.arange(number) * len(masses) // number
+            kept = evenly_spaced(len(masses), number)
             return Distributions(
                 self.cells, masses[kept], atoms=self.atoms, atom_masses=on_atoms[kept]
             )

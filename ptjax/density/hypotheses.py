@@ -15,7 +15,7 @@ from numpyro.distributions import Distribution
 from ptjax.checks import InputError, as_floats, require_count
 from ptjax.density.observations import Observations
 from ptjax.density.quadrature import NODES_PER_AXIS
-from ptjax.numerics.padding import bucket
+from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.programs import program
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree import bases, families
@@ -115,7 +115,7 @@ class NumPyroFamily(Family):
         return BaseCells.at_quantiles(self._member(*parameters), num_cells).edges
 
     def _at(self, function: Any, x: NDArray, parameters: NDArray) -> Any:
-        padded = np.pad(x, (0, bucket(x.size, 257) - x.size), "edge")
+        padded = pad(x, bucket(x.size, 257))
         apply = partial(_for_each_member, function, self._member, padded)
         values = map_chunks(apply, parameters, NODES_PER_AXIS)
         return jax.tree.map(lambda each: each[:, : x.size], values)

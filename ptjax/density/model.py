@@ -25,7 +25,6 @@ from ptjax.tree.layout import Balanced
 from ptjax.tree.polya_tree import proper_alpha
 
 DEPTH, CENSORED_DEPTH, MAX_DEPTH = 11, 8, 13
-MAX_DRAWN_MASSES = 2**27
 _LEAST_GRID_DEPTH = 4
 
 Prior = AdaptiveTree | OptionalTree | PlainTree | PolyaTree

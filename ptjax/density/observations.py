@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError, as_column, read_support, require_rows
+from ptjax.checks import (
+    InputError,
+    as_column,
+    read_support,
+    require_finite,
+    require_rows,
+    require_weights,
+)
 from ptjax.inexact import CensoredData, require_rounding
 from ptjax.recording.ends import align_ends
 from ptjax.recording.intervals import spread
 from ptjax.recording.reading import MAX_DISTINCT, Reading, read_values
 
-MAX_CENSORED = 10**6
+MAX_CENSORED = 10**5
 _KEPT_QUANTILES = 2**14
 _PROBES = 4097
 
@@ -235,16 +242,6 @@ def observe_exact(
             f"{name} is censored, and the tests need values: compare fits' bands instead"
         )
     return observe(x, weights, read_support(None), rounding, name, weights_name)
-
-
-def require_weights(name: str, weights: NDArray) -> None:
-    rule = "it must be finite and at least 0"
-    require_rows(np.isfinite(weights) & (weights >= 0), name, weights, rule)
-
-
-def require_finite(name: str, values: NDArray, exempt: Any) -> None:
-    rule = "values must be finite numbers, so remove the missing ones first"
-    require_rows(np.isfinite(values) | exempt, name, values, rule)
 
 
 def _tabulate(values: NDArray, weights: NDArray | None) -> tuple[NDArray, NDArray]:

@@ -5,6 +5,7 @@ its level and its first cell, so the N shifted trees share N nodes a level, and 
 down serve them all in O(N log N). Cells without base mass keep the two ends of a support apart.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import chex
@@ -18,6 +19,9 @@ from ptjax.numerics.programs import program
 from ptjax.tree.gamma_ratios import Pair, log_split_factor
 from ptjax.tree.hidden_states import States
 from ptjax.tree.layout import Balanced
+
+# By default a GPU rounds float32 products to 10 bits.
+_product = partial(jnp.matmul, precision="highest")
 
 
 class Splits(NamedTuple):
@@ -165,12 +169,12 @@ def sum_out_state(transition: Array, log_evidence: Array) -> tuple[Array, Array]
     """A subtree's log evidence for each state of its parent, and its scaled Φ."""
     largest = log_evidence.max(axis=0, keepdims=True)
     likelihood = jnp.exp(log_evidence - largest)
-    moved = largest + jnp.log(transition @ likelihood)
+    moved = largest + jnp.log(_product(transition, likelihood))
     return jnp.where(is_absorbing(transition)[:, None], log_evidence, moved), likelihood
 
 
 def _by_own_state(mass: Array, transition: Array, likelihood: Array) -> Array:
     """Share out each node's mass by its own state, given its mass by its parent's state."""
     absorbing = is_absorbing(transition)[:, None]
-    moving = jnp.where(absorbing | (mass == 0), 0, mass / (transition @ likelihood))
-    return jnp.where(absorbing, mass, 0) + likelihood * (transition.T @ moving)
+    moving = jnp.where(absorbing | (mass == 0), 0, mass / _product(transition, likelihood))
+    return jnp.where(absorbing, mass, 0) + likelihood * _product(transition.T, moving)

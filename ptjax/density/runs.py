@@ -15,18 +15,19 @@ from ptjax.checks import require_count
 from ptjax.density import atoms
 from ptjax.density.censoring import Arcs, CensoredModel, Run, gibbs_step
 from ptjax.density.intervals import Intervals
-from ptjax.density.model import MAX_DRAWN_MASSES, Model
+from ptjax.density.model import Model
 from ptjax.density.observations import Observations
 from ptjax.numerics.padding import bucket, pad
 from ptjax.sampling.chains import Chains, Lengths, seed_key
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
+from ptjax.tree.arguments import MAX_DRAWN_MASSES
 from ptjax.tree.cells import Cells
 
 NUM_CHAINS, NUM_TREES = 4, 16
 _NUM_RUNS = NUM_CHAINS * NUM_TREES
 _SETTLING_SWEEPS, _GUESSING_SWEEPS = 16, 8
-_HEATS, _MOST_HEATS, _WANTED_ERROR = 32, 1024, 0.2
+_STAGES, _MOST_STAGES, _WANTED_ERROR = 32, 1024, 0.2
 _SWEEPS = Lengths(most_steps=2048, first_draws=32, most_kept=128)
 _TIED_DECIMALS = 12
 _LEAST_PARTS = 3  # So that fits with up to two atoms share a program.
@@ -104,25 +105,25 @@ def sample_censored(
 
 def _anneal(chains: Chains, target: CensoredModel) -> tuple[float, float]:
     """The log of the trees' mean evidence, and its standard error. A large error earns a retry."""
-    num_heats = _HEATS
+    num_stages = _STAGES
     while True:
         masses, placed = _guesses(chains, target)
         zeros = np.zeros(_NUM_RUNS)
         chains.states = chains.states._replace(
-            guessed_masses=masses, guessed_placed=placed, heats_done=zeros, log_weight=zeros
+            guessed_masses=masses, guessed_placed=placed, stages_done=zeros, log_weight=zeros
         )
-        annealed = target._replace(num_heats=num_heats)
-        chains.run(gibbs_step, annealed, num_heats, keep=False, label="evidence")
+        annealed = target._replace(num_stages=num_stages)
+        chains.run(gibbs_step, annealed, num_stages, keep=False, label="evidence")
         log_weights = chains.states.log_weight.reshape(NUM_CHAINS, NUM_TREES)
         # A few trees may hold most of the evidence, but all of them show how much a log weight
         # varies. A lognormal's variance follows, and counts the large weights that were not drawn.
         spread = log_weights.var(axis=0, ddof=1).mean()
-        crowding = (softmax(log_weights.mean(axis=0)) ** 2).sum() / NUM_CHAINS
-        error = np.sqrt(spread + np.log1p((1 - crowding) * np.expm1(-spread)))
-        if error <= _WANTED_ERROR or num_heats >= _MOST_HEATS:
+        inverse_ess = (softmax(log_weights.mean(axis=0)) ** 2).sum() / NUM_CHAINS
+        error = np.sqrt(spread + np.log1p((1 - inverse_ess) * np.expm1(-spread)))
+        if error <= _WANTED_ERROR or num_stages >= _MOST_STAGES:
             return float(logsumexp(log_weights) - np.log(_NUM_RUNS)), float(error)
-        growth = np.clip(1.5 * spread / np.log1p(np.expm1(_WANTED_ERROR**2) / crowding), 2, 8)
-        num_heats = min(int(num_heats * growth), _MOST_HEATS)
+        growth = np.clip(1.5 * spread / np.log1p(np.expm1(_WANTED_ERROR**2) / inverse_ess), 2, 8)
+        num_stages = min(int(num_stages * growth), _MOST_STAGES)
 
 
 def _guesses(chains: Chains, target: CensoredModel) -> list[NDArray]:

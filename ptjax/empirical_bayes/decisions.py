@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 # Beyond so many units, doubt about the population hardly ties any two of them together.
 UNITS_DRAWN_JOINTLY = 500
-_DRAWS_OF_MANY, _DRAWS_OF_FEW, _STANDING_FOR_THE_REST = 1024, 4096, 1024
+_LEAST_DRAWS, _DRAWS_OF_MANY, _DRAWS_OF_FEW = 256, 1024, 4096
+_STANDING_FOR_THE_REST, _MOST_DRAWN_VALUES = 1024, 2**21
 _RIVAL_LEVELS = (np.arange(48) + 0.5) / 48
 
 
@@ -148,7 +149,8 @@ class Decisions(FitBase):
         most = np.inf if self._is_shifted else UNITS_DRAWN_JOINTLY
         drawn, rest = np.split(order, [np.searchsorted(np.cumsum(counts[order]), most, "right")])
         units = drawn.repeat(counts[drawn].astype(int))
-        num_draws = _DRAWS_OF_MANY if rest.size else _DRAWS_OF_FEW
+        affordable = np.clip(_MOST_DRAWN_VALUES // max(units.size, 1), _LEAST_DRAWS, _DRAWS_OF_FEW)
+        num_draws = _DRAWS_OF_MANY if rest.size else int(affordable)
         draws = fit._draw_units(units, num_draws, seed) @ summed[units] if units.size else 0
         if rest.size:
             draws += fit._on_rows(rest)._sum_of_many(
@@ -170,7 +172,7 @@ class Decisions(FitBase):
             return found if sign > 0 else flipped
 
         counts, null = self.data.frequencies, self.cells.null
-        rows, weights = top.guessing_rows(sign * self.data.raw_estimates, counts)
+        rows, weights = top.pilot_rows(sign * self.data.raw_estimates, counts)
         thresholds = top.first_thresholds(posterior(self._on_rows(rows), np.zeros(0)), weights, k)
         thresholds = np.append(thresholds, [] if null is None else [sign * float(null)])
         return top.from_marginals(lambda x: posterior(self, x), thresholds, counts, k)

@@ -58,8 +58,9 @@ def shrink(
     unit's interval.
 
     Args:
-        data: `NormalData`, `BinomialData`, `PoissonData`, `StudentTData` or `CustomData`, which
-            give a `ShrinkFit`; or `MultivariateNormalData`, which gives a `MultivariateFit`.
+        data: `NormalData`, `BinomialData`, `PoissonData`, `NegativeBinomialData`, `StudentTData`
+            or `CustomData`, which give a `ShrinkFit`; or `MultivariateNormalData`, which gives a
+            `MultivariateFit`.
         prior: A `PolyaTree` of at most 4,096 cells. Alone it gives the paper's model, θᵢ ~ P. The
             default is a smooth tree whose base is learned.
         covariates: The right side of a formula, such as "latitude + C(region)", for both m and s.
@@ -112,15 +113,20 @@ def fit_units(data: Any, table: Any, assumed: Assumptions, run: Run) -> Any:
     return ShrinkFit(data, cells, draws.masses, named, diagnostics, error, prior, draws.hyper)
 
 
-def _fit_outcomes(data: MultivariateNormalData, table: Any, assumed: Assumptions, run: Run) -> Any:
-    from ptjax.empirical_bayes.outcomes.driver import fit_jointly
-
+def require_joint_options(assumed: Assumptions, run: Run) -> None:
+    """Refuse what a fit of several outcomes would ignore."""
     is_bounded = np.isfinite(read_support(assumed.support)).any()
     given = {name: vars(assumed)[name] is not None for name in ("prior", "null", "selection")}
     given |= {"empirical_null": assumed.empirical_null, "support": is_bounded}
     given[f"sampler={run.sampler!r}"] = run.sampler not in ("auto", "hmc")
     for name in filter(given.get, given):
         raise InputError(f"{name} is for data of one outcome: leave it out")
+
+
+def _fit_outcomes(data: MultivariateNormalData, table: Any, assumed: Assumptions, run: Run) -> Any:
+    from ptjax.empirical_bayes.outcomes.driver import fit_jointly
+
+    require_joint_options(assumed, run)
     for name, measured in zip(data.outcomes, data.measured.T, strict=True):
         if not data.frequencies @ measured:
             raise InputError(f"outcome {name} is missing in every row: leave it out")

@@ -168,7 +168,7 @@ def _by_group(
 ) -> GroupFits:
     rows = rows_by_group(data, by)
     if table is not None:
-        from ptjax.populations.formulas import as_frame
+        from ptjax.tables.frames import as_frame
 
         if len(table := as_frame(table)) != len(data):
             raise InputError(f"table has {len(table):,} rows, but the data have {len(data):,}")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ptjax.checks import require_one_of
 from ptjax.empirical_bayes import collapsed, gibbs, tables
+from ptjax.empirical_bayes.coresets import LogLikelihoods
 from ptjax.empirical_bayes.model import Model, State
 from ptjax.empirical_bayes.problems import (
     Findings,
@@ -20,7 +21,7 @@ from ptjax.empirical_bayes.problems import (
     Problem,
     StatedProblem,
 )
-from ptjax.empirical_bayes.reduction import TOLERANCE, LogLikelihoods, Reduction
+from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
 from ptjax.empirical_bayes.tables import Choice
 from ptjax.empirical_bayes.targets import Draw
 from ptjax.likelihoods.compression import Rows

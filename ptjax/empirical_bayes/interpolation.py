@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.likelihoods.base import Columns, Likelihood
-from ptjax.likelihoods.compression import bin_ranges, bin_rows, distinct
+from ptjax.likelihoods.compression import bin_ranges, bin_rows
+from ptjax.numerics.indexing import distinct
 from ptjax.sampling.threads import thread_map
 
 # Takes rows to their values and to the error that each value may have, both (rows, outputs).
@@ -85,12 +86,13 @@ def _interpolate(
     extents = np.where(high > low, high - low, 1)
 
     def fill(start: int) -> None:
-        batch = slice(start, start + _ROWS_PER_BATCH)
+        batch = done[start : start + _ROWS_PER_BATCH]
         own = bins[batch]
         inside = [(x[batch] - low[own, j]) / extents[own, j] for j, x in enumerate(columns)]
         results[pending[batch]] = np.einsum("rn,rno->ro", _node_weights(inside), table[own])
 
-    thread_map(fill, range(0, len(bins), _ROWS_PER_BATCH))
+    done = np.flatnonzero(accepted[bins])
+    thread_map(fill, range(0, len(done), _ROWS_PER_BATCH))
     return pending[~accepted[bins]]
 
 

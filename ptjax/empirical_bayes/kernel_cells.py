@@ -63,7 +63,7 @@ class KernelCells:
         return replace(self, kinds=kinds._replace(weights=scale * kinds.weights))
 
 
-def kinds_of(
+def representative_rows(
     predictors: Predictors, family: Likelihood, rows: Rows, coefficients: NDArray | None = None
 ) -> Rows:
     """A few rows that stand for these informative ones, in order of location if that is known."""
@@ -88,4 +88,4 @@ def pooling_kinds(cells: KernelCells, draws: MixtureDraws, data: UnitData) -> Ro
     spreads = np.hypot(sds, family.approximate(predictors.own_columns(rows.columns))[1])
     weights = rows.weights * (spreads.min() / spreads) ** 2
     weights *= rows.weights.sum() / weights.sum()
-    return kinds_of(predictors, family, rows._replace(weights=weights), coefficients)
+    return representative_rows(predictors, family, rows._replace(weights=weights), coefficients)

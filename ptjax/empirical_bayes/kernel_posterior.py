@@ -27,7 +27,7 @@ _BLOCK, ROWS_PER_CHUNK = 8, 32
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Silent(Likelihood):
+class Flat(Likelihood):
     """For a unit with no data, which needs no likelihood of the user's."""
 
     support: Support
@@ -105,7 +105,7 @@ def draw_units(
         linear: Each row's linear predictors.
         labels: Rows with different integers get independent random numbers.
     """
-    silent = ~jnp.isfinite(rows.widths)
+    uninformative = ~jnp.isfinite(rows.widths)
 
     def one_draw(mixture: Mixture, linear: Array, uniforms: Array) -> Array:
         means, sds = (x[:, None] * jnp.exp(linear[None, :, 1]) for x in mixture[1:3])
@@ -116,7 +116,7 @@ def draw_units(
             jnp.vstack([sds, wide]),
         )
         table = rows.curves.average(means - across(rows.centres, means), sds**2)
-        table = jnp.where(silent[None], 1, jnp.vstack([table, rows.atom]))
+        table = jnp.where(uninformative[None], 1, jnp.vstack([table, rows.atom]))
         table = table.at[-1].multiply(null_odds(linear.T))
         running = jnp.cumsum(jnp.append(weights, mixture.atom)[:, None] * table, axis=0)
         chosen = jnp.sum(running < (uniforms[:, 0] * running[-1])[None], axis=0)
@@ -136,17 +136,17 @@ def draw_units(
 def _draw_value(family: Likelihood, row: Columns, mean: Array, sd: Array, uniform: Array) -> Array:
     """Invert the CDF of likelihood × N(mean, sd²), on a grid that a first pass has centred."""
     centre, width = family.approximate(row)
-    silent, step = ~jnp.isfinite(width), 2 * _REACH / _STEPS
+    uninformative, step = ~jnp.isfinite(width), 2 * _REACH / _STEPS
     grid = -_REACH + step * (np.arange(_STEPS) + 0.5)
 
     def weigh(middle: Array, spread: Array) -> Array:
         x = middle + spread * np.sinh(grid)
-        log_heights = jnp.where(silent, 0, family.log_prob_at_link(x, row))
+        log_heights = jnp.where(uninformative, 0, family.log_prob_at_link(x, row))
         return jax.nn.softmax(log_heights - ((x - mean) / sd) ** 2 / 2 + np.log(np.cosh(grid)))
 
-    pull = jnp.where(silent, 0, sd**2 / (sd**2 + width**2))
-    middle = mean + pull * jnp.where(silent, 0, centre - mean)
-    spread = jnp.where(silent, sd, sd * width / jnp.hypot(sd, width))
+    reliability = jnp.where(uninformative, 0, sd**2 / (sd**2 + width**2))
+    middle = mean + reliability * jnp.where(uninformative, 0, centre - mean)
+    spread = jnp.where(uninformative, sd, sd * width / jnp.hypot(sd, width))
     if family.normal_on_link:
         value = middle + spread * to_normal(uniform)
         return family.support.from_link(jnp.where(width == 0, centre, value))

@@ -10,21 +10,18 @@ from numpy.typing import NDArray
 
 from ptjax.empirical_bayes import conjugate_posterior, kernel_posterior
 from ptjax.empirical_bayes.kernel_cells import KernelCells
-from ptjax.empirical_bayes.queries import Posterior, Queries, ask
+from ptjax.empirical_bayes.queries import Posterior, Queries, ask, point_masses
 from ptjax.empirical_bayes.scoring import Scorer
-from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.base import Columns, Likelihood, is_exact
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
+from ptjax.numerics.indexing import evenly_spaced
 from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.precision import cast, full_precision
 from ptjax.numerics.streams import subkey
+from ptjax.populations.by_draw import DRAWS_PER_BLOCK, likelihoods_by_draw, means_by_draw
 from ptjax.populations.default import observe
 from ptjax.populations.location_scale import Mixture
-from ptjax.populations.mixture_likelihood import (
-    DRAWS_PER_BLOCK,
-    likelihoods_by_draw,
-    means_by_draw,
-)
 from ptjax.populations.mixtures import LEAST_CELLS, MixtureDraws, Normals
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.threads import map_chunks, thread_map
@@ -52,7 +49,7 @@ class KernelScorer(Scorer):
     def _few(self) -> MixtureDraws:
         blocks = _DRAWS_TIMES_UNITS / self._cells.kinds.weights.sum() / DRAWS_PER_BLOCK
         count = min(int(np.clip(blocks, 1, _MOST_BLOCKS)) * DRAWS_PER_BLOCK, len(self._masses))
-        index = np.arange(count) * len(self._masses) // count
+        index = evenly_spaced(len(self._masses), count)
         return MixtureDraws(self._cells.population, self._masses[index], self._hyper[index])
 
     def curve(self, x: NDArray, *, density: bool) -> NDArray:
@@ -82,10 +79,9 @@ class KernelScorer(Scorer):
         return found
 
     def draw_new(self, seed: int, count: int) -> NDArray:
-        kinds = self._cells.kinds
         blank = tuple(np.full(count, np.nan) for _ in self._data.columns)
         chosen = self._choose_kinds(seed, count)
-        return self._draw(seed, np.arange(count), blank, chosen, None if kinds.columns[1:] else ())
+        return self._draw(seed, np.arange(count), blank, chosen, None)
 
     def draw(self, seed: int, rows: NDArray) -> NDArray:
         data = self._data.take(rows)
@@ -122,9 +118,9 @@ class KernelScorer(Scorer):
         own = borrowed if covariates is None else covariates
         if precision is None:
             precision = predictors.log_precision(self._family, columns)
-        silent = ~np.isfinite(self._family.approximate(columns)[1]) & (chosen is not None)
-        features = predictors.features_at(np.where(silent, kinds[0][0], precision), own)
-        # How each kind differs from the first, which the silent rows have been given.
+        uninformative = ~np.isfinite(self._family.approximate(columns)[1]) & (chosen is not None)
+        features = predictors.features_at(np.where(uninformative, kinds[0][0], precision), own)
+        # How each kind differs from the first, which the uninformative rows have been given.
         varied = kinds[1:] if covariates is None else tuple(x[:1].repeat(len(x)) for x in kinds[1:])
         others = predictors.features_at(kinds[0], varied)
 
@@ -143,7 +139,7 @@ class KernelScorer(Scorer):
             if chosen is not None:
                 by_kind = others.combine(draws.coefficients[block]).transpose(2, 0, 1)
                 changes = (by_kind - by_kind[0])[chosen[:, block], np.arange(len(block))]
-                linear = linear + silent[:, None, None] * changes
+                linear = linear + uninformative[:, None, None] * changes
             given = jax.device_put((subkey(key, start), self._family, draws.frame, mixtures(block)))
             found = map_chunks(
                 lambda chunk: kernel_posterior.draw_units(*given, *chunk),
@@ -161,15 +157,21 @@ class KernelScorer(Scorer):
     ) -> Posterior:
         own = self._predictors.own_columns(columns)
         centre, width = self._family.approximate(own)
-        silent, exact = ~np.isfinite(width), width <= 1e3 * np.finfo(float).eps * np.abs(centre)
-        order, parts = [np.flatnonzero(exact)], [_known(own[0][exact], probabilities, thresholds)]
-        for row in np.flatnonzero(silent):
+        uninformative, exact = ~np.isfinite(width), is_exact(centre, width)
+        order, parts = (
+            [np.flatnonzero(exact)],
+            [point_masses(own[0][exact], probabilities, thresholds)],
+        )
+
+        def without_data(row: int) -> Posterior:
             values = tuple(x[[row]] for x in columns)
             alone = UnitData(self._family, values[: len(own)], covariates=values[len(own) :])
             kinds = self._cells.for_rows_like(alone).kinds
-            order.append(np.array([row]))
-            parts.append(self._without_data(kinds, probabilities, thresholds))
-        noisy = np.flatnonzero(~silent & ~exact)
+            return self._without_data(kinds, probabilities, thresholds)
+
+        order.append(np.flatnonzero(uninformative))
+        parts += thread_map(without_data, order[-1])
+        noisy = np.flatnonzero(~uninformative & ~exact)
         batches = [noisy[i : i + _ROWS_PER_BATCH] for i in range(0, len(noisy), _ROWS_PER_BATCH)]
 
         def with_data(rows: NDArray) -> Posterior:
@@ -205,7 +207,7 @@ class KernelScorer(Scorer):
     def _without_data(self, kinds: Rows, probabilities: NDArray, thresholds: NDArray) -> Posterior:
         """A new unit of these kinds. Newton steps make it agree with the population's own CDF."""
         draws, null, features = self._all, self._cells.null, self._cells.features(kinds)
-        family, blank = kernel_posterior.Silent(self._family.support), (np.full(1, np.nan),)
+        family, blank = kernel_posterior.Flat(self._family.support), (np.full(1, np.nan),)
         prior = draws.predictive(features, kinds.weights)
         mean, sd, (points,), _, _ = _summarise(
             kernel_posterior, family, null, blank, prior, probabilities, np.zeros(0), size=1
@@ -228,9 +230,9 @@ class KernelScorer(Scorer):
     def densities(self, columns: Columns) -> tuple[NDArray, NDArray]:
         with np.errstate(all="ignore"):
             rows = observe(self._few.frame, self._family, self._predictors, columns)
-        silent = ~np.isfinite(rows.widths)
+        uninformative = ~np.isfinite(rows.widths)
         found = likelihoods_by_draw(self._few.population, self._few.masses, self._few.hyper, rows)
-        return np.where(silent[:, None], 1, found), np.where(silent, 0, rows.log_unit)
+        return np.where(uninformative[:, None], 1, found), np.where(uninformative, 0, rows.log_unit)
 
 
 def _summarise(
@@ -249,11 +251,3 @@ def _summarise(
         return map_chunks(lambda chunk: method.summarise(family, null, *chunk, *asked), rows, size)
 
     return ask(for_rows, *queries)
-
-
-def _known(values: NDArray, probabilities: NDArray, thresholds: NDArray) -> Posterior:
-    """The posteriors of exact observations."""
-    quantiles, column = np.repeat(values[:, None], len(probabilities), axis=1), values[:, None]
-    return Posterior(
-        values, 0 * values, quantiles, 1.0 * (column < thresholds), 1.0 * (column > thresholds)
-    )

@@ -25,7 +25,7 @@ from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.precision import full_precision
 from ptjax.numerics.programs import program
 from ptjax.populations.cells import Cells
-from ptjax.populations.shapes import Parts
+from ptjax.populations.parts import Parts
 from ptjax.sampling.threads import map_chunks, thread_map
 from ptjax.tree.beta import shares
 

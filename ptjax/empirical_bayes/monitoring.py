@@ -9,8 +9,9 @@ from ptjax.empirical_bayes.targets import Draw
 from ptjax.populations.dependence import ROLES
 from ptjax.populations.location_scale import LocationScale
 from ptjax.populations.mixtures import MixtureDraws
+from ptjax.populations.parts import Parts
 from ptjax.populations.predictors import Predictors
-from ptjax.populations.shapes import Parts, Smoothed
+from ptjax.populations.shapes import Smoothed
 
 _LEVELS = np.linspace(0.01, 0.99, 15)
 _CDF_NAMES = [f"the CDF at its {level:.0%} point" for level in _LEVELS]

@@ -105,7 +105,7 @@ class PopulationMethods(FitBase):
         if like is None and table is None:
             raise InputError("say which kind of row: give like, table or both")
         if like is None:
-            from ptjax.populations.formulas import as_frame
+            from ptjax.tables.frames import as_frame
 
             blank = np.full(len(as_frame(table)), np.nan)
             like = UnitData(self.data.family, (blank,) * len(self.data.columns))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ptjax.checks import InputError
 from ptjax.empirical_bayes import tables
-from ptjax.empirical_bayes.kernel_cells import KernelCells, kinds_of
+from ptjax.empirical_bayes.kernel_cells import KernelCells, representative_rows
 from ptjax.empirical_bayes.monitoring import named_cdf, named_curves, named_hyperparameters
 from ptjax.empirical_bayes.tables import Choice
 from ptjax.empirical_bayes.targets import Draw, LocationScaleTarget, TreeTarget, draws_at
@@ -20,14 +20,10 @@ from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.selection import SignificanceFilter
 from ptjax.numerics.precision import cast
+from ptjax.populations.by_draw import DRAWS_PER_BLOCK, inclusion_by_draw, likelihoods_by_draw
 from ptjax.populations.cells import FixedTree
 from ptjax.populations.default import default_population
-from ptjax.populations.mixture_likelihood import (
-    DRAWS_PER_BLOCK,
-    Blocks,
-    inclusion_by_draw,
-    likelihoods_by_draw,
-)
+from ptjax.populations.mixture_likelihood import Blocks
 from ptjax.populations.mixtures import MixtureDraws
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
@@ -167,7 +163,9 @@ class LocationScaleProblem(Problem):
             counts = np.bincount(selection.steps(family, data.columns), units, len(selection.names))
             steps = Steps(selection, counts, np.float64(settings.chance_sd))
         start = default_population(family, rows, predictors, null, settings, stated, steps)
-        self._cells = KernelCells(start.population, predictors, kinds_of(predictors, family, rows))
+        self._cells = KernelCells(
+            start.population, predictors, representative_rows(predictors, family, rows)
+        )
         tables.require_room(len(rows.weights), start.population.num_cells)
         dtype = sampling_dtype(dtype, rows, start.dynamic_range)
         # A sweep would move the padding.
@@ -218,11 +216,11 @@ class LocationScaleProblem(Problem):
             weights = rows.weights / np.median(chances, axis=1)
             rows = rows._replace(weights=weights * rows.weights.sum() / weights.sum())
         if len(coefficients) > 2:
-            kinds = kinds_of(predictors, family, rows, coefficients[2:])
+            kinds = representative_rows(predictors, family, rows, coefficients[2:])
             shares = MixtureDraws(population, *flat).null_shares(self._cells.features(kinds))
             overall = np.average(shares, axis=1, weights=kinds.weights)
             named["null_share"] = overall.reshape(draws.masses.shape[:2])
-        kinds = kinds_of(predictors, family, rows, coefficients)
+        kinds = representative_rows(predictors, family, rows, coefficients)
         return Findings(replace(self._cells, kinds=kinds), population, named)
 
 

@@ -5,7 +5,6 @@ is, and each piece gets a Gauss–Legendre rule. Use float64: large counts cance
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,8 +13,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.likelihoods.base import Columns, Likelihood, is_exact
 from ptjax.likelihoods.support import Support
+from ptjax.numerics.indexing import sum_segments
 from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import NODES, WEIGHTS
 from ptjax.populations.cells import Cells
@@ -49,27 +49,22 @@ class Pieces(NamedTuple):
 
     def by_cell(self, num_cells: int) -> Float[Array, " cells"]:
         """E[likelihood | cell], relative to exp(log_unit)."""
-        given = sum(self.masses), self.owner
-        totals = lax.platform_dependent(
-            *given,
-            cpu=partial(jax.ops.segment_sum, num_segments=num_cells, indices_are_sorted=True),
-            default=partial(sums_of_runs, count=num_cells),
-        )
+        totals = sum_segments(jnp.asarray(sum(self.masses)), self.owner, num_cells, is_sorted=True)
         return totals.at[0].add(self.atom)
 
 
 def cut(family: Likelihood, cells: Cells, row: Columns) -> Pieces:
     """The pieces for one row. An exact observation gets a single piece of no width."""
     centre, width = family.approximate(row)
-    silent = ~jnp.isfinite(width)
-    exact = width <= 1e3 * jnp.finfo(centre.dtype).eps * jnp.abs(centre)
+    uninformative = ~jnp.isfinite(width)
+    exact = is_exact(centre, width)
 
     def log_likelihood(theta: Array) -> Array:
-        return jnp.where(silent | exact, 0, family.log_prob(theta, row))
+        return jnp.where(uninformative | exact, 0, family.log_prob(theta, row))
 
     value = family.support.from_link(centre)
     knots = jnp.where(exact, value, family.support.from_link(likelihood_knots(family, row)))
-    knots = jnp.where(silent, cells.breaks[1], knots)
+    knots = jnp.where(uninformative, cells.breaks[1], knots)
     breaks, segment = _merge(cells.breaks, jnp.arange(cells.breaks.size), knots)
     if cells.base is not None:
         # A base that disagrees with the likelihood puts the peak where neither has knots.
@@ -155,19 +150,6 @@ def likelihood_knots(family: Likelihood, row: Columns) -> Float[Array, " knots"]
 
 def nodes(starts: Array, widths: Array) -> Array:
     return starts[None] + NODES[:, None] * widths[None]
-
-
-def sums_of_runs(values: Array, owners: Array, count: int) -> Array:
-    """The total of each sorted owner's values, in a fixed order. A GPU's scatter-add has none."""
-
-    def add(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
-        return right[0] + jnp.where(left[1] == right[1], left[0], 0), right[1]
-
-    running = lax.associative_scan(add, (values, owners))[0]
-    last = (
-        jnp.searchsorted(owners, wanted := jnp.arange(count), "right", method="scan_unrolled") - 1
-    )
-    return jnp.where(owners[last] == wanted, running[last], 0)
 
 
 def _merge(breaks: Array, segment: Array, knots: Array) -> tuple[Array, Array]:

@@ -56,3 +56,11 @@ def ask(
     quantiles, below, above = (np.hstack(x) for x in list(zip(*found, strict=True))[2:])
     below, above = (x[:, : len(thresholds)] for x in (below, above))
     return found[0]._replace(quantiles=quantiles[:, : len(probabilities)], below=below, above=above)
+
+
+def point_masses(values: NDArray, probabilities: NDArray, thresholds: NDArray) -> Posterior:
+    """The posteriors of exact observations."""
+    quantiles, column = np.repeat(values[:, None], len(probabilities), axis=1), values[:, None]
+    return Posterior(
+        values, 0 * values, quantiles, 1.0 * (column < thresholds), 1.0 * (column > thresholds)
+    )

@@ -4,31 +4,31 @@ Binned rows serve for the pilot fit. Over the posterior, the rows' log likelihoo
 few hundred ways, so a few hundred reweighted rows can have the same sum: a coreset.
 """
 
-from collections.abc import Callable
 from functools import partial
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.empirical_bayes.coresets import (
+    _WORTH_A_CHANGE,
+    MOST_CANDIDATES,
+    LogLikelihoods,
+    coreset,
+    coreset_by_blocks,
+)
+from ptjax.likelihoods.base import Likelihood
 from ptjax.likelihoods.compression import Axes, Rows, compress, merge
-from ptjax.numerics.padding import pad
 
 # For the sd, over the posterior, of the error in the log likelihood. To first order that bounds
 # the shift of any posterior mean in posterior sds, where an ESS of 400 leaves an error of 0.05.
 TOLERANCE = 0.02
 _WARM_UP_TOLERANCE = 0.2
 
-_FEW_ROWS, _ROWS_CHECKED_EXACTLY, _MOST_CANDIDATES = 384, 2**13, 2**15
+_FEW_ROWS, _ROWS_CHECKED_EXACTLY = 384, 2**13
 _ROWS_WORTH_SORTING = 2**16
 _BIN_SIZE_FOR_ONE_UNIT = 2.4
 # In theory, halving the bins divides the error by 8 (skewed bins) to 16 (even ones).
 _GAIN_FROM_HALVING = 8
-_CORESET_SIZES, _WORTH_A_CHANGE = (128, 256, 384), 1.5
-
-# From rows to their log likelihoods under some posterior draws, (rows, draws), up to constants.
-LogLikelihoods = Callable[[Columns], NDArray]
 
 
 class Reduction:
@@ -57,7 +57,7 @@ class Reduction:
 
     def shorten(self, log_likelihoods: LogLikelihoods) -> None:
         """Change to a coreset of the rows that is good enough for warm-up, given rough draws."""
-        self.rows = _coreset_by_blocks(self.rows, log_likelihoods, _WARM_UP_TOLERANCE)[0]
+        self.rows = coreset_by_blocks(self.rows, log_likelihoods, _WARM_UP_TOLERANCE)[0]
 
     def check(self, log_likelihoods: LogLikelihoods) -> float:
         """Measure the `error` of the rows on these draws, and return it."""
@@ -74,7 +74,7 @@ class Reduction:
         allowed = (TOLERANCE - self._reference_error) / 2
         if values is None:
             # The new rows stand for the reference, which need not then be visited twice.
-            rows, error = _coreset_by_blocks(self.reference, log_likelihoods, allowed)
+            rows, error = coreset_by_blocks(self.reference, log_likelihoods, allowed)
             target, margin = _total(log_likelihoods, rows), error
         else:
             rows, error = coreset(self.reference, values, allowed)
@@ -98,7 +98,7 @@ class Reduction:
         coarser = None
         while True:
             reference, values = self.reference, None
-            if len(reference.weights) <= _MOST_CANDIDATES:
+            if len(reference.weights) <= MOST_CANDIDATES:
                 values = log_likelihoods(reference.columns)
             if self._reference_size is None:
                 return values
@@ -119,77 +119,3 @@ def _total(log_likelihoods: LogLikelihoods, rows: Rows) -> NDArray:
     starts = range(0, len(rows.weights), _ROWS_CHECKED_EXACTLY)
     batches = (rows.take(slice(start, start + _ROWS_CHECKED_EXACTLY)) for start in starts)
     return np.sum([batch.weights @ log_likelihoods(batch.columns) for batch in batches], axis=0)
-
-
-def coreset(rows: Rows, values: NDArray, allowed: float) -> tuple[Rows, float]:
-    """Few reweighted rows whose total of `values` (rows, draws) is within `allowed`, and its error.
-
-    They keep the sums of the leading principal components. The last eighth of the draws is held out
-    to measure the error. Rows that vary in too many ways, as far groups do, are taken in halves.
-    """
-    weights, count = rows.weights, 7 * values.shape[1] // 8
-    sizes = [x for x in _CORESET_SIZES if _WORTH_A_CHANGE * x < len(weights) and x <= count]
-    if not sizes:
-        return rows, 0.0
-    root = np.sqrt(weights)[:, None]
-    fitted = root * (values[:, :count] - values[:, :count].mean(axis=1, keepdims=True))
-    squares, directions = np.linalg.eigh(fitted.T @ fitted)
-    for size in sizes:
-        # The components that are left out would give about this variance.
-        if squares[:-size].sum() / count * weights.sum() / size > allowed**2:
-            continue
-        leading = np.flatnonzero(squares > 1e-15 * squares[-1])[1 - size :]
-        components = fitted @ (directions[:, leading] * squares[leading] ** -0.5)
-        found = _recombine(np.hstack([root / np.linalg.norm(root), components]) / root, weights)
-        if (error := float(np.std((found - weights) @ values[:, count:]))) <= allowed:
-            return rows._replace(weights=found).take(np.flatnonzero(found)), error
-    halves = _in_blocks(rows, 2)
-    return _joined([coreset(rows.take(x), values[x], allowed / np.sqrt(2)) for x in halves])
-
-
-def _coreset_by_blocks(
-    rows: Rows, log_likelihoods: LogLikelihoods, allowed: float
-) -> tuple[Rows, float]:
-    """`coreset`, with the values of only so many rows in memory at once."""
-    count = -(-len(rows.weights) // _MOST_CANDIDATES)
-    blocks = map(rows.take, _in_blocks(rows, count))
-    return _joined([coreset(x, log_likelihoods(x.columns), allowed / count**0.5) for x in blocks])
-
-
-def _in_blocks(rows: Rows, count: int) -> list[NDArray]:
-    return np.array_split(np.argsort(rows.columns[0], kind="stable"), count)
-
-
-def _joined(coresets: list[tuple[Rows, float]]) -> tuple[Rows, float]:
-    parts, errors = zip(*coresets, strict=True)
-    return jax.tree.map(lambda *x: np.concatenate(x), *parts), float(np.linalg.norm(errors))
-
-
-def _recombine(features: NDArray, weights: NDArray) -> NDArray:
-    """Nonnegative weights with the same sums of `features` (rows, k), on at most k rows.
-
-    Carathéodory's construction, applied to 2·k groups of rows, halves the rows each round.
-    """
-    weights, size = weights.copy(), features.shape[1]
-    while len(alive := np.flatnonzero(weights)) > size:
-        # Each group takes rows from all over, so that the groups' sums are well conditioned.
-        groups = np.arange(len(alive)) % (2 * size)
-        padded = pad(
-            weights[alive, None] * features[alive],
-            groups.size + -groups.size % (groups.max() + 1),
-            0,
-        )
-        sums = padded.reshape(-1, groups.max() + 1, size).sum(axis=0)
-        null = np.linalg.qr(sums, mode="complete")[0][:, size:].T.copy()
-        factors = np.ones(len(sums))
-        for index, direction in enumerate(null):
-            # Move along a direction that changes no sum, until one more group has no weight.
-            with np.errstate(divide="ignore", invalid="ignore"):
-                room = np.where(direction != 0, factors / direction, np.inf)
-            first = np.argmin(np.abs(room))
-            factors = np.maximum(factors - room[first] * direction, 0)
-            rest = null[index + 1 :]
-            rest -= np.outer(rest[:, first] / direction[first], direction)
-            factors[first], rest[:, first] = 0, 0
-        weights[alive] *= factors[groups]
-    return weights

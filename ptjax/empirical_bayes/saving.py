@@ -20,11 +20,12 @@ from ptjax.likelihoods.support import Support
 from ptjax.populations.cells import Cells, FixedTree
 from ptjax.populations.dependence import Dependence
 from ptjax.populations.location_scale import Frame, LocationScale
+from ptjax.populations.parts import Parts
 from ptjax.populations.precision import PrecisionTerms
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.rank_terms import RankTerms
 from ptjax.populations.settings import Settings
-from ptjax.populations.shapes import Parts, Smoothed
+from ptjax.populations.shapes import Smoothed
 from ptjax.populations.steps import Steps
 from ptjax.results import records, storage
 from ptjax.sampling.diagnostics import Diagnostics
@@ -71,11 +72,10 @@ def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[s
         from ptjax.tree.base_records import rebuild
 
         cells = replace(cells, base=rebuild(header["base"], code))
-    if covariates and "covariates" in code:
+    if covariates and isinstance(cells, KernelCells) and "covariates" in code:
         trusted = trusting(cells.predictors.covariates, code.pop("covariates"))
         cells = replace(cells, predictors=replace(cells.predictors, covariates=trusted))
-    if code:
-        raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
+    storage.refuse_unused(code)
     data = UnitData(family, columns, frequencies, records.index_from(index), covariates)
     return fields | {"data": data, "cells": cells}
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ptjax.empirical_bayes.kernel_cells import KernelCells
 from ptjax.empirical_bayes.kernel_scoring import KernelScorer
 from ptjax.likelihoods.base import Columns
-from ptjax.populations.mixture_likelihood import inclusion_by_draw
+from ptjax.populations.by_draw import inclusion_by_draw
 from ptjax.populations.steps import Steps
 
 _MOST_ATTEMPTS = 200

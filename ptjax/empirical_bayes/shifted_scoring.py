@@ -18,6 +18,7 @@ from ptjax.empirical_bayes.step_scoring import StepScorer
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.data import UnitData
 from ptjax.numerics.bisection import bisect
+from ptjax.numerics.indexing import evenly_spaced
 from ptjax.numerics.precision import full_precision
 from ptjax.numerics.programs import program
 from ptjax.populations.cells import Cells
@@ -58,7 +59,7 @@ class ShiftedScorer(StepScorer):
         self._shifts, self._family = shifts.T, _Shifted(data.family)
         count = np.clip(_DRAWS_TIMES_ROWS // len(self._shifts), _FEWEST_DRAWS, _MOST_DRAWS)
         count = min(count, len(masses))
-        self._few = np.arange(count) * len(masses) // count
+        self._few = evenly_spaced(len(masses), count)
 
     def draw(self, seed: int, rows: NDArray) -> NDArray:
         data, num_draws = self._data.take(rows), len(self._masses)

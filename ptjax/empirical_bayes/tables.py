@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ptjax.checks import InputError, RowError
 from ptjax.empirical_bayes.model import Model
 from ptjax.empirical_bayes.quadrature import cell_likelihoods
+from ptjax.likelihoods import KINDS
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.data import UnitData
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 MAX_CELLS, MAX_HMC_CELLS = 4096, 1024
 MAX_LIKELIHOODS = 2**27
-MAX_GIBBS_UNITS = 2**24
+MAX_GIBBS_UNITS = 2**20
 _ROWS_PER_CHUNK, _FEW_ROWS = 128, 16
 
 
@@ -38,10 +39,8 @@ def informative_rows(data: UnitData) -> Rows:
     if hasattr(data, "outcomes"):
         raise InputError(f"only shrink takes {data!r}: give one outcome, such as data.outcome(0)")
     if not isinstance(data, UnitData):
-        raise InputError(
-            f"data is a {type(data).__name__}: wrap it in ptjax.NormalData, BinomialData, "
-            "PoissonData, StudentTData or CustomData"
-        )
+        names = ", ".join(kind.class_name for kind in KINDS.values())
+        raise InputError(f"data is a {type(data).__name__}: wrap it in ptjax.{names} or CustomData")
     rows = Rows((*data.columns, *data.covariates), data.frequencies)
     used = data.informative & (data.frequencies > 0)
     if not used.any():

@@ -24,7 +24,7 @@ def from_draws(draws: NDArray, k: int) -> NDArray:
     return (above.sum(axis=0) + places @ tied) / len(draws)
 
 
-def guessing_rows(raw: NDArray, counts: NDArray) -> tuple[NDArray, NDArray]:
+def pilot_rows(raw: NDArray, counts: NDArray) -> tuple[NDArray, NDArray]:
     """Rows that are ever sparser away from the largest raw estimates, and their weights."""
     order = np.argsort(-raw)
     running = np.cumsum(counts[order])

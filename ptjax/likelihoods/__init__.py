@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ptjax.likelihoods.custom import CustomData as CustomData
     from ptjax.likelihoods.data import UnitData as UnitData
     from ptjax.likelihoods.multivariate import MultivariateNormalData as MultivariateNormalData
+    from ptjax.likelihoods.negative_binomial import NegativeBinomialData as NegativeBinomialData
     from ptjax.likelihoods.normal import NormalData as NormalData
     from ptjax.likelihoods.poisson import PoissonData as PoissonData
     from ptjax.likelihoods.selection import SignificanceFilter as SignificanceFilter

@@ -106,6 +106,10 @@ class Likelihood(ABC):
         """The least and the greatest outcome if it is a count, or None."""
         return None
 
+    def overdispersion(self, rows: Columns) -> float:
+        """The squared coefficient of variation that a typical count has beyond its sampling's."""
+        return 0.0
+
     def shape_coordinates(self, rows: Columns) -> Columns:
         """Whatever else shapes the likelihood, on a scale where a change of 1 is large."""
         return ()
@@ -145,3 +149,8 @@ def family_with_arrays[Family: Likelihood](cls: type[Family]) -> type[Family]:
     made = dataclass(frozen=True, eq=False)(cls)
     FAMILIES[cls.__name__] = jax.tree_util.register_dataclass(made)
     return cls
+
+
+def is_exact(centre: Any, width: Any) -> Any:
+    """Whether a likelihood's width, from `approximate`, is lost in the rounding of its centre."""
+    return width <= 1e3 * np.finfo(centre.dtype).eps * abs(centre)

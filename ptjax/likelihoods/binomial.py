@@ -51,10 +51,14 @@ class Binomial(Likelihood):
     precision_name = "more trials"
 
     def log_prob(self, theta: Array, row: Columns) -> Array:
-        return _log_ways(*row) + special.xlogy(row[0], theta) + special.xlog1py(row[1], -theta)
+        return (
+            _log_binomial_coefficient(*row)
+            + special.xlogy(row[0], theta)
+            + special.xlog1py(row[1], -theta)
+        )
 
     def log_prob_at_link(self, x: Array, row: Columns) -> Array:
-        return _log_ways(*row) + row[0] * x - (row[0] + row[1]) * jax.nn.softplus(x)
+        return _log_binomial_coefficient(*row) + row[0] * x - (row[0] + row[1]) * jax.nn.softplus(x)
 
     def approximate(self, rows: Columns) -> tuple[Any, Any]:
         xp = rows[0].__array_namespace__()
@@ -110,5 +114,5 @@ class BinomialData(UnitData):
         super().__init__(self.likelihood, self.likelihood.to_columns(y, n), counts, index)
 
 
-def _log_ways(yes: Array, no: Array) -> Array:
+def _log_binomial_coefficient(yes: Array, no: Array) -> Array:
     return special.gammaln(yes + no + 1) - special.gammaln(yes + 1) - special.gammaln(no + 1)

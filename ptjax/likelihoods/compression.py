@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.likelihoods.base import Columns, Likelihood
+from ptjax.numerics.indexing import distinct
 
 # From rows to whatever else must be alike in a bin, on a scale where a change of 1 is large.
 Axes = Callable[[Columns], Columns]
@@ -28,19 +29,6 @@ class Rows(NamedTuple):
 
     def take(self, index: NDArray | slice) -> "Rows":
         return Rows(tuple(column[index] for column in self.columns), self.weights[index])
-
-
-def distinct(columns: Columns) -> tuple[Columns, NDArray[np.intp]]:
-    """The different rows in sorted order, and the place of each given row among them."""
-    order = np.lexsort(columns[::-1])
-    is_new = np.zeros(len(order), bool)
-    is_new[:1] = True
-    for column in columns:
-        ordered = column[order]
-        is_new[1:] |= (ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1])
-    places = np.empty(len(order), np.intp)
-    places[order] = np.cumsum(is_new) - 1
-    return tuple(column[order[is_new]] for column in columns), places
 
 
 def merge(rows: Rows) -> Rows:

@@ -16,6 +16,7 @@ from jax import Array, lax
 from jaxtyping import Float
 from numpy.typing import NDArray
 
+from ptjax.numerics.indexing import gather
 from ptjax.numerics.programs import program
 from ptjax.numerics.quadrature import hermite_rule
 from ptjax.sampling.threads import map_chunks
@@ -133,10 +134,7 @@ class Tabulated(PeakedCurves):
         knot = place.astype(jnp.int32)
         first = across(jnp.arange(len(self.width)) * self.num_knots - 1, offset) + knot
         flat, t = jnp.ravel(self.coefficients), place - knot
-        a, b, c, d = (
-            flat.at[first + step].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for step in range(4)
-        )
+        a, b, c, d = (gather(flat, first + step) for step in range(4))
         cubic = 3 * (a - 2 * b + c) + t * (d - a + 3 * (b - c))
         return b + (a - 2 * b + c + t * (3 * (c - a) + t * cubic)) / 6
 
@@ -167,3 +165,31 @@ def _log_heights(family: Any, rows: tuple, knots: Array) -> Array:
         return family.log_prob_at_link(centre + width * knots, row)
 
     return jax.vmap(one_row)(rows)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TailCurves(Curves):
+    """The chance that a study like each row has an estimate beyond a cut, given its θ.
+
+    Attributes:
+        gap: From the cut to the row's own estimate.
+        side: 1 for the upper tail, and -1 for the lower.
+        weights, noise_variances: The noise, as a mixture of normals.
+    """
+
+    gap: Float[Array, " rows"]
+    side: Float[Array, " rows"]
+    weights: Float[Array, "rows nodes"]
+    noise_variances: Float[Array, "rows nodes"]
+
+    def log_height(self, offset: Array) -> Array:
+        return jnp.log(self.average(offset, jnp.zeros_like(offset)))
+
+    def average(self, mean: Array, variance: Array) -> Array:
+        beyond: Any = (mean + across(self.gap, mean)) * across(self.side, mean)
+        terms = (
+            across(weight, mean) * lax.erfc(-beyond * lax.rsqrt(2 * (variance + across(x, mean))))
+            for weight, x in zip(self.weights.T, self.noise_variances.T, strict=True)
+        )
+        return sum(terms, jnp.zeros_like(mean)) / 2

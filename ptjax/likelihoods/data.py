@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ptjax.checks import InputError, as_floats, pandas_index, require_rows
+from ptjax.checks import InputError, as_floats, pandas_index, require_rows, require_same_order
 from ptjax.likelihoods.base import Columns, Likelihood, log_likelihoods
 
 MAX_ROWS = 10**8
@@ -150,7 +150,10 @@ def read_columns(frequencies: Any, **arguments: Any) -> tuple[list[NDArray], NDA
     require_rows(~np.isnan(frequencies), "frequencies", frequencies, "it cannot be missing")
     require_counts("frequencies", frequencies)
     *rest, frequencies = (np.broadcast_to(column, length) for column in columns.values())
-    return rest, frequencies, pandas_index(*arguments.values())
+    index = pandas_index(*arguments.values())
+    for name, values in arguments.items():
+        require_same_order(name, pandas_index(values), index)
+    return rest, frequencies, index
 
 
 def require_counts(name: str, values: NDArray) -> None:

@@ -26,7 +26,7 @@ from ptjax.numerics.precision import AnyArray
 from ptjax.numerics.quadrature import gauss_rule, log_gamma_rule
 from ptjax.numerics.streams import subkey
 from ptjax.numerics.variates import student_t
-from ptjax.sampling.threads import thread_map
+from ptjax.sampling.threads import map_chunks, thread_map
 
 # Five variances give a t density to 0.5% out to 3 standard errors, and to 20% out to 8.
 _NUM_VARIANCES, _NODES_OF_A_GAMMA, _ROWS_AT_ONCE = 5, 7, 512
@@ -61,14 +61,17 @@ class Moderated(Likelihood):
         if data.covariates:
             from ptjax.populations.dependence import Features
 
+            def moments(features: Features) -> tuple[NDArray, ...]:
+                shift, log_stretch = features.combine(self.coefficients).swapaxes(0, 1)
+                return shift.mean(axis=0), np.exp(log_stretch).mean(axis=0), shift.var(axis=0)
+
             features = Features.of(data.covariates, self.num_terms, len(data))
-            shift, log_stretch = features.combine(self.coefficients).swapaxes(0, 1)
-            columns += (shift.mean(axis=0), np.exp(log_stretch).mean(axis=0), shift.var(axis=0))
+            columns += map_chunks(moments, features, min(len(data), _ROWS_AT_ONCE))
         return data.with_family(self, columns)
 
     def log_prob(self, theta: Array, row: Columns) -> Array:
         log_weights, shapes, rates = self._posterior(row, jax.scipy.special)
-        log_peaks = log_weights + _log_rise(shapes, 0.5, jax.scipy.special)
+        log_peaks = log_weights + _log_rising_factorial(shapes, 0.5, jax.scipy.special)
         log_peaks -= jnp.log(2 * math.pi * rates) / 2
         squares = jnp.ravel(theta - row[0])[None] ** 2 / (2 * rates[:, None])
         # Once the difference is taken, float32 is enough and much faster.
@@ -113,10 +116,12 @@ class Moderated(Likelihood):
 
     def one_gamma(self, moves: Columns = ()) -> tuple[Any, Any]:
         """The shape and the rate of the gamma whose log has the whole mixture's moments."""
-        shift, stretch, blur = moves or (0, 1, 0)
+        shift, stretch, shift_variance = moves or (0, 1, 0)
         mean = self.weights @ self.offsets
         variance = self.weights @ ((self.offsets - mean) ** 2 + self.variances)
-        return _gamma_like(self.pivot + shift + stretch * mean, stretch**2 * variance + blur)
+        return _gamma_like(
+            self.pivot + shift + stretch * mean, stretch**2 * variance + shift_variance
+        )
 
     def _posterior(self, rows: Columns, special: Any) -> tuple[Any, Any, Any]:
         """The log weights, shapes and rates given each row's error, (components, *rows)."""
@@ -125,12 +130,12 @@ class Moderated(Likelihood):
             x.reshape(-1, *axes) for x in (self.weights, self.offsets, self.variances)
         )
         _, error, df, *moves = (x[None] for x in rows)
-        shift, stretch, blur = moves or (0, 1, 0)
+        shift, stretch, shift_variance = moves or (0, 1, 0)
         shapes, rates = _gamma_like(
-            self.pivot + shift + stretch * offsets, stretch**2 * variances + blur
+            self.pivot + shift + stretch * offsets, stretch**2 * variances + shift_variance
         )
         count, exposure = df / 2, df * error**2 / 2
-        logs = xp.log(weights) + _log_rise(shapes, count, special)
+        logs = xp.log(weights) + _log_rising_factorial(shapes, count, special)
         logs = logs - shapes * xp.log1p(exposure / rates) - count * xp.log(rates + exposure)
         logs = logs - logs.max(axis=0, keepdims=True)
         return logs - xp.log(xp.exp(logs).sum(axis=0))[None], shapes + count, rates + exposure
@@ -141,5 +146,5 @@ def _gamma_like(mean: Any, variance: Any) -> tuple[Any, Any]:
     return 1 / variance + 0.5, math.e**-mean / variance
 
 
-def _log_rise(start: Any, step: Any, special: Any) -> Any:
+def _log_rising_factorial(start: Any, step: Any, special: Any) -> Any:
     return special.gammaln(start + step) - special.gammaln(start)

@@ -1,12 +1,13 @@
 """Several estimates for each unit, with known standard errors and error correlations."""
 
 from copy import copy
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ptjax.checks import InputError, RowError, as_floats, pandas_index
+from ptjax.checks import InputError, RowError, as_floats, pandas_index, require_same_order
 from ptjax.likelihoods.base import Columns
 from ptjax.likelihoods.data import UnitData, read_columns, require_estimates
 from ptjax.likelihoods.normal import Normal, refuse_wald_zeros
@@ -59,6 +60,9 @@ class MultivariateNormalData:
         self.outcomes: list[Any] = list(getattr(estimates, "columns", range(x.shape[1])))
         if len(set(self.outcomes)) < len(self.outcomes):
             raise InputError(f"the outcomes are {self.outcomes}: give each a name of its own")
+        _require_alike(
+            estimates, std_errors=std_errors, correlation=correlation, frequencies=frequencies
+        )
         _, self.frequencies, _ = read_columns(frequencies, estimates=x[:, 0])
         for name, own, error in zip(self.outcomes, x.T, errors.T, strict=True):
             try:
@@ -111,6 +115,14 @@ class MultivariateNormalData:
 
     def __repr__(self) -> str:
         return f"<Normal data: {len(self):,} rows of {len(self.outcomes)} outcomes>"
+
+
+def _require_alike(estimates: Any, **others: Any) -> None:
+    """An axis of another pandas input may run over the units or over the outcomes."""
+    for name, other in others.items():
+        for labels, expected in product(*(getattr(x, "axes", ()) for x in (other, estimates))):
+            if len(labels) == len(expected):
+                require_same_order(name, labels, expected)
 
 
 def _read_correlation(correlation: Any, measured: NDArray) -> NDArray:

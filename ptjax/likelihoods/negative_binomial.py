@@ -40,8 +40,11 @@ class NegativeBinomial(Poisson):
         return curves, log_likelihoods(self, np.exp(self.approximate(rows)[0]), rows)
 
     def sample(self, key: Array, theta: Array, rows: Columns) -> Array:
-        luck = rows[2] * jax.random.gamma(subkey(key, 0), 1 / rows[2])
-        return super().sample(subkey(key, 1), theta * luck, rows)
+        frailty = rows[2] * jax.random.gamma(subkey(key, 0), 1 / rows[2])
+        return super().sample(subkey(key, 1), theta * frailty, rows)
+
+    def overdispersion(self, rows: Columns) -> float:
+        return float(np.nanmedian(rows[2]))
 
     def shape_coordinates(self, rows: Columns) -> Columns:
         return np.log(rows[2]), np.log1p(rows[0])

@@ -7,15 +7,12 @@ from itertools import pairwise
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, as_floats, require_rows
 from ptjax.likelihoods.base import Columns, Likelihood
-from ptjax.likelihoods.curves import Curves, across
 from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.student_t import StudentT
 
@@ -125,31 +122,3 @@ def read_filter(z: Any, two_sided: bool, chances: Any) -> SignificanceFilter | N
     if z is None and (two_sided or chances is not None):
         raise InputError("two-sided steps and their chances need thresholds: give selection too")
     return None if z is None else SignificanceFilter(z, two_sided, chances)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class TailCurves(Curves):
-    """The chance that a study like each row has an estimate beyond a cut, given its θ.
-
-    Attributes:
-        gap: From the cut to the row's own estimate.
-        side: 1 for the upper tail, and -1 for the lower.
-        weights, noise_variances: The noise, as a mixture of normals.
-    """
-
-    gap: Float[Array, " rows"]
-    side: Float[Array, " rows"]
-    weights: Float[Array, "rows nodes"]
-    noise_variances: Float[Array, "rows nodes"]
-
-    def log_height(self, offset: Array) -> Array:
-        return jnp.log(self.average(offset, jnp.zeros_like(offset)))
-
-    def average(self, mean: Array, variance: Array) -> Array:
-        beyond: Any = (mean + across(self.gap, mean)) * across(self.side, mean)
-        terms = (
-            across(weight, mean) * lax.erfc(-beyond * lax.rsqrt(2 * (variance + across(x, mean))))
-            for weight, x in zip(self.weights.T, self.noise_variances.T, strict=True)
-        )
-        return sum(terms, jnp.zeros_like(mean)) / 2

@@ -11,8 +11,8 @@ from numpyro.distributions import Distribution, constraints
 from scipy.special import ndtr
 
 from ptjax.checks import InputError
-from ptjax.linear_bayes.levels import widened
-from ptjax.linear_bayes.polynomials import Polynomials
+from ptjax.linear_bayes.precision import widened
+from ptjax.numerics.quadrature import gauss_rule
 from ptjax.tree import RandomMeasure, bases
 
 INTEGER_WINDOW = 512
@@ -85,7 +85,5 @@ def _normal_score_rule() -> tuple[NDArray, NDArray]:
     nodes, weights = np.polynomial.legendre.leggauss(100)
     z = 7 * (nodes + 1)
     weights = weights * np.exp(-(z**2) / 2)
-    family = Polynomials.of_atoms(z, weights / weights.sum(), _NODES_PER_SIDE, _NODES_PER_SIDE)
-    roots, vectors = np.linalg.eigh(np.diag(family.a) + np.diag(family.b[:-1], -1))
-    z, weights = family.centre + family.scale * roots, vectors[0] ** 2 / 2
-    return ndtr(np.r_[-z[::-1], z]), np.r_[weights[::-1], weights]
+    (z,), (weights,) = gauss_rule(z[:, None], (weights / weights.sum())[:, None], _NODES_PER_SIDE)
+    return ndtr(np.r_[-z[::-1], z]), np.r_[weights[::-1], weights] / 2

@@ -181,11 +181,13 @@ def _simulated_roots(prior: SimulatedPrior, row: _Row) -> tuple[list[NDArray], t
         raise InputError("weight is 0 at every draw, so all rules are as good: check it")
     groups = np.array_split(values * np.sqrt(weights)[:, None], NUM_GROUPS)
     factors = [np.linalg.qr(group, "r") for group in groups]
-    roots = [np.vstack(factors) / np.sqrt(len(rows))]
+
+    def root(kept: list[NDArray], count: int) -> NDArray:
+        return np.linalg.qr(np.vstack(kept), "r") / np.sqrt(count)
+
+    roots = [root(factors, len(rows))]
     for out, group in enumerate(groups):
-        roots.append(
-            np.vstack(factors[:out] + factors[out + 1 :]) / np.sqrt(len(rows) - len(group))
-        )
+        roots.append(root(factors[:out] + factors[out + 1 :], len(rows) - len(group)))
     return roots, prior.shape_of(Partial(_Row.sample, row))
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
-from ptjax.linear_bayes.levels import quantiles
+from ptjax.linear_bayes.precision import quantiles
 from ptjax.numerics.programs import program
 from ptjax.numerics.tails import probability_between
 from ptjax.sampling.threads import map_chunks

@@ -19,8 +19,8 @@ from ptjax.checks import InputError, require_count
 from ptjax.linear_bayes.draw_moments import INTEGER_WINDOW, power_moments
 from ptjax.linear_bayes.hankel import polynomials_from_moments
 from ptjax.linear_bayes.least_squares import Problem
-from ptjax.linear_bayes.levels import in_float64
 from ptjax.linear_bayes.orders import orders_up_to
+from ptjax.linear_bayes.precision import rebuilt_in_float64
 from ptjax.linear_bayes.symmetric import second_moments
 from ptjax.numerics.programs import program
 from ptjax.sampling.chains import seed_key
@@ -92,7 +92,7 @@ class SimulatedPrior:
     @cached_property
     def _draw(self) -> Partial:
         if isinstance(self.draw, PolyaTree):
-            return Partial(PolyaTree.sample_measures, in_float64(self.draw))
+            return Partial(PolyaTree.sample_measures, rebuilt_in_float64(self.draw))
         return Partial(self.draw)
 
     def problem(self, moment: int, degree: int, sample_size: int) -> Problem:

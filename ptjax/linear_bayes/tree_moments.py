@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 
 from ptjax.checks import InputError, require_count
 from ptjax.linear_bayes.least_squares import Problem
-from ptjax.linear_bayes.levels import Levels, in_float64
+from ptjax.linear_bayes.levels import Levels
 from ptjax.linear_bayes.orders import Orders, Term, merged, orders_up_to
 from ptjax.linear_bayes.polynomials import Polynomials
+from ptjax.linear_bayes.precision import rebuilt_in_float64
 from ptjax.linear_bayes.quadrature import cell_atoms
 from ptjax.linear_bayes.symmetric import second_moments
 from ptjax.tree.arguments import visible
@@ -71,7 +72,7 @@ class TreeMoments:
         _require_tree(tree, table)
         self.table, self.levels = table, Levels(tree.layout)
         with jax.enable_x64(True):
-            tree = in_float64(tree)
+            tree = rebuilt_in_float64(tree)
             self.alpha = np.asarray(proper_alpha(tree)).T
             shares = self.alpha / self.alpha.sum(axis=0)
             nodes = self.levels.down(np.ones(()), lambda splits, mass: mass * shares[:, splits])

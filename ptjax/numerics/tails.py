@@ -16,3 +16,9 @@ def probability_between(start: tuple[Any, Any], stop: tuple[Any, Any]) -> Any:
 def masses_between(below: Any, above: Any) -> Any:
     """Cell masses from the two tails at the edges, which run along the last axis."""
     return probability_between((below[..., :-1], above[..., :-1]), (below[..., 1:], above[..., 1:]))
+
+
+def from_outer_tail(z: Any, outer: Any) -> tuple[Any, Any]:
+    """The mass below and above `z` under a symmetric distribution, from the smaller of the two."""
+    where = outer.__array_namespace__().where
+    return where(z < 0, outer, 1 - outer), where(z < 0, 1 - outer, outer)

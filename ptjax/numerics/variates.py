@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
+from ptjax.numerics.indexing import gather
 from ptjax.numerics.streams import subkey, to_normal, uniform_pair
 
 _UNITS_THAT_SHARE_A_TABLE = 8
@@ -78,6 +79,8 @@ def log_gamma(key: Array, stream: ArrayLike, shape_parameter: Array) -> Array:
 
     Retries use the streams `stream + 2`, `stream + 4`, and so on.
     """
+    # No trial at a negative shape would ever succeed.
+    shape_parameter = jnp.where(shape_parameter >= 0, shape_parameter, jnp.nan)
     usable = jnp.isfinite(shape_parameter)
 
     def retry(carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -152,10 +155,10 @@ def choose_cells(
     if unit_rows is None:
         unit_rows = jnp.arange(num_rows)
     else:
-        blocks = _take(blocks, (slice(None), unit_rows))
+        blocks = gather(blocks, (slice(None), unit_rows))
     first, second = uniform_pair(key, stream, unit_rows.shape, masses.dtype)
     block, total = _walk(list(blocks), first)
-    within = _take(likelihood, (block, slice(None), unit_rows)) * _take(masses, block)
+    within = gather(likelihood, (block, slice(None), unit_rows)) * gather(masses, block)
     return jnp.where(total > 0, block * width + _walk(list(within.T), second)[0], -1)
 
 
@@ -169,11 +172,11 @@ def _search_tables(weights: Array, unit_rows: Array, first: Array, second: Array
 
     def bisect(table: Array, columns: Array, root: Array) -> tuple[Array, Array]:
         length, stride = table.shape
-        total = _take(table[-1], columns)
+        total = gather(table[-1], columns)
         index = jnp.zeros_like(columns)
         for power in reversed(range((length - 1).bit_length())):
             probe = jnp.minimum(index + 2**power, length) - 1
-            passed = _take(table.ravel(), probe * stride + columns) < total * root * root
+            passed = gather(table.ravel(), probe * stride + columns) < total * root * root
             index = jnp.where(passed, probe + 1, index)
         return index, total
 
@@ -181,10 +184,6 @@ def _search_tables(weights: Array, unit_rows: Array, first: Array, second: Array
     block, total = bisect(running(within[-1].reshape(num_blocks, num_rows)), unit_rows, first)
     cell = block * width + bisect(within, block * num_rows + unit_rows, second)[0]
     return jnp.where(total > 0, cell, -1).astype(jnp.int32)
-
-
-def _take(array: Array, index: object) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _walk(weights: list[Array], uniform: Array) -> tuple[Array, Array]:

@@ -14,12 +14,13 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from ptjax.checks import InputError
-from ptjax.empirical_bayes import cell_tables, tables
-from ptjax.empirical_bayes.cell_tables import ShiftedRows, Table
+from ptjax.empirical_bayes import tables
 from ptjax.likelihoods.base import Columns
 from ptjax.likelihoods.custom import Custom
 from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.normal import Normal
+from ptjax.numpyro import cell_tables
+from ptjax.numpyro.cell_tables import ShiftedRows, Table
 from ptjax.numpyro.frequencies import weigh_sites_by_scale
 from ptjax.numpyro.jumps import refuse_gradient
 from ptjax.numpyro.population import StepMeasure

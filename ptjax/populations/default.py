@@ -13,10 +13,11 @@ from ptjax.numerics.quantiles import quantiles
 from ptjax.populations.base_model import Assessed, BaseModel
 from ptjax.populations.dependence import Dependence
 from ptjax.populations.location_scale import Frame, LocationScale, Observations
+from ptjax.populations.parts import Parts
 from ptjax.populations.pilot import search
 from ptjax.populations.predictors import Predictors
 from ptjax.populations.settings import Settings
-from ptjax.populations.shapes import Parts, Shape, Smoothed, logit_moments
+from ptjax.populations.shapes import Shape, Smoothed, logit_moments
 from ptjax.populations.steps import Steps
 
 _NORMAL_QUANTILES = np.array([0.6745, 1.2816])  # Of |Z|, at 50% and 80%.

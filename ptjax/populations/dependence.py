@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Float
 from numpy.typing import NDArray
 
+from ptjax.numerics.indexing import look_up
 from ptjax.numerics.precision import AnyArray
 
 ROLES = ("location", "scale", "null")
@@ -37,7 +38,7 @@ class Features(NamedTuple):
     def combine(self, coefficients: Any) -> Any:
         """Each row's linear predictor, (..., rows), from coefficients (..., all)."""
         linear = coefficients[..., : self.terms.shape[1]] @ self.terms.T
-        return sum((coefficients[..., level] for level in self.levels.T), linear)
+        return sum((look_up(coefficients, level) for level in self.levels.T), linear)
 
     def totals(self, weights: NDArray, size: int) -> NDArray:
         """The transpose of `combine`, on the host."""
@@ -55,7 +56,7 @@ def score_of(coefficient: Any, spike: Any, rate: Any) -> tuple[Any, Any]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dependence:
-    """The prior of the coefficients. Its *roles* are the location and the log scale.
+    """The prior of the coefficients. Its *roles* are the linear predictors of `ROLES`.
 
     With both a null and covariates there is a third, the log odds of the null.
 

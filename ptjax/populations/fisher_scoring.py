@@ -19,7 +19,7 @@ class _Block(NamedTuple):
     information that damps their steps."""
 
     scores: NDArray
-    pull: NDArray
+    prior_gradient: NDArray
     precision: NDArray
     information: NDArray
 
@@ -42,11 +42,11 @@ def optimise(
     anchors = np.append(locations, middle if spread else fit.estimate.pivot)
     reach = np.append(5 * np.maximum(model.widths(fit), 1), spread + 1e-9)
 
-    def strain(fit: Assessed) -> NDArray:
+    def standardised_offsets(fit: Assessed) -> NDArray:
         return (np.append(fit.estimate.parts[0], fit.estimate.pivot) - anchors) / reach
 
     def objective(fit: Assessed) -> float:
-        return model.penalised(fit, spikes) - np.sum(strain(fit) ** 2) / 2
+        return model.penalised(fit, spikes) - np.sum(standardised_offsets(fit) ** 2) / 2
 
     reached, least_gain = objective(fit), _TOLERANCE * (1 + len(model.membership) * 5)
     for _ in range(_MOST_STEPS):
@@ -57,7 +57,7 @@ def optimise(
         trial = fit
         # A step along a curved valley leaves its floor, and the next ones come back to it.
         for _ in range(_STEPS_IN_A_TRIAL):
-            ties = -strain(trial) / reach, reach**-2
+            ties = -standardised_offsets(trial) / reach, reach**-2
             trial = model.assess(_step(model, trial, free, spikes, ties, damping))
             if not -np.inf < (tried := objective(trial)) < reached:
                 break
@@ -88,7 +88,7 @@ def _step(
     term_precision = slope * np.where(coefficients == 0, slope, units / (coefficients + 1e-300))
     term_information = model.row_information(fit) * weights @ terms.T**2
     null, rest = model.null_counts
-    null_pull = np.append(null, rest * shares[1:] / shares[1:].sum()) - (null + rest) * shares
+    null_gradient = np.append(null, rest * shares[1:] / shares[1:].sum()) - (null + rest) * shares
     levers = fit.memberships[1:] * fit.information * (1 - fit.stretch) ** 2
     by_location = np.vstack([fit.part_scores[0], np.sum(by_offset * (1 - fit.stretch), axis=0)])
     by_term = terms * model.role_scores(fit)[:, None]
@@ -96,7 +96,7 @@ def _step(
     blocks = [
         _Block(
             fit.memberships - fit.expected * fit.memberships.sum(axis=0),
-            null_pull,
+            null_gradient,
             0.1 + 0 * shares,
             counts + 0.5,
         ),
@@ -113,8 +113,11 @@ def _step(
         _chance_block(model, fit),
         *map(_Block, by_term, -units * slope, term_precision, term_information),
     ]
-    scores, pull, precision, information = map(np.concatenate, zip(*blocks, strict=True))
-    gradient, ends = scores @ weights + pull, np.cumsum([len(x.pull) for x in blocks[:5]])
+    scores, prior_gradient, precision, information = map(np.concatenate, zip(*blocks, strict=True))
+    gradient, ends = (
+        scores @ weights + prior_gradient,
+        np.cumsum([len(x.prior_gradient) for x in blocks[:5]]),
+    )
     moving, least = np.append(np.ones(ends[-1], bool), free), (_NARROWEST * widths) ** 2
     moving[ends[1] : ends[2]] = (variances > 1.5 * least) | (gradient[ends[1] : ends[2]] > 0)
     curvature = (scores * weights) @ scores.T + np.diag(precision + damping * information)
@@ -143,9 +146,9 @@ def _chance_block(model: BaseModel, fit: Assessed) -> _Block:
     if (steps := model.steps) is None:
         return _Block(fit.chance_scores, *np.zeros((3, 0)))
     precision = (steps.differences.T @ steps.differences)[steps.learned] / steps.sd**2
-    pull = -precision @ steps.log_chances(fit.estimate.log_chances)
+    prior_gradient = -precision @ steps.log_chances(fit.estimate.log_chances)
     own = np.diag(precision[:, steps.learned])
-    return _Block(fit.chance_scores, pull, own, fit.chance_scores**2 @ model.weights)
+    return _Block(fit.chance_scores, prior_gradient, own, fit.chance_scores**2 @ model.weights)
 
 
 def _with_levels_updated(model: BaseModel, fit: Assessed) -> Estimate:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,12 +14,16 @@ import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from numpy.typing import NDArray
 
-from ptjax.checks import MAX_TERMS, InputError, RowError, as_floats, require_rows
-from ptjax.results.records import plain
+from ptjax.checks import MAX_TERMS, InputError, as_floats, require_rows
 from ptjax.tables.categories import require_no_stray_units, require_one_spelling
+from ptjax.tables.frames import (
+    as_frame,
+    list_columns,
+    require_columns,
+    require_complete,
+    require_known,
+)
 
-_MISSING = "a formula needs every value, so drop that row or fill it in"
-_LISTED_CATEGORIES = 12
 _NAME = re.compile(r"""`([^`]+)`|\bQ\(\s*["'](.+?)["']\s*\)|([^\W\d][\w.]*+)(?!\s*\()""")
 _RECEIVER = re.compile(r"(?<![\w.])([^\W\d]\w*)\.\w+\s*\(")
 _EVERY_COLUMN = re.compile(r"(?<![\w.])\.(?![\w.])")
@@ -158,33 +162,6 @@ class Design:
         ]
 
 
-def as_frame(table: Any) -> pd.DataFrame:
-    """A DataFrame with plain dtypes and rows numbered from 0, from a table or a mapping."""
-    table = table.to_pandas() if hasattr(table, "to_pandas") else table
-    if not isinstance(table, pd.DataFrame | Mapping):
-        raise InputError(f"the table is a {type(table).__name__}: give a DataFrame or a dict")
-    try:
-        frame = pd.DataFrame(table).reset_index(drop=True)
-    except ValueError as error:
-        raise InputError(f"the table must have columns of equal length: {error}") from None
-    if frame.columns.has_duplicates:
-        raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
-    if not len(frame):
-        raise InputError("the table has no rows")
-    return pd.DataFrame({name: _in_plain_dtype(x) for name, x in frame.items()}, frame.index)
-
-
-def _in_plain_dtype(column: pd.Series) -> pd.Series:
-    """formulaic computes in a column's own dtype, and knows few kinds of text."""
-    if column.dtype == "category":
-        # Such as the intervals of `pd.cut`, which a saved fit holds as text.
-        return column.cat.rename_categories([*map(plain, column.cat.categories.tolist())])
-    kind = column.dtype.kind
-    if kind in "iub" and not column.hasnans:
-        return column.astype(bool if kind == "b" else np.int64 if column.max() < 2**63 else float)
-    return column.astype(float if kind in "iubf" else object if kind in "OU" else column.dtype)
-
-
 def require_finite_columns(matrix: NDArray, names: Iterable[str]) -> None:
     for name, column in zip(names, matrix.T, strict=True):
         require_rows(np.isfinite(column), name, column, "it must be a finite number")
@@ -194,27 +171,6 @@ def _columns_of(spec: formulaic.ModelSpec) -> list[str]:
     """A call such as x.abs() is listed as "x.abs", with the role of a callable."""
     used = spec.variables_by_source.get("data", ())
     return sorted({x.partition(".")[0] if x.Role.CALLABLE in x.roles else str(x) for x in used})
-
-
-def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
-    for name in names:
-        if name not in frame:
-            raise InputError(f"the table has no column named {name!r}. {_listing(frame)}")
-
-
-def require_complete(frame: pd.DataFrame, names: Iterable[str]) -> None:
-    for name in names:
-        if (missing := frame[name].isna()).any():
-            raise RowError(name, int(missing.argmax()), "missing", _MISSING)
-
-
-def require_known(column: pd.Series, known: list[Any]) -> None:
-    if not (seen := column.isin(known)).all():
-        listed = ", ".join(map(repr, known[:_LISTED_CATEGORIES]))
-        more = ", ..." if len(known) > _LISTED_CATEGORIES else ""
-        rule = f"the fit has not seen that category, only {listed}{more}"
-        row = int(seen.argmin())
-        raise RowError(str(column.name), row, repr(column.tolist()[row]), rule)
 
 
 def _require_few_categories(frame: pd.DataFrame, formula: str) -> None:
@@ -254,10 +210,6 @@ def is_wrapped_as_category(formula: str, name: str) -> bool:
     return bool(re.search(rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]", formula))
 
 
-def _listing(frame: pd.DataFrame) -> str:
-    return f"Its columns are {', '.join(map(repr, frame.columns))}"
-
-
 @contextmanager
 def explaining(formula: str, frame: pd.DataFrame) -> Iterator[None]:
     """Restate formulaic's errors. Values that are not finite are reported later, by their row."""
@@ -270,7 +222,7 @@ def explaining(formula: str, frame: pd.DataFrame) -> Iterator[None]:
         if unknown := re.search(r"NameError: (?:name )?[`'](.+?)[`']", reason):
             raise InputError(
                 f"the formula uses {unknown[1]!r}, which is neither a function nor a column of the "
-                f"table. {_listing(frame)}"
+                f"table. {list_columns(frame)}"
             ) from None
         used = [name for name in names_in(formula) if name in frame]
         require_complete(frame, used)

@@ -13,8 +13,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.likelihoods.base import Columns, Likelihood
-from ptjax.likelihoods.curves import Curves
-from ptjax.likelihoods.selection import TailCurves
+from ptjax.likelihoods.curves import Curves, TailCurves
 from ptjax.likelihoods.support import Support
 from ptjax.numerics.padding import pad
 from ptjax.numerics.precision import AnyArray, cast
@@ -113,7 +112,7 @@ class Frame:
         sds = _WIDE_STEPS
         if support != Support.REAL:
             sds = np.array([settings.most_wide_sd / unit])
-        masses = settings.wide_share * sds**-3 / np.sum(sds**-3)
+        masses = settings.wide_masses(sds)
         lengths = np.float64(origin), np.float64(unit), np.float64(least_error)
         return cls(support, *lengths, null, masses, sds)
 

@@ -32,7 +32,7 @@ def search(model: BaseModel, everything: NDArray) -> Assessed:
     several = _grow(model, single, ~model.relative)
     if several is not single:
         found.append(_grow(model, optimise(model, several.estimate, everything), everything))
-    return max(found, key=partial(_merit, model))
+    return max(found, key=partial(_penalised_evidence, model))
 
 
 def _is_level(model: BaseModel, fit: Assessed) -> bool:
@@ -62,26 +62,25 @@ def _evidence(model: BaseModel, fit: Assessed) -> float:
     return model.penalised(fit, model.spikes(fit)) - penalties.sum()
 
 
-def _merit(model: BaseModel, fit: Assessed) -> float:
-    """Each pair of parts also pays for the smaller one's units, so halving one saves nothing."""
-    counts = model.counts(fit)[1:]
-    pairs = np.triu(np.minimum.outer(counts, counts), 1)
-    return _evidence(model, fit) - model.settings.least_gain * pairs.sum()
+def _penalised_evidence(model: BaseModel, fit: Assessed) -> float:
+    return _evidence(model, fit) - model.settings.pair_penalty(model.counts(fit)[1:])
 
 
 def _shortfall(model: BaseModel, least: float, fit: Assessed) -> float:
-    return least - _merit(model, fit)
+    return least - _penalised_evidence(model, fit)
 
 
 def _grow(model: BaseModel, fit: Assessed, free: NDArray) -> Assessed:
     """Add or drop one part at a time: of the changes that have merit, the most likely."""
     for _ in range(2 * model.settings.most_parts):
-        shortfall = partial(_shortfall, model, _merit(model, fit) + 1)
+        shortfall = partial(_shortfall, model, _penalised_evidence(model, fit) + 1)
         tried = (optimise(model, each, free, shortfall) for each in _neighbours(model, fit))
         if not (better := [each for each in tried if shortfall(each) <= 0]):
             break
         best = max(better, key=partial(_evidence, model))
-        fit = max(best, optimise(model, best.estimate, free), key=partial(_merit, model))
+        fit = max(
+            best, optimise(model, best.estimate, free), key=partial(_penalised_evidence, model)
+        )
     return fit
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.likelihoods.base import Columns, Likelihood
-from ptjax.likelihoods.compression import Rows, distinct
+from ptjax.likelihoods.compression import Rows
+from ptjax.numerics.indexing import distinct
 from ptjax.numerics.quantiles import quantiles
 from ptjax.populations.error_formulas import UNKNOWN, VARIANCES, find_formula
 

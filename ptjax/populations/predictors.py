@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError, pandas_index
+from ptjax.checks import InputError, pandas_index, require_same_order
 from ptjax.likelihoods.base import Columns, Likelihood
 from ptjax.likelihoods.data import UnitData
 from ptjax.populations.dependence import Features
@@ -59,11 +59,8 @@ class Predictors:
         if self.covariates is None and table is not None:
             raise InputError("this fit has no covariates: leave table out")
         columns = () if self.covariates is None else self.covariates.columns(table, len(data))
-        index, other = data.index, pandas_index(table)
-        if index is None:
-            index = other
-        elif other is not None and not index.equals(other) and index.isin(other).all():
-            raise InputError("table has the data's rows in another order: sort them alike")
+        require_same_order("table", pandas_index(table), data.index)
+        index = pandas_index(table) if data.index is None else data.index
         return UnitData(data.family, data.columns, data.frequencies, index, columns)
 
     def own_columns(self, columns: Columns) -> Columns:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
 
 # The prior on the null share leans to the null: the data cannot tell it from nearby effects.
 NULL_ALPHA = (10.0, 1.0)
@@ -88,3 +91,15 @@ class Settings:
     box_overlap: float = 0.6
     bend_size: float = 0.5
     least_box_mass: float = 1e-5
+
+    def log_concentration_at(self, score: Array) -> Array:
+        """The prior has nothing past 8 sds, where rounding would make false peaks."""
+        return self.log_concentration[0] + self.log_concentration[1] * score.clip(-8, 8)
+
+    def pair_penalty(self, counts: NDArray) -> float:
+        """Each pair of parts pays for the smaller one's units, so halving a part saves nothing."""
+        return self.least_gain * np.triu(np.minimum.outer(counts, counts), 1).sum()
+
+    def wide_masses(self, sds: NDArray) -> NDArray:
+        """Of the wide component's normals, whose mixture falls off as a fourth power."""
+        return self.wide_share * sds**-3 / np.sum(sds**-3)

@@ -180,7 +180,7 @@ def _on_finer_lattices(
     values: NDArray, counts: NDArray, unit: float, points: NDArray, coarser: list[Lattice]
 ) -> Iterator[NDArray]:
     """For each finer lattice, the mean count one of its steps away from each point."""
-    least_gap = np.diff(values).min()
+    least_gap = np.diff(values).min(initial=np.inf)
     for step in (*(unit / prime for prime in _PRIMES), *[least_gap] * int(least_gap < unit / 8)):
         sides = points + np.array([[-step], [step]])
         sides = np.where(on_any(coarser, sides), sides[::-1], sides)

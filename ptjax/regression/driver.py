@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, pandas_index
-from ptjax.numerics.padding import bucket
+from ptjax.numerics.padding import bucket, pad
 from ptjax.numerics.precision import cast, full_precision
 from ptjax.numerics.programs import program
 from ptjax.regression import inputs, limits, nonlinear
@@ -92,7 +92,8 @@ def regress(
     >>> print(f"{fit.summary().loc['x', 'mean']:.1f}")
     2.0
     """
-    from ptjax.populations.formulas import Design, as_frame
+    from ptjax.populations.formulas import Design
+    from ptjax.tables.frames import as_frame
 
     index, frame, key = pandas_index(frame), as_frame(frame), seed_key(seed)
     design = Design.read(formula, frame, [name for name in (event, upper) if name])
@@ -233,11 +234,7 @@ def _padded(matrix: NDArray, rows: Rows) -> tuple[NDArray, Rows]:
     count = len(matrix)
     size = bucket(count, 128)
     step = size if size <= 2048 else size // 16
-
-    def pad(values: NDArray) -> NDArray:
-        return np.pad(values, [(0, -count % step)] + [(0, 0)] * (values.ndim - 1))
-
-    return pad(matrix), jax.tree.map(pad, rows)
+    return jax.tree.map(lambda x: pad(x, count + -count % step, 0), (matrix, rows))
 
 
 def _prior_of(linear: Linear) -> NormalPrior:

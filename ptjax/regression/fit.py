@@ -21,11 +21,11 @@ from ptjax.checks import (
 )
 from ptjax.regression import inputs, saving
 from ptjax.regression.errors import Errors
-from ptjax.regression.model import MissingCode, Model, count_rows, take_rows
+from ptjax.regression.model import MissingCode, Model, count_rows, linear_function, take_rows
 from ptjax.regression.posterior import Posterior, log_posteriors
 from ptjax.regression.predictive import Block, Predictor
 from ptjax.regression.rows import Responses
-from ptjax.results.draws import SampledFit, as_dataset, band_table
+from ptjax.results.draws import SUMMARY_COLUMNS, SampledFit, as_dataset, band_table, describe_draws
 from ptjax.sampling.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -83,17 +83,11 @@ class RegressionFit(SampledFit):
         `r_hat` and `ess`."""
         import pandas as pd
 
-        draws = np.concatenate(self.coefficients)
-        lower, upper = np.quantile(draws, interval_probabilities(level), axis=0)
-        columns = {
-            "mean": draws.mean(0),
-            "sd": draws.std(0, ddof=1),
-            "lower": lower,
-            "upper": upper,
-        }
+        described = [describe_draws(x, level) for x in np.concatenate(self.coefficients).T]
+        table = pd.DataFrame(described, pd.Index(self.terms, name="term"), SUMMARY_COLUMNS)
         for name in ("r_hat", "ess"):
-            columns[name] = [getattr(self.diagnostics, name)[term] for term in self.terms]
-        return pd.DataFrame(columns, pd.Index(self.terms, name="term"))
+            table[name] = [getattr(self.diagnostics, name)[term] for term in self.terms]
+        return table
 
     def predict(self, new: Any = None, level: float = 0.9) -> "pd.DataFrame":
         """For each row: r(X, β) as `fitted`, with its interval from `fitted_lower` to
@@ -208,6 +202,8 @@ class RegressionFit(SampledFit):
 
     def fitted_values(self) -> NDArray:
         """The posterior mean of r(X, β) in each fitted row."""
+        if self.model.function is linear_function:
+            return self.model.x @ self.coefficients.mean(axis=(0, 1))
         return self._predictor().over_blocks(lambda block: block.fitted.mean(axis=0), self.model.x)
 
     def log_posterior(
@@ -335,7 +331,8 @@ class RegressionFit(SampledFit):
         wanted = piles.levels(_read_probabilities(probabilities))
         possible = (wanted > 0) & (wanted < 1)
         levels = np.where(possible, wanted, 0.5).ravel()
-        starts, step = self.error_quantiles(levels), self._step()
+        step = self._step()
+        starts = predictor.quantiles(predictor.typical_row, levels, 0 * levels, step)[0]
         found = predictor.over_blocks(
             lambda block: predictor.quantiles(block, levels, starts, step), x
         )
@@ -353,15 +350,11 @@ class RegressionFit(SampledFit):
         points = self._read_grid(grid, count_rows(x))
 
         def in_rows(block: Block) -> NDArray:
-            rows = zip(block.fitted.T, block.features, strict=True)
-            return np.array(
-                [
-                    pick(points, predictor.curves(points - row[:, None], own[None]))
-                    for row, own in rows
-                ]
-            )
+            residuals = (points - block.fitted[..., None]).reshape(len(block.fitted), -1)
+            curves = predictor.curves(residuals, block.features.repeat(len(points), axis=0))
+            return pick(np.tile(points, len(block.features)), curves).reshape(-1, len(points))
 
-        return predictor.over_blocks(in_rows, x)
+        return predictor.over_blocks(in_rows, x, len(points))
 
     def _over_log_likelihoods(self, function: Callable[[NDArray], NDArray]) -> NDArray:
         (_, lower, upper, rounded, piled, _), predictor = self.responses, self._predictor()

@@ -16,7 +16,7 @@ from ptjax.regression.posterior import Posterior, Regression, Shear
 from ptjax.regression.robust_start import weighted_step
 from ptjax.regression.row_bases import shift_effects
 from ptjax.regression.rows import Rows
-from ptjax.regression.screening import tameness
+from ptjax.regression.screening import cauchy_weights
 from ptjax.regression.settings import SETTINGS
 from ptjax.regression.spread import SpreadTerms
 from ptjax.tree.student_mixture import StudentMixture
@@ -74,13 +74,13 @@ def learn(design: Float[Array, "rows terms"], columns: Array, rows: Rows) -> Lea
     first, median, third = pilot.base.quantile(jnp.array([0.25, 0.5, 0.75], q.dtype))
     spread, scale = (third - first) / _NORMAL_QUARTILE_RANGE, jnp.exp(features @ pilot.slopes)
     standard = (rows.points - q @ pilot.coefficients) / scale
-    weights = rows.present * tameness((standard - median) / spread)
+    weights = rows.present * cauchy_weights((standard - median) / spread)
 
     columns = jnp.column_stack([jnp.ones_like(scale), features])
     projection = weighted_step(q, (weights / scale) ** 2, (weights**2 / scale)[:, None] * columns)
     location_error = 1 / jnp.sqrt(count * pilot.location_information * spread**2 + 1)
     base = pilot.base._replace(locations=pilot.base.locations - median)
-    yielding, information = shift_effects(
+    shift_sensitivity, information = shift_effects(
         StudentMixture(base.weights, *(x / spread for x in base[1:]))
     )
     shift_information = information * jnp.sum(features**2, axis=0) + SETTINGS.widest_shift**-2
@@ -96,7 +96,10 @@ def learn(design: Float[Array, "rows terms"], columns: Array, rows: Rows) -> Lea
         rows,
         features,
         Shear(
-            spread * to_terms @ projection, (pilot.pivot - median) / spread, yielding, pilot.slopes
+            spread * to_terms @ projection,
+            (pilot.pivot - median) / spread,
+            shift_sensitivity,
+            pilot.slopes,
         ),
         location_error,
         weights,

@@ -28,7 +28,7 @@ from ptjax.tree.student_mixture import (
 
 _EM_STEPS = 60
 _ROWS_PER_COMPONENT = 12
-# Each component has one imaginary row, at this many typical scales and units from its centre.
+# Each component has one pseudo-observation, at this many typical scales and units from its centre.
 _PRIOR_SCALES, _PRIOR_UNITS = 1.5, 0.05
 _NARROWEST_INTERVAL = 1e-3
 _NEGLIGIBLE = 1e-30
@@ -159,15 +159,15 @@ def _em_step(
     )
     step = weighted_step(design, weights / scale**2, pulls / scale)
     # Adding the fitted values' variance stops a component closing on the rows they pass through.
-    blur = design.shape[1] / jnp.sum(weights)
+    fitted_variance = design.shape[1] / jnp.sum(weights)
     spread = base.scales**2 * jnp.maximum(jnp.sum(square, axis=1) - shift**2 * precisions, 0)
     typical = jnp.exp(base.weights @ jnp.log(base.scales))
     # A lone component is its own typical one, and with few rows it would widen without end.
     reach = jnp.where(base.weights[1] > 0, _PRIOR_SCALES, 1)
-    imaginary = (reach * typical) ** 2 + _PRIOR_UNITS**2
+    prior_variance = (reach * typical) ** 2 + _PRIOR_UNITS**2
     # A far component of a few rows stays wide, so that it cannot hold the line by their leverage.
-    imaginary += (base.locations / 2) ** 2
-    variances = (spread + blur * precisions + imaginary) / (counts + 1)
+    prior_variance += (base.locations / 2) ** 2
+    variances = (spread + fitted_variance * precisions + prior_variance) / (counts + 1)
     updated = StudentMixture(
         counts / rows.num_present, base.locations + base.scales * shift, jnp.sqrt(variances)
     )

@@ -33,7 +33,7 @@ def _draw_errors(ax: Axes, fit: Fit, level: float) -> None:
         bins = int(np.clip(5 * len(residuals) ** (1 / 3), 8, 120))
         if fit.responses.rounded.any():
             # Bars narrower than the rounding would show a comb.
-            width = np.median(fit.responses.upper - fit.responses.lower)
+            width = np.median((fit.responses.upper - fit.responses.lower)[fit.responses.rounded])
             bins = int(np.clip(np.ptp(x) / width, 1, bins))
         counts, edges = np.histogram(residuals, bins, (x[0], x[-1]))
         heights = counts / np.diff(edges) / len(residuals)

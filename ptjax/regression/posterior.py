@@ -50,18 +50,18 @@ class Shear(NamedTuple):
     Attributes:
         projection: The coordinates that best fit a constant, and each feature, times the scale.
         pivot: Where the bulk is under the pilot's base, in spreads.
-        yielding: How far the bulk moves with a shift.
+        shift_sensitivity: How far the bulk moves with a shift.
         slopes: The pilot's, for the log scale.
     """
 
     projection: Float[Array, "terms 1+features"]
     pivot: Array
-    yielding: Array
+    shift_sensitivity: Array
     slopes: Float[Array, " features"]
 
     def at(self, errors: LearnedErrors, hyper: Array) -> Float[Array, " terms"]:
         shift, log_scale = errors.slopes(hyper)
-        moves = self.yielding * shift - (self.pivot + hyper[0]) * (log_scale - self.slopes)
+        moves = self.shift_sensitivity * shift - (self.pivot + hyper[0]) * (log_scale - self.slopes)
         return self.projection @ jnp.append(-hyper[:1], moves)
 
 

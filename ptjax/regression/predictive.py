@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ptjax.numerics.precision import cast
 from ptjax.numerics.programs import program
+from ptjax.numerics.tails import probability_between
 from ptjax.regression.errors import Errors, LearnedErrors, StatedErrors
 from ptjax.regression.model import Model, Packing, count_rows, linear_function, take_rows
 from ptjax.regression.piles import Piles
@@ -60,9 +61,12 @@ class Predictor:
         )
         return Block(slice(1), np.zeros((len(self.masses), 1)), np.zeros((1, count)))
 
-    def over_blocks(self, function: Callable[[Block], NDArray], x: Any) -> NDArray:
-        """Apply a function that gives (rows, ...) to a few rows of `x` at a time."""
-        size = max(1, _VALUES_PER_BLOCK // len(self.coefficients))
+    def over_blocks(self, function: Callable[[Block], NDArray], x: Any, width: int = 1) -> NDArray:
+        """Apply a function that gives (rows, ...) to a few rows of `x` at a time.
+
+        `width` is how many values it makes for each row and draw.
+        """
+        size = max(1, _VALUES_PER_BLOCK // (width * len(self.coefficients)))
 
         def call(start: int) -> NDArray:
             part = take_rows(x, rows := slice(start, start + size))
@@ -112,9 +116,8 @@ class Predictor:
         with np.errstate(divide="ignore"):
             if wide.any():
                 stop = self.curves((upper - block.fitted)[:, wide], block.features[wide])
-                below, above = start.below[:, wide], start.above[:, wide]
-                mass = np.where(below < 0.5, stop.below - below, above - stop.above)
-                result[:, wide] = np.log(mass.clip(0))
+                starts = start.below[:, wide], start.above[:, wide]
+                result[:, wide] = np.log(probability_between(starts, (stop.below, stop.above)))
             return np.logaddexp(result + np.log(self.piles.rest), np.log(inner))
 
     def quantiles(self, block: Block, levels: NDArray, starts: NDArray, step: float) -> NDArray:
@@ -141,7 +144,7 @@ class Predictor:
             aims = np.array([levels[which], starts[which] * scales[rows]], shifts.dtype)
             return _quantiles(self.model.packing, *given, shifts[rows].T, features[rows], *aims)
 
-        with jax.enable_x64(bool(precise)):
+        with jax.enable_x64(bool(precise)), jax.default_matmul_precision("highest"):
             given, pairs = jax.device_put(given), np.arange(len(centres) * len(levels))
             found = map_chunks(solve, np.divmod(pairs, len(levels)), _POINTS_PER_CALL)
         return centres[:, None] + found.reshape(-1, len(levels))

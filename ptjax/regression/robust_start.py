@@ -14,12 +14,12 @@ _LEAST_WEIGHT = 1e-6
 
 
 def robust_start(
-    design: Float[Array, "rows terms"], rows: Rows, ordinary: Float[Array, " rows"]
+    design: Float[Array, "rows terms"], rows: Rows, leverage_weights: Float[Array, " rows"]
 ) -> tuple[Array, Array]:
     """Coefficients, and the typical size of their residuals.
 
-    Huber's fit follows rows of high leverage. So it has rivals, S-estimates that start from the
-    rows whose covariates are `ordinary` and from a few rows at random. One wins if its residuals
+    Huber's fit follows rows of high leverage. So it competes with S-estimates that start from the
+    rows with high `leverage_weights` and from a few rows at random. One wins if its residuals
     are more likely under their own density, by more than it could gain by chance.
     """
     (num_rows, num_terms), points = design.shape, rows.points
@@ -41,7 +41,9 @@ def robust_start(
     # The chains do not depend on these draws, so a fixed key serves.
     uniforms, jitter = uniform_pair(jax.random.key(0), 0, (num_rivals + 1, num_rows), design.dtype)
     few = uniforms ** (count / (1.5 * num_terms))
-    first_weights = few.at[:2].set(jnp.stack([0 * ordinary + 1, ordinary])) + _LEAST_WEIGHT**2
+    first_weights = (
+        few.at[:2].set(jnp.stack([0 * leverage_weights + 1, leverage_weights])) + _LEAST_WEIGHT**2
+    )
     powers = jnp.full(num_rivals + 1, 2, design.dtype).at[0].set(0.5)
 
     def reweighted_fit(weights: Array, power: Array) -> Array:

@@ -12,7 +12,6 @@ from ptjax.checks import InputError
 from ptjax.numerics.streams import subkey
 from ptjax.regression.errors import HYPERPARAMETERS, Errors
 from ptjax.regression.learning import Guess
-from ptjax.regression.limits import MOST_DRAWS
 from ptjax.regression.posterior import Draw, Posterior
 from ptjax.sampling import metropolis, tempering
 from ptjax.sampling.adaptation import SCHEDULE, HMCRun, delayed_transition
@@ -72,15 +71,15 @@ class Run(NamedTuple):
             model,
             lambda x: self._monitored(errors, x),
             self.num_samples,
-            Lengths(MOST_DRAWS),
+            Lengths(SCHEDULE.most_steps),
         )
         return Samples(*self._read(errors, draws), diagnostics)
 
     def temper(
         self, target: metropolis.Target, start: metropolis.Start, size: int
-    ) -> tempering.Cloud:
+    ) -> tempering.Particles:
         key, (target, start) = subkey(self.key, 0), jax.device_put((target, start))
-        cloud = tempering.scatter(key, target, start, *tempering.effort(size))
+        cloud = tempering.initial_particles(key, target, start, *tempering.particle_counts(size))
         while jax.device_get(cloud._replace(paths=None, latent=None)).unfinished:  # type: ignore[arg-type]
             cloud = tempering.advance(key, target, start, cloud)
             if not np.isfinite(cloud.paths.log_ratios).any():

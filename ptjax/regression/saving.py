@@ -82,8 +82,7 @@ def read_fields(header: Header, arrays: dict[str, NDArray], code: dict[str, Any]
         if "formula" in code:
             design = _given_design(code.pop("formula"), table, header, columns[0])
     errors = learned or _get_errors(header, arrays, code)
-    if code:
-        raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
+    storage.refuse_unused(code)
     return (
         header["terms"],
         arrays["coefficients"],

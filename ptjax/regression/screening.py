@@ -18,7 +18,7 @@ _WILD = 6  # A residual of this many spreads halves its row's weight.
 _CLEAR_ODDS = 10
 
 
-def tameness(residuals: Array) -> Array:
+def cauchy_weights(residuals: Array) -> Array:
     """Near 1, but near 0 for a wild residual. They are measured in spreads."""
     return 1 / (1 + (residuals / _WILD) ** 2)
 
@@ -39,7 +39,7 @@ def odds_of_dependence(
     start, stop = (base.curves(end)[1][None] for end in ends)
     orders = jnp.arange(1, SETTINGS.num_shape_scores + 1, dtype=start.dtype)[:, None]
     waves = jnp.cos(jnp.pi * orders * (start + stop) / 2) * jnp.sinc(orders * (stop - start) / 2)
-    weights = residuals.present * tameness(residuals.points)
+    weights = residuals.present * cauchy_weights(residuals.points)
 
     def log_bayes_factor(scores: Array, variance: float) -> Array:
         """For z-values that are N(0, 1 + variance) rather than N(0, 1)."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptjax.checks import InputError, as_floats, interval_probabilities, require_count, require_rows
+from ptjax.numerics.indexing import evenly_spaced
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +30,7 @@ class SampledFit:
         require_count("most_draws", most_draws, 1, MAX_RETURNED_VALUES)
         chains, draws = self.masses.shape[:2]
         each = min(draws, -(-most_draws // chains))
-        index = np.arange(each) * draws // each
+        index = evenly_spaced(draws, each)
         kept = {name: getattr(self, name)[:, index] for name in ("masses", *self._OTHER_DRAWS)}
         kept["hyperparameters"] = {name: x[:, index] for name, x in self.hyperparameters.items()}
         return replace(self, **kept)  # type: ignore[type-var]

@@ -21,12 +21,19 @@ _RESTORERS = {
     "shrink": "ptjax.empirical_bayes.fit",
     "outcomes": "ptjax.empirical_bayes.outcomes.fit",
     "density": "ptjax.density.saving",
-    "points": "ptjax.boxes.saving",
     "regression": "ptjax.regression.fit",
 }
 # Results that are plain records, and by module the classes that they may be built from.
 _RECORDS: dict[str, dict[str, tuple[str, ...]]] = {
     "bounds": {"ptjax.robust.results": ("Bounds", "Envelope")},
+    "points": {
+        "ptjax.boxes.coordinates": ("Units",),
+        "ptjax.boxes.density": ("PointDensity", "SampleRecord"),
+        "ptjax.boxes.grid": ("Grid",),
+        "ptjax.boxes.mixture": ("NormalMixture",),
+        "ptjax.boxes.trees": ("Tree", "Trees"),
+        "ptjax.tree.hidden_states": ("States",),
+    },
     "comparison": {
         "ptjax.density.comparison": ("Comparison", "RankedSample"),
         "ptjax.boxes.comparison": ("PointComparison", "Regions", "Differences"),
@@ -49,6 +56,12 @@ def save(
         np.savez(file, allow_pickle=False, header=text, **arrays)
 
 
+def refuse_unused(code: Mapping[str, Any]) -> None:
+    """For the keywords of `load` that a result has not taken."""
+    if code:
+        raise InputError(f"this result does not need {', '.join(code)}: leave it out")
+
+
 def load(path: str | os.PathLike[str], **code: Any) -> Any:
     """Read a fit, a comparison or bounds written by its ``save`` method.
 
@@ -65,8 +78,7 @@ def load(path: str | os.PathLike[str], **code: Any) -> Any:
     if version > FORMAT_VERSION or kind not in _RESTORERS | _RECORDS:
         raise InputError(f"{path} was saved by a newer ptjax (format {version}): upgrade ptjax")
     if kind in _RECORDS:
-        if code:
-            raise InputError(f"this result does not need {', '.join(code)}: leave it out")
+        refuse_unused(code)
         modules = _RECORDS[kind].items()
         classes = {x: getattr(import_module(module), x) for module, names in modules for x in names}
         return records.decode(header["record"], arrays, classes)

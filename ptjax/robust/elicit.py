@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 
-from ptjax.checks import InputError, as_floats, require_count, require_rows
+from ptjax.checks import InputError, as_floats, read_support, require_count, require_rows
 from ptjax.tree import PolyaTree
 
 MAX_QUANTILES = 1024
@@ -39,9 +39,7 @@ def tree_from_quantiles(
      [ 8.  2.]]
     """
     p, x = as_floats("probabilities", probabilities), as_floats("values", values)
-    ends = as_floats("support", support)
-    if ends.shape != (2,):
-        raise InputError(f"support is {support}: it must be (lowest, highest)")
+    ends = read_support(support)
     if p.ndim != 1 or p.shape != x.shape:
         raise InputError(
             f"probabilities has shape {p.shape} and values has shape {x.shape}: give two lists of "

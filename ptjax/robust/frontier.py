@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 GRID_SIZE, FINE_GRID_SIZE = 384, 1024
 _LARGEST_SLACK = 1e18
 # A corner of an outer cell's φ matters only while every cell between is tight.
-_FADING = 0.8
+_DISCOUNT = 0.8
 
 
 class Frontier(NamedTuple):
@@ -82,7 +82,7 @@ def inner_grid(cell: Frontier, outer: Grid, size: int) -> Grid:
     reached = (outer.slacks > cell.outer[-1]) & (outer.slacks < cell.outer[0])
     inherited = np.interp(-outer.slacks[reached], -cell.outer, cell.inner)
     slacks, which = np.unique(np.append(cell.inner, inherited), return_inverse=True)
-    turns = np.bincount(which, np.append(turns, _FADING * outer.turns[reached]))
+    turns = np.bincount(which, np.append(turns, _DISCOUNT * outer.turns[reached]))
     if len(slacks) <= size:
         return Grid(slacks, turns)
     # An error counts relative to the cell's whole cost, in units of inner slack. In a wide cell

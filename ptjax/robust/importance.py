@@ -59,7 +59,7 @@ class Importance:
             # The flatter part guards against a pilot that was unlucky for some peak.
             self._odds = 0.9 * softmax(log_odds) + 0.1 * softmax(log_odds / 4)
         else:
-            self._proposals = [fitter.fit(proposal.mode_chart(cells, cells.mode))]
+            self._proposals = [fitter.fit(proposal.around_mode(cells, cells.mode))]
             self._odds = np.ones(1)
         for stages, enough in _ENOUGH.items():
             self._stages = stages
@@ -85,7 +85,7 @@ class Importance:
         fits, log_odds = {}, {}
         while waiting:
             for peak in waiting:
-                fits[peak] = fitter.fit(proposal.peak_chart(cells, peak))
+                fits[peak] = fitter.fit(proposal.around_peak(cells, peak))
                 pilot = self._from(fits[peak], subkey(key, peak), 2 * _BLOCK)[1]
                 log_odds[peak] = logsumexp(pilot)
             cutoff = max(log_odds.values()) - _NEGLIGIBLE_LOG_ODDS
@@ -146,18 +146,20 @@ def _transport(normals: Array, fit: Proposal, target: Target) -> tuple[Array, Ar
     """The log masses to which the proposal maps standard normals, and their log weights."""
 
     def next_gap(gaps: Array, row: tuple) -> tuple[Array, Array]:
-        j, above, walled, precision, linear, coupling = row
+        j, above, truncated, precision, linear, coupling = row
         linear = linear - coupling @ gaps
-        root = jnp.sqrt(jnp.where(walled, proposal.near_wall(precision, linear, jnp), precision))
-        room = jnp.where(walled, ndtr(linear / root), 1)
+        root = jnp.sqrt(
+            jnp.where(truncated, proposal.floored_precision(precision, linear, jnp), precision)
+        )
+        room = jnp.where(truncated, ndtr(linear / root), 1)
         deviate = -ndtri(above * room)
         gaps = gaps.at[j].set((linear / root + deviate) / root)
         return gaps, jnp.log(root / room) - (deviate**2 + jnp.log(2 * jnp.pi)) / 2
 
     above = jnp.minimum(ndtr(-normals), 1 - jnp.finfo(normals.dtype).eps)
-    rows = jnp.arange(len(normals)), above, fit.chart.walled, *fit[1:]
+    rows = jnp.arange(len(normals)), above, fit.coordinates.truncated, *fit[1:]
     gaps, log_proposal = lax.scan(next_gap, jnp.zeros_like(normals), rows)
-    cells = fit.chart.heights(gaps, jnp) + target.log_widths[:, None]
+    cells = fit.coordinates.heights(gaps, jnp) + target.log_widths[:, None]
 
     def join(nodes: Array, split: tuple) -> tuple[Array, Array]:
         parent, alpha, pair = split

@@ -20,6 +20,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from ptjax.numerics.indexing import gather
+
 
 class Lookup(NamedTuple):
     """Positions on a grid: the point below each, and the fraction of the way to the next."""
@@ -28,7 +30,7 @@ class Lookup(NamedTuple):
     fraction: Float[Array, "*rows points"]
 
     def read(self, table: Float[Array, "grid draws"]) -> Float[Array, "points draws"]:
-        below, above = _take(table, self.below), _take(table, self.below + 1)
+        below, above = gather(table, self.below), gather(table, self.below + 1)
         return below + self.fraction[:, None] * (above - below)
 
 
@@ -54,7 +56,7 @@ class Modes(NamedTuple):
         lengths: Its length on each side.
         gain: The least average of g from the mode to a point of the cell, less the cell's mean.
         slacks: The slack at each of its ends when the line has that least average as its slope.
-        easing: A grid of amounts by which to lower that slope, which adds slack at both ends.
+        decrements: A grid of amounts by which to lower that slope, which adds slack at both ends.
         lookups: Where those slacks lie on the neighbours' grids.
         offset: -inf if the bound is infinite at this mode, and otherwise 0.
     """
@@ -63,7 +65,7 @@ class Modes(NamedTuple):
     lengths: Float[Array, "modes 2"]
     gain: Float[Array, " modes"]
     slacks: Float[Array, "modes 2"]
-    easing: Float[Array, "modes points"]
+    decrements: Float[Array, "modes points"]
     lookups: tuple[Lookup, Lookup]
     offset: Float[Array, " modes"]
 
@@ -102,7 +104,7 @@ class Sharp(NamedTuple):
                     floor += density * mode.lengths[side]
                     cost += mode.lookups[side].read(costs)
                     possible &= ordered
-            cost += mode.easing[:, None] * jnp.maximum(mass - floor, 0)[None]
+            cost += mode.decrements[:, None] * jnp.maximum(mass - floor, 0)[None]
             possible &= _at_least(mass, floor)
             return jnp.where(possible, value - jnp.min(cost, axis=0), jnp.inf)
 
@@ -139,7 +141,7 @@ class Relaxed(NamedTuple):
         # A loop stores its inputs, so its lookups do not stop the work above from vectorising.
         def add_cell(total: Array, cell: tuple) -> tuple[Array, None]:
             term, inward, outward, column, *tables = cell
-            inner, outer = (_take(x, column) if num_shares > 1 else x for x in tables)
+            inner, outer = (gather(x, column) if num_shares > 1 else x for x in tables)
             return total + term - inward * inner - outward * outer, None
 
         cells = terms, inward, outward, columns, self.inner, self.outer
@@ -178,7 +180,7 @@ def _work_inward(
         # Two plain reductions vectorise where argmin does not.
         is_least = paid + costs <= least + rounding * (jnp.abs(paid) + jnp.abs(costs))
         best = jnp.min(jnp.where(is_least, outer[:, None], jnp.inf), axis=0, keepdims=True)
-        # The total is convex: take its minimum if that is slack enough, or else just enough.
+        # The total is convex: gather its minimum if that is slack enough, or else just enough.
         tight = needed[:, None] * weight + lookup.read(costs)
         costs = jnp.where(needed[:, None] > best, tight, least)
         carry = costs, density, ordered & _at_least(density, previous)
@@ -196,10 +198,6 @@ def _densities(masses: Array, inverse_widths: Array) -> tuple[Array, Array]:
     """Each cell's average density, and the mass of a cell that is unbounded and so has none."""
     inverse_widths = inverse_widths[:, None]
     return masses * inverse_widths, jnp.where(inverse_widths == 0, masses, 0)
-
-
-def _take(table: Array, rows: Array) -> Array:
-    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _expect(values: Array, masses: Array) -> Array:

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError, require_one_of
+from ptjax.numerics.precision import cast
 from ptjax.numerics.programs import program
 from ptjax.robust import kernels
 from ptjax.robust.cells import Cells, read_cells
@@ -104,7 +105,7 @@ def evaluate(
 
 
 def _lower_bounds(tables: kernels.Tables, masses: Array) -> Array:
-    tables = jax.tree.map(lambda x: x.astype(masses.dtype) if x.dtype.kind == "f" else x, tables)
+    tables = cast(tables, masses.dtype)
 
     def for_block(block: Array) -> Array:
         return lax.map(lambda one: one.lower_bound(block), tables)
@@ -112,7 +113,7 @@ def _lower_bounds(tables: kernels.Tables, masses: Array) -> Array:
     if not isinstance(tables, kernels.Sharp):
         return for_block(masses)
     num_cells, num_draws = masses.shape
-    size = max(_NUMBERS_IN_CACHE >> tables.modes.easing.shape[-1].bit_length(), _FEWEST_DRAWS)
+    size = max(_NUMBERS_IN_CACHE >> tables.modes.decrements.shape[-1].bit_length(), _FEWEST_DRAWS)
     if num_draws <= size:
         return for_block(masses)
     blocks = jnp.pad(masses, ((0, 0), (0, -num_draws % size))).reshape(num_cells, -1, size)

@@ -52,7 +52,7 @@ class Order(NamedTuple):
             log_lengths = np.log(np.array(lengths) / cells.span).astype(dtype)
         return cls._make((log_widths, np.int32(cell), log_lengths))
 
-    def breaches(self, log_masses: Float[Array, "cells draws"]) -> Float[Array, " draws"]:
+    def violations(self, log_masses: Float[Array, "cells draws"]) -> Float[Array, " draws"]:
         """How many conditions fail. With none, some density with these masses has the shape."""
         heights = log_masses - self.log_widths[:, None]
         rises, falls = heights[1:] > heights[:-1], heights[1:] < heights[:-1]
@@ -91,11 +91,11 @@ class Rejection:
         block, num_kept, missing = 0, 0, count
         while missing:
             logits = _draw_logits(key, block, self._alpha, self._size, self._retry)
-            masses, breaches = map(np.asarray, _to_masses(logits, self._turns, self._order))
-            valid = breaches >= 0
+            masses, violations = map(np.asarray, _to_masses(logits, self._turns, self._order))
+            valid = violations >= 0
             num_valid = int(np.count_nonzero(valid))
             stop = np.flatnonzero(valid)[missing] if num_valid > missing else None
-            allowed = np.flatnonzero(breaches[:stop] == 0)
+            allowed = np.flatnonzero(violations[:stop] == 0)
             for row, into in zip(masses, kept[:, num_kept : num_kept + len(allowed)], strict=True):
                 row.take(allowed, out=into, mode="wrap")  # The default mode copies twice.
             block, num_kept = block + 1, num_kept + len(allowed)
@@ -123,5 +123,5 @@ def _to_masses(
     log_masses = jnp.matmul(turns[0], larger + jnp.minimum(logits, 0), precision="highest")
     log_masses += jnp.matmul(turns[1], larger - jnp.maximum(logits, 0), precision="highest")
     return jnp.exp(log_masses), jnp.where(
-        jnp.isnan(log_masses[0]), jnp.nan, order.breaches(log_masses)
+        jnp.isnan(log_masses[0]), jnp.nan, order.violations(log_masses)
     )

@@ -113,10 +113,14 @@ class Problem:
             slacks = lengths * [each[-1] - slope if len(each) else 0 for each in averages]
             ends = list(zip(grids, slacks, lengths, strict=True))
             turns = [(grid.slacks - slack) / length for grid, slack, length in ends if length]
-            easing = np.unique(np.clip(np.concatenate([[0], *turns]), 0, 1e24))
-            lookups = tuple(_lookup(grid.slacks, s + easing * length) for grid, s, length in ends)
+            decrements = np.unique(np.clip(np.concatenate([[0], *turns]), 0, 1e24))
+            lookups = tuple(
+                _lookup(grid.slacks, s + decrements * length) for grid, s, length in ends
+            )
             gain = slope - means[cell]
-            rows.append((np.int32(cell), lengths, gain, slacks, easing, lookups, self.offset(mode)))
+            rows.append(
+                (np.int32(cell), lengths, gain, slacks, decrements, lookups, self.offset(mode))
+            )
         stacked = kernels.Modes(*_stack_rows(rows))
         return kernels.Sharp._make((cells.span / cells.widths, means, (left, right), stacked))
 
@@ -164,10 +168,10 @@ def stack(problems: Sequence[Problem], method: str) -> kernels.Tables:
         return _stack_rows([problem.relaxed() for problem in problems])
     tables = _stack_rows([problem.sharp() for problem in problems])
     modes = tables.modes
-    easing, lookups = _to_bucket((modes.easing, modes.lookups))
+    decrements, lookups = _to_bucket((modes.decrements, modes.lookups))
     return tables._replace(
         chains=tuple(_to_bucket(chain) for chain in tables.chains),
-        modes=modes._replace(easing=easing, lookups=lookups),
+        modes=modes._replace(decrements=decrements, lookups=lookups),
     )
 
 

@@ -225,9 +225,9 @@ def fit_factor(factor: Any, positions: Any, gradients: Any) -> Any:
     )
     count = len(positions)
     moves = xp.linalg.solve(factor, (positions - positions.mean(axis=0, keepdims=True)).T)
-    forces = ((gradients - gradients.mean(axis=0, keepdims=True)) @ factor).T
+    slopes = ((gradients - gradients.mean(axis=0, keepdims=True)) @ factor).T
     ridge = 0.1 * size / count * xp.eye(size, dtype=factor.dtype)
-    spread, stiffness = (x @ x.T / count + ridge for x in (moves, forces))
+    spread, curvature = (x @ x.T / count + ridge for x in (moves, slopes))
 
     def power(matrix: Any, exponent: float) -> Any:
         values, vectors = xp.linalg.eigh(matrix)
@@ -235,4 +235,4 @@ def fit_factor(factor: Any, positions: Any, gradients: Any) -> Any:
         return vectors * xp.maximum(values, least)[None] ** exponent @ vectors.T
 
     root = power(spread, 1 / 2)
-    return factor @ root @ power(root @ stiffness @ root, -1 / 4)
+    return factor @ root @ power(root @ curvature @ root, -1 / 4)

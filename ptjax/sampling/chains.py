@@ -29,7 +29,7 @@ Monitor = Callable[[Any], Mapping[str, NDArray]]
 MAX_CHAINS = 4096
 MAX_STEPS = 10**8
 MAX_KEPT_VALUES = 2**28
-_DRAWS_PER_CHUNK = 250
+_DRAWS_PER_CHUNK, _VALUES_PER_CHUNK = 250, 2**24
 _SECONDS_PER_CHUNK = 0.25
 _CHAINS_IN_CACHE = 16
 _MOST_KEPT_DRAWS = 4000
@@ -77,6 +77,9 @@ class Chains:
         self._group_size = _group_size(self.num_chains)
         self._firsts = range(0, self.num_chains, self._group_size)
         self.states = states
+        # Every call has room for this many records, each about as large as a state.
+        values = sum(x.size for x in jax.tree.leaves(self._groups[0]))
+        self._room = max(1, min(_DRAWS_PER_CHUNK, _VALUES_PER_CHUNK // values))
 
     @property
     def states(self) -> Any:
@@ -112,13 +115,13 @@ class Chains:
 
         def run_group(job: tuple[Any, int]) -> tuple[Any, Any]:
             counters = np.array([job[1], self.num_steps, size * thin, thin], np.int32)
-            states, records = _advance(step, _DRAWS_PER_CHUNK, model, self._key, job[0], counters)
+            states, records = _advance(step, self._room, model, self._key, job[0], counters)
             return states, jax.tree.map(
                 lambda x: np.asarray(x)[:, :size].copy(), records if keep else None
             )
 
         while done < num_draws:
-            size, started = min(size, num_draws - done, _DRAWS_PER_CHUNK), time.monotonic()
+            size, started = min(size, num_draws - done, self._room), time.monotonic()
             results = thread_map(run_group, zip(self._groups, self._firsts, strict=True))
             self._groups = [states for states, _ in results]
             chunks.append(_join([records for _, records in results], axis=0))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -149,11 +150,15 @@ def _variances(values: Any) -> tuple[Any, Any, Any]:
     return (overall / within) ** 0.5, within, overall
 
 
+@lru_cache(maxsize=1)
+def _scores_by_rank(count: int) -> NDArray:
+    """A rank is a whole or a half number, so twice the rank indexes this table."""
+    return normal.quantile((np.arange(2 * count) / 2 + 1 / 2 - 3 / 8) / (count + 1 / 4))
+
+
 def _normal_scores(values: Any) -> Any:
     """Normal quantiles of the mid-ranks. scipy.stats has ranks, but takes 0.5 s to import."""
-    columns, count = values.reshape(-1, values.shape[-1]).T, values[..., 0].size
-    # A rank is a whole or a half number, so twice the rank indexes a table.
-    table = normal.quantile((np.arange(2 * count) / 2 + 1 / 2 - 3 / 8) / (count + 1 / 4))
+    columns, table = values.reshape(-1, values.shape[-1]).T, _scores_by_rank(values[..., 0].size)
     xp = values.__array_namespace__()
 
     def doubled_ranks(column: Any) -> Any:

@@ -25,7 +25,7 @@ _LEAST_WEIGHT = 0.02
 _ROWS_IN_CACHE = 2**15
 
 
-class Cloud(NamedTuple):
+class Particles(NamedTuple):
     """The particles: every point on several short walks. `settled` counts stages at the target."""
 
     paths: Path
@@ -40,13 +40,15 @@ class Cloud(NamedTuple):
         return (self.settled < _SETTLING_STAGES) & (self.stage < MAX_STAGES)
 
 
-def effort(size: int) -> tuple[int, int]:
+def particle_counts(size: int) -> tuple[int, int]:
     """The number of walks and their length, for `size` parameters."""
     return 64, 32 * -(-size // 8)
 
 
 @program(static_argnums=(3, 4))
-def scatter(key: Array, target: Target, start: Start, num_walks: int, length: int) -> Cloud:
+def initial_particles(
+    key: Array, target: Target, start: Start, num_walks: int, length: int
+) -> Particles:
     """Draws from the start, which the first stage evaluates."""
     points = start.draw(subkey(key, MAX_STAGES), num_walks * length)
     centre, sds, dtype = jnp.mean(points, axis=0), jnp.std(points, axis=0), points.dtype
@@ -57,15 +59,15 @@ def scatter(key: Array, target: Target, start: Start, num_walks: int, length: in
     latent = jax.vmap(lambda index: target.first_latent(subkey(key, index)))(
         -1 - jnp.arange(num_walks)
     )
-    return Cloud(paths, latent, proposal, jnp.zeros((), dtype), count, count)
+    return Particles(paths, latent, proposal, jnp.zeros((), dtype), count, count)
 
 
 @program
-def advance(key: Array, target: Target, start: Start, cloud: Cloud) -> Cloud:
+def advance(key: Array, target: Target, start: Start, cloud: Particles) -> Particles:
     """One stage: raise the temperature, refit the proposal, resample, and walk."""
     key, first = subkey(key, cloud.stage), cloud.stage == 0
     num_walks, length, _ = cloud.paths.points.shape
-    temperature, weights = _heat(cloud.paths.log_ratios.ravel(), cloud.temperature)
+    temperature, weights = _next_temperature(cloud.paths.log_ratios.ravel(), cloud.temperature)
     temperature = jnp.where(first, 0, temperature)
     chosen = _resample(key, weights)
     proposal = _refit(cloud, weights, chosen)
@@ -92,23 +94,23 @@ def advance(key: Array, target: Target, start: Start, cloud: Cloud) -> Cloud:
     inputs = (jnp.arange(num_walks), visits, starts.latent)
     latent, paths = lax.map(one_walk, inputs, batch_size=together)
     settled = cloud.settled + (temperature == 1)
-    return Cloud(paths, latent, proposal, temperature, cloud.stage + 1, settled)
+    return Particles(paths, latent, proposal, temperature, cloud.stage + 1, settled)
 
 
 @program(static_argnums=1)
-def starting_states(cloud: Cloud, num_chains: int) -> State:
+def starting_states(cloud: Particles, num_chains: int) -> State:
     """The ends of walks that lie far apart in the cloud's order, and so have other ancestors."""
     num_walks, length, _ = cloud.paths.points.shape
     walks = jnp.arange(num_chains) * num_walks // num_chains
     return _pick(cloud, walks * length + length - 1)
 
 
-def _pick(cloud: Cloud, particles: Array) -> State:
+def _pick(cloud: Particles, particles: Array) -> State:
     walks, steps = jnp.divmod(particles, cloud.paths.points.shape[1])
     return State(cloud.paths.points[walks, steps], jax.tree.map(lambda x: x[walks], cloud.latent))
 
 
-def _heat(log_ratios: Array, temperature: Array) -> tuple[Array, Array]:
+def _next_temperature(log_ratios: Array, temperature: Array) -> tuple[Array, Array]:
     """The highest temperature that keeps enough of the particles, and their weights at it."""
     possible = log_ratios > -jnp.inf
     gaps = jnp.where(possible, log_ratios - jnp.max(log_ratios), 0)
@@ -132,7 +134,7 @@ def _resample(key: Array, weights: Array) -> Array:
     return jnp.minimum(jnp.searchsorted(totals, marks * totals[-1]), count - 1)
 
 
-def _refit(cloud: Cloud, weights: Array, chosen: Array) -> Proposal:
+def _refit(cloud: Particles, weights: Array, chosen: Array) -> Proposal:
     """Fit the ellipse to the weighted particles, and favour the kinds of move that went far."""
     old, paths = cloud.proposal, cloud.paths
     num_walks, length, size = paths.points.shape

@@ -7,14 +7,24 @@ threads scale where `vmap` alone does not. No global JAX setting is needed.
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.backend import get_default_device
 
 
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return get_default_device().platform == "cpu"
+
+
+def using_cpu() -> AbstractContextManager:
+    """Make the CPU the default device, unless `JAX_PLATFORMS` has left it out."""
+    try:
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    except RuntimeError:
+        return nullcontext()
 
 
 def num_workers() -> int:

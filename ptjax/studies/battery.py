@@ -1,6 +1,5 @@
-"""The calibration battery: tables of every kind, drawn at random, and coverage by class."""
+"""The calibration battery: tables of every kind, drawn at random."""
 
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,7 +13,7 @@ from ptjax.likelihoods.data import UnitData
 from ptjax.likelihoods.support import Support
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 TRAITS = {
     "family": ("normal", "student_t", "binomial", "poisson"),
@@ -27,7 +26,6 @@ TRAITS = {
 }
 DATA_KEYS = ("columns", "traits")
 FIFTHS = [f"coverage in fifth {k}" for k in range(1, 6)]
-_SIZES = (30, 300, 3000)
 _PRECISION_RATIOS = (1, 4, 50)
 
 
@@ -134,26 +132,3 @@ def _softly_capped(values: NDArray) -> NDArray:
 
 def _log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
-
-
-def by_class(rows: "pd.DataFrame") -> "pd.DataFrame":
-    """A row for each method and class of table, in order of coverage. Each table is in five."""
-    import pandas as pd
-
-    rows = rows[rows["units"].notna()]
-    labels = {trait: np.array(names)[rows[trait].astype(int)] for trait, names in TRAITS.items()}
-    ends = [f"under {_SIZES[0]}", *(f"{size:,} or more" for size in _SIZES)]
-    ends[1:-1] = [f"{low:,} to {high:,}" for low, high in pairwise(_SIZES)]
-    labels["units"] = np.array(ends)[np.digitize(rows["units"], _SIZES)]
-    long = pd.concat(
-        rows.assign(kind=[f"{trait}: {x}" for x in each]) for trait, each in labels.items()
-    )
-    groups = long.assign(unconverged=long["status"] != "ok").groupby(["method", "kind"])
-    table = {
-        "tables": groups.size(),
-        "not_converged": groups["unconverged"].sum(),
-        "coverage": groups["coverage"].mean(),
-        "coverage_se": groups["coverage"].sem(),
-        "worst_fifth": groups[FIFTHS].mean().min(axis=1),
-    }
-    return pd.DataFrame(table).rename_axis(["method", "class"]).sort_values("coverage")

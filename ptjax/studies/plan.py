@@ -43,7 +43,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class MethodVariant:
     """One point of a method's grid."""
 
     label: str
@@ -57,7 +57,7 @@ class Job:
     """One method on every replicate of one case. `size` counts a data set's rows."""
 
     case: Case
-    entrant: Entrant
+    variant: MethodVariant
     task: Task
     scorer: Scorer
     replicates: int
@@ -87,11 +87,11 @@ def make_plan(source: Source, scenarios: Functions, methods: Functions, metrics:
             raise InputError(f"{group} is {functions!r}: it must map names to functions")
     config, place = read_source(source)
     with naming(place):
-        cases, entrants = read_cases(config, scenarios), read_entrants(config, methods)
-        if len(cases) * len(entrants) > MAX_JOBS:
+        cases, variants = read_cases(config, scenarios), read_variants(config, methods)
+        if len(cases) * len(variants) > MAX_JOBS:
             raise InputError(f"scenarios × methods is over {MAX_JOBS:,}: split the study")
-        jobs = [job for case in cases for job in _jobs(config, case, entrants, metrics)]
-        for name in {each.name for each in entrants} - {job.entrant.name for job in jobs}:
+        jobs = [job for case in cases for job in _jobs(config, case, variants, metrics)]
+        for name in {each.name for each in variants} - {job.variant.name for job in jobs}:
             raise InputError(f"methods.{name}: no scenario uses it")
         if sum(job.replicates for job in jobs) > MAX_ROWS:
             raise InputError(f"replicates: the limit is {MAX_ROWS:,} rows, so split the study")
@@ -134,11 +134,11 @@ def read_cases(config: Config, functions: Functions) -> list[Case]:
     return cases
 
 
-def read_entrants(config: Config, functions: Functions) -> list[Entrant]:
+def read_variants(config: Config, functions: Functions) -> list[MethodVariant]:
     tables: dict[str, Any] = {name: {} for name in functions} | config.methods
     if not tables:
         raise InputError("methods is empty: add a table such as [methods.shrink]")
-    entrants = []
+    variants = []
     for name in dict.fromkeys([*config.methods, *functions]):
         with naming(place := f"methods.{name}"):
             for label, point, table in grid(name, tables[name]):
@@ -150,17 +150,19 @@ def read_entrants(config: Config, functions: Functions) -> list[Entrant]:
                     method = on_host(_with(method.function, table))
                 else:
                     method = _with(method, table)
-                entrants.append(Entrant(label, name, point, method))
-    return entrants
+                variants.append(MethodVariant(label, name, point, method))
+    return variants
 
 
-def _jobs(config: Config, case: Case, entrants: list[Entrant], metrics: Functions) -> Iterator[Job]:
+def _jobs(
+    config: Config, case: Case, variants: list[MethodVariant], metrics: Functions
+) -> Iterator[Job]:
     scenario, usage = case.scenario, case.usage
     with naming(f"scenarios.{case.name}"):
         for name in usage.methods or ():
-            choose("methods", name, {each.name: each for each in entrants})
-        entrants = [each for each in entrants if each.name in (usage.methods or [each.name])]
-        labels = {each.label: each.label for each in entrants}
+            choose("methods", name, {each.name: each for each in variants})
+        variants = [each for each in variants if each.name in (usage.methods or [each.name])]
+        labels = {each.label: each.label for each in variants}
         stated = usage.reference or config.reference
         reference = choose("reference", stated, labels) if stated else labels.get("oracle")
         truth, data = _shapes(scenario, case.key)
@@ -168,9 +170,9 @@ def _jobs(config: Config, case: Case, entrants: list[Entrant], metrics: Function
     kind = next((kind for kind, names in DATA_KEYS.items() if set(names) == keys), "your own")
     scorer = Scorer(config.fdr_level, scenario.targets, tuple(metrics.items()), kind == "battery")
     size = max((len(x) for x in jax.tree.leaves(data) if x.ndim), default=1)
-    for entrant in entrants:
-        task, method = Task(kind, config.level, scenario.estimand, size=size), entrant.method
-        with naming(f"methods.{entrant.name}, on scenarios.{case.name}"):
+    for variant in variants:
+        task, method = Task(kind, config.level, scenario.estimand, size=size), variant.method
+        with naming(f"methods.{variant.name}, on scenarios.{case.name}"):
             if isinstance(method, Method):
                 if kind not in method.kinds:
                     raise InputError(
@@ -180,7 +182,7 @@ def _jobs(config: Config, case: Case, entrants: list[Entrant], metrics: Function
                 if method.knows_population:
                     task = replace(task, population=scenario.population)
             replicates = usage.replicates or config.replicates
-            job = Job(case, entrant, task, scorer, replicates, size, reference)
+            job = Job(case, variant, task, scorer, replicates, size, reference)
             fit = job.fit(method)
             # A mistake in a user's function should not wait for the jobs before it.
             if not isinstance(fit, on_host) and (

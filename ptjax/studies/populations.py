@@ -34,14 +34,14 @@ class Population:
         return [pair for pair in self._pairs() if isinstance(pair[1], float)]
 
     @cached_property
-    def spread(self) -> list[tuple[float, Distribution]]:
+    def non_atoms(self) -> list[tuple[float, Distribution]]:
         """The (share, distribution) of each other part."""
         return [pair for pair in self._pairs() if isinstance(pair[1], Distribution)]
 
     @property
     def support(self) -> tuple[float, float]:
         ends = [value for _, value in self.atoms]
-        ends += [float(end) for _, part in self.spread for end in bases.support(part)]
+        ends += [float(end) for _, part in self.non_atoms for end in bases.support(part)]
         return min(ends), max(ends)
 
     @property
@@ -54,11 +54,13 @@ class Population:
         return sum(share * float(getattr(part, "mean", part)) for share, part in self._pairs())
 
     def cdf(self, x: Array) -> Array:
-        spread = sum(share * bases.tails(part, x)[0] for share, part in self.spread)
+        spread = sum(share * bases.tails(part, x)[0] for share, part in self.non_atoms)
         return jnp.asarray(spread + sum(share * (value <= x) for share, value in self.atoms))
 
     def density(self, x: Array) -> Array:
-        return jnp.asarray(sum(w * jnp.exp(bases.log_density(part, x)) for w, part in self.spread))
+        return jnp.asarray(
+            sum(w * jnp.exp(bases.log_density(part, x)) for w, part in self.non_atoms)
+        )
 
     def sample(self, key: Array, size: int, fixed_shares: bool = False) -> Array:
         """With `fixed_shares`, each part gets its share of the draws, to the nearest one."""

@@ -5,24 +5,25 @@ all scenarios of one shape share a method's fit. The data between them stay on t
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from ptjax.checks import InputError
 from ptjax.numerics.padding import bucket
 from ptjax.numerics.streams import subkey
-from ptjax.sampling.threads import on_cpu
+from ptjax.sampling.threads import on_cpu, using_cpu
 from ptjax.studies.methods.base import Driven, Estimates, Fit, Method, on_host
 from ptjax.studies.plan import Job
 from ptjax.studies.scenarios import Simulate
-from ptjax.studies.scores import STATUSES, Scorer, hash_data
+from ptjax.studies.scores import STATUSES, Scorer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,7 +105,8 @@ class Program:
     def _on_host(self, method: on_host, simulated: Any, index: int) -> dict[str, Any]:
         key_words, truth, data = jax.tree.map(lambda x: x[index], simulated)
         try:
-            estimates = method.function(int(key_words[0]), data)
+            with using_cpu() if isinstance(method, Driven) else nullcontext():
+                estimates = method.function(int(key_words[0]), data)
         except Exception as error:
             message = f"{type(error).__name__}: {error}"
             return {"status": STATUSES.index("failed"), "message": message}
@@ -130,7 +132,7 @@ def sized_program(
     if program.bytes_needed > budget:
         raise InputError(
             f"one replicate of {job.case.label} needs {program.bytes_needed / 2**20:,.3g} MB for "
-            f"{job.entrant.label}, and the memory budget is {budget / 2**20:,.3g} MB: raise it"
+            f"{job.variant.label}, and the memory budget is {budget / 2**20:,.3g} MB: raise it"
         )
     return program
 
@@ -192,3 +194,11 @@ def _own(array: Array) -> NDArray:
     """The part of a batch that is on this process's devices."""
     shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)
     return np.concatenate([shard.data for shard in shards])
+
+
+def hash_data(simulated: Any) -> Array:
+    """A checksum at float32's precision, which the last bits of a float64 function do not reach."""
+    values = jnp.concatenate([jnp.ravel(x).astype(jnp.float32) for x in jax.tree.leaves(simulated)])
+    bits = lax.bitcast_convert_type(values, jnp.uint32)
+    odd = 2 * jnp.arange(bits.size, dtype=jnp.uint32) + 1
+    return jnp.sum((bits ^ (bits >> 15)) * odd * jnp.uint32(0x9E3779B1), dtype=jnp.uint32)

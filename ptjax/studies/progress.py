@@ -22,7 +22,7 @@ class Tracker(Progress):
         self._left, self._timed = Counter[str](), Counter[str]()
         self._seconds = dict[str, float]()
         for job, count in zip(jobs, missing, strict=True):
-            self._left[job.entrant.label] += count * job.size
+            self._left[job.variant.label] += count * job.size
         self._logged_at = -float("inf")
 
     def __enter__(self) -> "Tracker":
@@ -30,7 +30,7 @@ class Tracker(Progress):
 
     def advance(self, job: Job, count: int, seconds: float) -> None:
         """Record `count` finished replicates, and the time spent since the last call."""
-        method = job.entrant.label
+        method = job.variant.label
         self._done += count
         self._left[method] -= count * job.size
         self._timed[method] += count * job.size

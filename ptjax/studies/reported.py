@@ -39,7 +39,7 @@ class Reported(Design, frozen=True, kw_only=True):
         sds, selection = read_positive("std_errors", self.std_errors), self._filter()
         atoms = np.array([value for _, value in population.atoms])
         has_covariate = (self.slope, self.null_slope) != (None, None)
-        if self.null_slope is not None and not (atoms.size and population.spread):
+        if self.null_slope is not None and not (atoms.size and population.non_atoms):
             raise InputError("null_slope needs a population with an atom and another part")
         if self.fixed_shares and (selection or self.null_slope):
             raise InputError("fixed_shares cannot go with selection or null_slope")

@@ -65,7 +65,9 @@ class Study:
         """
         if not self._has_battery:
             raise InputError('this study has no rows from a scenario with data = "battery"')
-        return battery.by_class(self.rows)
+        from ptjax.studies.summary import by_class
+
+        return by_class(self.rows)
 
     @property
     def _has_battery(self) -> bool:

@@ -7,7 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import ConvergenceWarning, InputError, require_count
-from ptjax.sampling.threads import num_workers, on_cpu
+from ptjax.sampling.threads import num_workers, on_cpu, using_cpu
 from ptjax.studies.config import MAX_ROWS, choose, naming
 from ptjax.studies.folder import Folder
 from ptjax.studies.hosts import Stop, exchange, on_leader
-from ptjax.studies.methods.base import Fit, Method, on_host
+from ptjax.studies.methods.base import Driven, Fit, Method, on_host
 from ptjax.studies.plan import Job, Source, make_plan, read_cases, read_source
 from ptjax.studies.programs import Program, simulate_one, sized_program
 from ptjax.studies.progress import Tracker
@@ -139,9 +139,6 @@ def simulate_replicate(
 
 @dataclass(frozen=True)
 class _Resources:
-    """XLA keeps a loop of small operations on one core, so threads fill the cores left over."""
-
-    threads: int
     bytes_per_device: float
     batch_size: int | None
 
@@ -155,17 +152,24 @@ class _Resources:
             memory_mb = limit / 2**21 if limit else _DEFAULT_MEMORY_MB
         if not memory_mb > 0:
             raise InputError(f"the memory budget is {memory_mb} MB: it must be positive")
-        threads = max(1, num_workers() // jax.device_count()) if jax.process_count() == 1 else 1
         # Every process must choose the same batch.
-        return cls(threads, min(exchange(memory_mb)) * 2**20, batch_size)
+        return cls(min(exchange(memory_mb)) * 2**20, batch_size)
 
     def program(
         self, job: Job, method: Method | Fit | on_host, most: int | None
     ) -> tuple[Program, int]:
         """A program for up to `most` replicates a device, and how many calls may run at once."""
-        threads = 1 if isinstance(method, on_host) else self.threads
+        threads = _num_threads(job.fit(method))
         program = sized_program(job, method, threads, self.bytes_per_device, most)
         return program, min(threads, int(self.bytes_per_device // program.bytes_needed))
+
+
+def _num_threads(fit: Fit | on_host) -> int:
+    """XLA keeps a loop of small operations on one core, so threads fill the cores left over."""
+    if jax.process_count() > 1 or (isinstance(fit, on_host) and not isinstance(fit, Driven)):
+        return 1
+    with using_cpu() if isinstance(fit, Driven) else nullcontext():
+        return max(1, num_workers() // jax.device_count())
 
 
 def _run_job(
@@ -175,7 +179,7 @@ def _run_job(
     import pandas as pd
 
     first = resources.batch_size or (None if on_cpu() else _FIRST_BATCH)
-    queue = deque([(job.entrant.method, indices, first)])
+    queue = deque([(job.variant.method, indices, first)])
     while queue:
         method, indices, size = queue.popleft()
         program, threads = resources.program(job, method, size)
@@ -244,12 +248,12 @@ def _run_batches(program: Program, indices: NDArray, threads: int) -> Iterator["
 
 
 def _names(job: Job) -> tuple[str, str]:
-    return job.case.label, job.entrant.label
+    return job.case.label, job.variant.label
 
 
 def _describe(job: Job) -> dict[str, Any]:
     scenario, method = _names(job)
-    settings = job.case.point | job.entrant.point
+    settings = job.case.point | job.variant.point
     return {
         "scenario": scenario,
         "method": method,

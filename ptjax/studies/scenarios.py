@@ -155,7 +155,7 @@ class Sample(Design, frozen=True, kw_only=True):
         if self.at is None:
             truth = np.array([population.mean])
         else:
-            for _, part in population.spread:
+            for _, part in population.non_atoms:
                 bases.require_usable(part)
             curve = population.cdf if name == "cdf" else population.density
             truth = np.asarray(curve(jnp.array(self.at)))

@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ptjax.checks import InputError
 from ptjax.studies.battery import FIFTHS
@@ -51,7 +50,8 @@ class Scorer:
         for index, target in enumerate(self.targets if len(self.targets) > 1 else ()):
             scores |= {f"{name} {target}": each[index] for name, each in terms.items()}
         if "null_probability" in given:
-            scores |= self._discoveries(truth != given.get("null", 0), given["null_probability"])
+            lfdr = jnp.where(present, given["null_probability"], jnp.inf)
+            scores |= self._discoveries(present & (truth != given.get("null", 0)), lfdr)
         notes = {x: given[x] for x in given if given[x].ndim == 0 and x not in _NOT_RECORDED}
         for name, metric in self.metrics:
             _require_new(name, scores | notes)
@@ -73,14 +73,6 @@ class Scorer:
             "fdr": jnp.sum(found & ~is_real) / jnp.maximum(found.sum(), 1),
             "power": jnp.sum(found & is_real) / is_real.sum(),
         }
-
-
-def hash_data(simulated: Any) -> Array:
-    """A checksum at float32's precision, which the last bits of a float64 function do not reach."""
-    values = jnp.concatenate([jnp.ravel(x).astype(jnp.float32) for x in jax.tree.leaves(simulated)])
-    bits = lax.bitcast_convert_type(values, jnp.uint32)
-    odd = 2 * jnp.arange(bits.size, dtype=jnp.uint32) + 1
-    return jnp.sum((bits ^ (bits >> 15)) * odd * jnp.uint32(0x9E3779B1), dtype=jnp.uint32)
 
 
 def _read(truth: Array, estimates: Any) -> dict[str, Array]:

@@ -1,10 +1,12 @@
 """Averages over replicates, each with its Monte Carlo standard error."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ptjax.studies.battery import FIFTHS, TRAITS
 from ptjax.studies.scores import LABELS
 
 
@@ -49,3 +51,27 @@ def _ratio(own: pd.Series, reference: pd.Series) -> tuple[float, float]:
         return np.nan, np.nan
     ratio, relative = (means["own"] / means["reference"]) ** 0.5, pairs / means
     return ratio, ratio / 2 * (relative["own"] - relative["reference"]).sem()
+
+
+_SIZES = (30, 300, 3000)
+
+
+def by_class(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row for each method and class of table, in order of coverage. Each table is in five."""
+    rows = rows[rows["units"].notna()]
+    labels = {trait: np.array(names)[rows[trait].astype(int)] for trait, names in TRAITS.items()}
+    ends = [f"under {_SIZES[0]}", *(f"{size:,} or more" for size in _SIZES)]
+    ends[1:-1] = [f"{low:,} to {high:,}" for low, high in pairwise(_SIZES)]
+    labels["units"] = np.array(ends)[np.digitize(rows["units"], _SIZES)]
+    long = pd.concat(
+        rows.assign(kind=[f"{trait}: {x}" for x in each]) for trait, each in labels.items()
+    )
+    groups = long.assign(unconverged=long["status"] != "ok").groupby(["method", "kind"])
+    table = {
+        "tables": groups.size(),
+        "not_converged": groups["unconverged"].sum(),
+        "coverage": groups["coverage"].mean(),
+        "coverage_se": groups["coverage"].sem(),
+        "worst_fifth": groups[FIFTHS].mean().min(axis=1),
+    }
+    return pd.DataFrame(table).rename_axis(["method", "class"]).sort_values("coverage")

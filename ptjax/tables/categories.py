@@ -4,6 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from ptjax.checks import RowError
+from ptjax.tables.names import name_key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +18,7 @@ def require_one_spelling(labels: "pd.Series") -> None:
     """Refuse labels that differ only in letter case or spacing."""
     seen: dict[str, str] = {}
     for label in labels.value_counts().index:
-        key = " ".join(str(label).casefold().split())
+        key = name_key(str(label))
         if len(key) >= _SHORTEST_WORD and (usual := seen.setdefault(key, label)) != label:
             rule = f"other rows have {usual!r}: spell them alike, or rename one if they differ"
             raise _error(labels, label, rule)

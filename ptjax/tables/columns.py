@@ -70,6 +70,18 @@ class Column:
         self.is_text = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
         self._readings: dict[str, tuple[NDArray[np.float64], NDArray[np.intp]]] = {}
 
+    def declare_missing(self, cells: list[str]) -> None:
+        """Call it before any reading. A code such as -99 may be stored as a number."""
+        if not cells:
+            return
+        self.missing, codes = cells, _parse(pa.chunked_array([cells], pa.string()), ".")[0]
+        if self.stored is not None:
+            is_code = np.isin(self.stored, codes)
+            self.stored = np.where(is_code, np.nan, self.stored)
+            self.cells = pc.if_else(is_code, "", self.cells)
+        elif pa.types.is_integer(self.cells.type) or pa.types.is_floating(self.cells.type):
+            self.cells = pc.if_else(np.isin(self.cells.to_numpy(), codes), None, self.cells)
+
     def numbers(self, name: str, mark: str | None) -> NDArray[np.float64]:
         """The values under the decimal `mark`. Without one, each must be the same under both."""
         if not self.is_text:

@@ -153,7 +153,7 @@ def open_table(
     sheet = reading.read_sheet(path, list(columns), encoding)
     declared = [missing] if isinstance(missing, str) else [str(each).strip() for each in missing]
     for column in sheet.columns:
-        column.missing = declared
+        column.declare_missing(declared)
     source = "standard input" if path == STANDARD_INPUT else path
     table = Table(source, sheet.names, sheet.columns, sheet.rows, decimal, sheet.usual_decimal)
     left_out = list(sheet.left_out)

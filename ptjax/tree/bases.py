@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
+from ptjax.numerics.tails import from_outer_tail
 
 # These skip the search, which is slow to compile.
 _EXPLICIT_QUANTILES = (dist.Uniform, dist.Normal, dist.Logistic)
@@ -193,7 +194,7 @@ def _(base: dist.Normal, x: Array) -> tuple[ArrayLike, ArrayLike]:
 @_tails.register
 def _(base: dist.Laplace, x: Array) -> tuple[ArrayLike, ArrayLike]:
     z = (x - base.loc) / base.scale
-    return _from_outer_tail(z, jnp.exp(jnp.where(z < 0, z, -z)) / 2)
+    return from_outer_tail(z, jnp.exp(jnp.where(z < 0, z, -z)) / 2)
 
 
 @_tails.register
@@ -226,7 +227,7 @@ def _(base: dist.StudentT, x: Array) -> tuple[ArrayLike, ArrayLike]:
         jnp.where(near, square, base.df) / (base.df + square),
     )
     tangent = 0.5 - z * base.scale * jnp.exp(base.log_prob(base.loc))
-    return _from_outer_tail(z, jnp.where(at_centre, tangent, jnp.where(near, 1 - part, part) / 2))
+    return from_outer_tail(z, jnp.where(at_centre, tangent, jnp.where(near, 1 - part, part) / 2))
 
 
 @_tails.register
@@ -264,10 +265,6 @@ def _(base: dist.TransformedDistribution, x: Array) -> tuple[ArrayLike, ArrayLik
         sign, x = sign * transform.sign, transform.inv(x)
     below, above = tails(base.base_dist, x)
     return jnp.where(sign > 0, below, above), jnp.where(sign > 0, above, below)
-
-
-def _from_outer_tail(z: Array, outer: Array) -> tuple[Array, Array]:
-    return jnp.where(z < 0, outer, 1 - outer), jnp.where(z < 0, 1 - outer, outer)
 
 
 def _from_cumulative_hazard(hazard: Array) -> tuple[Array, Array]:

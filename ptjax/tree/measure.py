@@ -10,6 +10,7 @@ from jaxtyping import Float
 from numpyro.distributions import Distribution, constraints
 
 from ptjax.checks import InputError
+from ptjax.numerics.indexing import gather
 from ptjax.numerics.streams import uniform_pair
 from ptjax.tree.partition import Partition
 
@@ -156,7 +157,7 @@ def require_shared_cells(partition: Partition) -> None:
 def take(table: Array, index: Array) -> Array:
     """table[..., index], where the batch axes of `table` broadcast against `index`."""
     if table.ndim == 1:
-        return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return gather(table, index)
     rank = max(table.ndim, index.ndim + 1)
     table, index = (
         jax.lax.broadcast_to_rank(table, rank),

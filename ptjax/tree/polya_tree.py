@@ -13,6 +13,7 @@ from jaxtyping import Float
 from numpyro.distributions import Distribution
 
 from ptjax.checks import InputError
+from ptjax.numerics.indexing import sum_segments
 from ptjax.numerics.programs import program
 from ptjax.numerics.variates import beta_logits
 from ptjax.tree import arguments, bases
@@ -290,7 +291,10 @@ def _count(partition: Partition, x: Array, weights: Array | None) -> Array:
         usable = (usable & (weights > 0)) | (weights == 0)
     # The search passes over its points once a level, so it takes as many as fit in the cache.
     cells = jax.lax.map(partition.locate, x, batch_size=_POINTS_IN_CACHE)
-    counts = jnp.bincount(cells, weights, length=edges.size - 1)
+    size = edges.size - 1
+    counts = (
+        jnp.bincount(cells, length=size) if weights is None else sum_segments(weights, cells, size)
+    )
     return jnp.where(jnp.all(usable), counts.astype(edges.dtype), jnp.nan)
 
 

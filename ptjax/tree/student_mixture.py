@@ -8,6 +8,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ptjax.numerics.bisection import bisect
+from ptjax.numerics.tails import from_outer_tail
 
 DEGREES_OF_FREEDOM = 8
 _HEIGHT = 35 / 32 * DEGREES_OF_FREEDOM**4
@@ -38,7 +39,7 @@ def student_tails(z: Array) -> tuple[Array, Array]:
     sine = jnp.abs(z) * nearness
     gap = DEGREES_OF_FREEDOM * nearness**2 / (1 + sine)
     outer = gap**4 * (16 + sine * (29 + sine * (20 + 5 * sine))) / 32
-    return jnp.where(z < 0, outer, 1 - outer), jnp.where(z < 0, 1 - outer, outer)
+    return from_outer_tail(z, outer)
 
 
 class StudentMixture(NamedTuple):

@@ -109,6 +109,7 @@ def test_several_columns_are_points(run, tmp_path, monkeypatch):
         ("compare days --by arm --rounding 1", {}, "closer than that"),
         ("compare days --family normal --differences d.csv", {}, "needs two samples"),
         ("compare days --family normal --rounding 1", {}, "closer than that"),
+        ("compare days --by arm --out a.csv --differences a.csv", {}, "same file name"),
         ("compare days --family gauss", {}, "one of normal"),
     ],
 )

@@ -232,3 +232,11 @@ def test_a_random_table_in_a_random_dialect_reads_back(tmp_path_factory, seed):
         warnings.simplefilter("always")
         assert_same(ptjax.read_table(path, columns=["lift"][: rng.integers(2)]), frame)
     assert total == any("totals" in str(each.message) for each in said)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx"])
+def test_a_numeric_code_is_missing_in_every_format(tmp_path, suffix):
+    path = tmp_path / f"coded{suffix}"
+    write_table(CLEAN.assign(hits=[14, -99, 33, 58], lift=[0.5, 1.5, -99.0, 2.0]), path)
+    found = ptjax.read_table(path, missing=["-99"])[["hits", "lift"]].astype(float)
+    np.testing.assert_array_equal(found.T, [[14, np.nan, 33, 58], [0.5, 1.5, np.nan, 2]])

@@ -11,6 +11,7 @@ import xarray as xr
 
 import ptjax
 from ptjax.cli.main import main
+from ptjax.cli.verbs.shrink import _write_results
 from ptjax.results.printing import interval_line
 
 LOTS = str(Path(__file__).parents[2] / "configs" / "welding_lots.csv")
@@ -87,6 +88,7 @@ def test_groups_are_fitted_alone_and_rows_keep_their_order(capsys, tmp_path):
         ("--poisson defects --base gamma -1", "not a distribution"),
         ("--normal defects 1 --truncation 1 5", "only to --poisson"),
         ("--poisson defects --load a.npz --seed 0", "cannot go with --load"),
+        ("--poisson defects --load a.npz --depth 4", "cannot go with --load"),
     ],
 )
 def test_bad_input_exits_2_with_one_message(capsys, arguments, message):
@@ -146,3 +148,8 @@ def test_decisions_are_the_same_from_a_fresh_fit_and_from_saved_groups(
     numbers = pd.read_csv("numbers-São Paulo.csv", index_col="quantity")
     np.testing.assert_allclose(numbers[:4], fit.population_summary())
     assert list(numbers.index[4:]) == ["I2", "share above 0"]
+
+
+def test_a_result_named_like_an_input_in_any_case_gets_a_prefix(capsys):
+    _write_results(pd.DataFrame({"Sales_sd": [1.0]}), pd.DataFrame({"Sales_sd": [0.5]}), None)
+    assert capsys.readouterr().out.split() == ["Sales_sd,ptjax_Sales_sd", "1,0.5"]

@@ -236,7 +236,7 @@ def test_turnbull_baseline_matches_a_case_solved_by_hand():
         (lambda: ptjax.CensoredData.from_events([1, 2], [1, 2]), "observed is 2 in row 1"),
         (lambda: fit([1, -3], [2, -1], support=(0, 5)), "upper is -1 in row 1"),
         (lambda: fit([1, 2], [2, 3], weights=[1, 0.5]), "weights is 0.5 in row 1"),
-        (lambda: fit([1, 2], [2, 3], weights=[1, 1e9]), "limit is 1,000,000"),
+        (lambda: fit([1, 2], [2, 3], weights=[1, 1e9]), "limit is 100,000"),
         (lambda: fit([1, 2, 3], np.inf), "censored on the same side"),
     ],
 )

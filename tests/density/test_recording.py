@@ -173,3 +173,8 @@ def test_an_atom_outlives_the_compression_of_a_large_fit():
     fit = ptjax.fit_density(x).update([0, 0, 1.5])
     assert fit.data.values.size == 1
     assert fit.atom_masses == pytest.approx([20_002.5 / 100_004])
+
+
+def test_one_distinct_value_with_a_stated_rounding_fills_its_interval():
+    fit = ptjax.fit_density([3.0] * 50, rounding=1)
+    assert fit.cdf(3.5) - fit.cdf(2.5) > 0.9 and fit.cdf(3.0) == pytest.approx(0.5, abs=0.05)

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 import ptjax
 from ptjax.empirical_bayes import interpolation
-from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction, coreset
+from ptjax.empirical_bayes.coresets import coreset
+from ptjax.empirical_bayes.reduction import TOLERANCE, Reduction
 from ptjax.empirical_bayes.tables import informative_rows
 from ptjax.likelihoods.compression import Rows, compress
+from ptjax.populations.by_draw import likelihoods_by_draw
 from ptjax.populations.default import observe
-from ptjax.populations.mixture_likelihood import likelihoods_by_draw
 from tests.empirical_bayes.real_data import read_units
 
 RNG = np.random.default_rng(2)

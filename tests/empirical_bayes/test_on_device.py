@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import ptjax
 from ptjax.empirical_bayes.on_device import shrink_kernel
-from ptjax.empirical_bayes.quadrature import sums_of_runs
 from ptjax.empirical_bayes.tables import choose_tree
+from ptjax.numerics.indexing import segmented_sum
 
-SUMS_OF_RUNS = jax.jit(sums_of_runs, static_argnums=2)
+SEGMENTED_SUM = jax.jit(segmented_sum, static_argnums=2)
 
 
 def assert_agree(found, fit):
@@ -61,5 +61,5 @@ def test_it_refuses_to_integrate_in_float32():
 @given(st.lists(st.integers(0, 5), min_size=9, max_size=9))
 def test_a_gpus_sums_by_cell_are_a_cpus(owners):
     owners, values = np.sort(owners), 10.0 ** -np.arange(9)
-    found = SUMS_OF_RUNS(values, owners, 6)
+    found = SEGMENTED_SUM(values, owners, 6)
     np.testing.assert_allclose(found, np.bincount(owners, values, 6), rtol=1e-6)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -106,3 +107,13 @@ def test_walds_zeros_are_refused_unless_they_are_said_to_be_exact():
     with pytest.warns(ptjax.ConvergenceWarning):
         table = ptjax.shrink(ptjax.NormalData(y, errors, exact=True), num_samples=50).summary()
     assert (table[:3] == 0).all(axis=None) and (table["sd"][3:] > 0).all()
+
+
+def test_pandas_inputs_in_different_orders_are_refused():
+    frame = pd.DataFrame({"a": X, "b": ERRORS}, index=[*"pqr"])
+    with pytest.raises(ptjax.InputError, match=r"std_errors .* another order"):
+        ptjax.NormalData(frame["a"], frame["b"].sort_values())
+    for errors in (abs(frame)[::-1], abs(frame)[["b", "a"]], abs(frame).iloc[0][::-1]):
+        with pytest.raises(ptjax.InputError, match=r"std_errors .* another order"):
+            ptjax.MultivariateNormalData(frame, errors)
+    assert len(ptjax.MultivariateNormalData(frame, abs(frame).add_suffix("_se"))) == 3

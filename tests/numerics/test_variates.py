@@ -37,8 +37,8 @@ def test_beta_draws_follow_the_beta_distribution(draw):
     assert stats.kstest(special.expit(kept), stats.beta(0.4, 3).cdf).pvalue > 1e-3
 
 
-def test_a_nan_shape_gives_nan_and_does_not_loop():
-    assert np.isnan(log_gamma(KEY, 0, jnp.array([np.nan]))).all()
+def test_an_impossible_shape_gives_nan_and_does_not_loop():
+    assert np.isnan(log_gamma(KEY, 0, jnp.array([np.nan, -1, -0.5]))).all()
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 from ptjax.populations.dependence import Dependence
+from ptjax.populations.parts import Parts
 from ptjax.populations.settings import Settings
-from ptjax.populations.shapes import Parts
 
 ANCHORS, WIDTHS = np.array([-1.0, 3.0]), np.array([0.7, 2.0])
 PARTS = Parts(

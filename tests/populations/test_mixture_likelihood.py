@@ -9,8 +9,8 @@ from ptjax.likelihoods.normal import NormalCurves
 from ptjax.populations.dependence import Features
 from ptjax.populations.location_scale import Mixture, Observations
 from ptjax.populations.mixture_likelihood import Blocks, log_likelihood
+from ptjax.populations.parts import Parts
 from ptjax.populations.settings import Settings
-from ptjax.populations.shapes import Parts
 
 
 def test_the_value_and_gradient_are_those_of_the_plain_formula(x64):

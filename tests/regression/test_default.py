@@ -97,6 +97,7 @@ def test_predictions_follow_each_rows_spread(unlike, tmp_path):
     quartiles = loaded.predictive_quantiles(new, [0.25, 0.75])
     found = ERRORS["log-normal"].cdf(quartiles / [[1], [3]])
     np.testing.assert_allclose(found, [[0.25, 0.75]] * 2, atol=3 * np.sqrt(0.25 * 0.75 / 200))
+    np.testing.assert_allclose(loaded.predictive_cdf(new, quartiles[1])[1], [0.25, 0.75], atol=1e-4)
     spread = loaded.spread(new)
     assert spread["upper"][0] < 1 < spread["lower"][1] and "times as spread" in repr(loaded)
 
@@ -116,6 +117,7 @@ def test_a_pile_is_predicted_as_a_pile(value):
     levels = [(below + through) / 2, 0.3, 0.7]
     quantiles = fit.predictive_quantiles(row, levels)[0]
     assert quantiles[0] == value
+    assert np.all(np.diff(fit.predictive_quantiles(row, np.arange(1, 1000) / 1000)) >= 0)
     np.testing.assert_allclose(fit.predictive_cdf(row, quantiles[1:])[0], levels[1:], atol=1e-4)
     assert np.isfinite(fit.loo()).all(axis=None)
 

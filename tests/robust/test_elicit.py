@@ -57,3 +57,10 @@ def test_bad_statements(changes, message):
     stated = {"support": (0, 10), "probabilities": P, "values": X, "sample_size": 20}
     with pytest.raises(ptjax.InputError, match=message):
         ptjax.tree_from_quantiles(**stated | changes)
+
+
+def test_none_is_an_open_end():
+    open_ended, infinite = (
+        ptjax.tree_from_quantiles((0, end), P, X, sample_size=50) for end in (None, np.inf)
+    )
+    np.testing.assert_array_equal(open_ended.edges, infinite.edges)

@@ -49,7 +49,7 @@ def test_a_batch_stays_on_the_device(name, x64):
     scenario, settings = BATCHED[name]
     config = {"replicates": 2, "scenarios": {"a": scenario | {"size": 20}}}
     (job,) = make_plan(config | {"methods": {name: settings}}, {}, {}, {}).jobs
-    simulation, fit = Program(job, job.entrant.method, 2).stages
+    simulation, fit = Program(job, job.variant.method, 2).stages
     for stage in (simulation, fit):
         text = stage.lower(lowering_platforms=("cuda",)).as_text()
         assert "@lapack_" not in text and "callback" not in text

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import ptjax
 from ptjax.studies import battery
+from ptjax.studies.scores import Scorer
 
 CONFIG = {
     "replicates": 3,
@@ -36,3 +37,9 @@ def test_a_battery_scores_each_table_by_fifths_and_reports_the_worst_class_first
     assert classes.loc[("shrink", "units: under 30"), "tables"] == 3 and "worst_fifth" in repr(
         study
     )
+
+
+def test_padding_makes_no_discoveries(x64):
+    truth, lfdr = np.array([0, 1, 1, np.nan, np.nan]), np.array([0.05, 0.05, 0.9, 0, 0])
+    row = Scorer(0.1, (), (), battery=True)(truth, {"mean": truth, "null_probability": lfdr})
+    assert (row["fdr"], row["power"]) == (0.5, 0.5)

@@ -7,9 +7,10 @@ import pytest
 
 import ptjax
 from ptjax import studies
-from ptjax.studies.plan import make_plan, read_cases, read_entrants, read_source
+from ptjax.studies.plan import make_plan, read_cases, read_source, read_variants
 
 CONFIGS = Path(__file__).parents[2] / "configs"
+OUTCOMES = {"data": "outcomes", "population": "Normal(0, 1)", "size": 10}
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,7 @@ CONFIGS = Path(__file__).parents[2] / "configs"
         ("top", {"methods": {"regress": {}}}, "fits regression data, not normal"),
         ("top", {"methods": {"shrink": {"num_chains": 0}}}, "`num_chains`"),
         ("top", {"methods": {"tree": {}}}, "methods.tree: missing required key `base`"),
+        ("top", {"scenarios": {"a": OUTCOMES}, "methods": {"shrink": {"null": 0}}}, "one outcome"),
         ("method", {"depth": 3}, "methods.raw: unknown key `depth`"),
         ("scenario", {"trials": 5}, "scenarios.plain: unknown key `trials`"),
         ("scenario", {"data": "cauchy"}, "data is 'cauchy'"),
@@ -83,7 +85,7 @@ def test_lists_make_a_grid(small):
 @pytest.mark.parametrize(("name", "count"), [("quick", 2), ("calibration", 15)])
 def test_the_shipped_configs_are_valid(name, count, x64):
     config = read_source(CONFIGS / f"{name}_study.toml")[0]
-    cases, names = read_cases(config, {}), {each.name for each in read_entrants(config, {})}
+    cases, names = read_cases(config, {}), {each.name for each in read_variants(config, {})}
     assert len(cases) == count and all(set(case.usage.methods or ()) <= names for case in cases)
 
 

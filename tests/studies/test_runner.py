@@ -65,8 +65,8 @@ def test_a_second_run_compiles_nothing(small, whole, caplog):
 def test_batches_keep_to_the_memory_budget(small):
     with jax.enable_x64(True):
         job = make_plan(small, {}, {}, {}).jobs[0]
-        budget = Program(job, job.entrant.method, 16).bytes_needed / 2
-        program = sized_program(job, job.entrant.method, 1, budget, None)
+        budget = Program(job, job.variant.method, 16).bytes_needed / 2
+        program = sized_program(job, job.variant.method, 1, budget, None)
         assert 1 < program.batch_size < 16 and program.bytes_needed <= budget
 
 

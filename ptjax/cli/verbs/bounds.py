@@ -29,6 +29,7 @@ import ptjax
 from ptjax.checks import InputError, as_probabilities, require_rows
 from ptjax.cli import tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
+from ptjax.cli.fitting import check_outputs
 from ptjax.cli.samples import read_column
 from ptjax.configs import Section, read_config
 from ptjax.results.printing import with_error
@@ -80,9 +81,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    inputs = [path for path in (arguments.config, arguments.data) if path]
-    tables.check_output(arguments.out, inputs=inputs)
-    tables.check_output(arguments.plot, PLOT_SUFFIXES, inputs)
+    outputs = {"out": tables.TABLE_SUFFIXES, "plot": PLOT_SUFFIXES}
+    check_outputs(arguments, (arguments.config, arguments.data), outputs)
     reading = ("column", "decimal", "encoding", "missing", "totals")
     if arguments.data is None and any(getattr(arguments, name) for name in reading):
         raise InputError(

@@ -22,6 +22,7 @@ import ptjax
 from ptjax.checks import InputError, RowError, require_rows
 from ptjax.cli import tables
 from ptjax.cli.figures import PLOT_SUFFIXES, save_figure
+from ptjax.cli.fitting import check_outputs
 from ptjax.cli.samples import add_sample_arguments, naming_cells, read_points, read_sample
 
 _OUTPUT_SPLITS = 50
@@ -47,11 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    tables.check_output(arguments.out, inputs=[arguments.file])
-    tables.check_output(arguments.differences, inputs=[arguments.file])
+    outputs = dict.fromkeys(("out", "differences"), tables.TABLE_SUFFIXES)
+    check_outputs(arguments, [arguments.file], outputs | {"plot": PLOT_SUFFIXES})
     if arguments.differences and arguments.family:
         raise InputError("--differences needs two samples: give --by or --against")
-    tables.check_output(arguments.plot, PLOT_SUFFIXES, [arguments.file])
     if len(arguments.columns) > 1:
         table, points = read_points(arguments, _FOR_ONE_COLUMN, arguments.by)
         with table.naming_lines():
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _compare(table: tables.Table, column: str, arguments: argparse.Namespace) -> Any:
-    from ptjax.density.observations import require_finite
+    from ptjax.checks import require_finite
 
     values, weights = table.numbers(column), _weights(table, arguments)
     if arguments.against:
@@ -126,7 +126,7 @@ def _two_sample(
 
 
 def _weights(table: tables.Table, arguments: argparse.Namespace) -> NDArray:
-    from ptjax.density.observations import require_weights
+    from ptjax.checks import require_weights
 
     weights = table.numbers(arguments.weights) if arguments.weights else np.ones(len(table))
     require_weights(arguments.weights, weights)

@@ -7,7 +7,7 @@
 
 It prints each term's posterior mean, sd and interval. With --predict or --load the result is the
 new rows and their predictions instead, as CSV or in --out. A formula can run any Python, so give
-only one that you trust: ptjax never runs one from a file.
+only one that you trust: regress never runs one from a file.
 """
 
 import argparse

@@ -52,7 +52,8 @@ _OUTPUTS = {
     "draws": (".nc",),
 }
 _NEEDING_A_FIT = (
-    *(*_SAMPLING, "null", "empirical_null", "base", "by_precision", "save"),
+    *(*_SAMPLING, "null", "empirical_null", "base", "depth", "concentration"),
+    *("by_precision", "save"),
     *("at_least", "at_most", "selection", "two_sided", "chances"),
 )
 _ROWS_ON_A_TERMINAL, _LONGEST_TAG = 100, 100
@@ -217,7 +218,7 @@ def _for_group(path: Path, group: str | None) -> Path:
 
 def _write_results(inputs: "pd.DataFrame", results: "pd.DataFrame", path: Path | None) -> None:
     taken = {name.lower() for name in inputs.columns}
-    while taken & set(results.columns):
+    while taken & set(results.columns.str.lower()):
         results = results.add_prefix("ptjax_")
     frame = inputs.join(results.reset_index(drop=True))
     if path is None and sys.stdout.isatty():

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from ptjax.empirical_bayes.inference import Run, sample_hmc
-from ptjax.empirical_bayes.kernel_cells import kinds_of
+from ptjax.empirical_bayes.kernel_cells import representative_rows
 from ptjax.empirical_bayes.outcomes.box_problem import BoxProblem
 from ptjax.empirical_bayes.outcomes.fit import MultivariateFit
 from ptjax.empirical_bayes.outcomes.pattern_problem import PatternProblem
@@ -39,7 +39,7 @@ def fit_jointly(
         joint = problem.joint(draws)
     coefficients = joint.margins.coefficients(joint.dependence.mean(axis=0))
     kinds = [
-        kinds_of(own, Normal(), informative_rows(data.outcome(k)), coefficients[k])
+        representative_rows(own, Normal(), informative_rows(data.outcome(k)), coefficients[k])
         for k, own in enumerate(predictors)
     ]
     return MultivariateFit(

@@ -18,6 +18,7 @@ from ptjax.empirical_bayes.outcomes.outcome import OutcomeFit
 from ptjax.empirical_bayes.outcomes.units import JointUnits
 from ptjax.likelihoods.compression import Rows
 from ptjax.likelihoods.multivariate import MultivariateNormalData
+from ptjax.numerics.indexing import evenly_spaced
 from ptjax.populations.joint.draws import JointDraws
 from ptjax.populations.predictors import Predictors
 from ptjax.results.draws import MAX_RETURNED_VALUES, SUMMARY_COLUMNS, describe_draws
@@ -155,7 +156,7 @@ class MultivariateFit:
         if not (low < high).all():
             raise InputError(f"above is {above} and below is {below}: no value lies between them")
         count = int(np.clip(_DRAWS_TIMES_ROWS // len(self.data), _FEWEST_DRAWS, _MOST_DRAWS))
-        draws = np.arange(count) * len(self.draws) // count
+        draws = evenly_spaced(len(self.draws), count)
 
         def share(values: NDArray) -> NDArray:
             return ((low < values) & (values < high)).all(axis=2).mean(axis=0, keepdims=True)

@@ -25,7 +25,7 @@ class PatternProblem(TableProblem):
         self._pilots, self._seed = pilots, seed
         self._plain = plain = pilots.pilot(regularised=False)
         self._normal = normal = plain.optimise(*plain.first_guess())
-        floor, size = np.diag(plain.doubts(normal)[0]), plain.size
+        floor, size = np.diag(plain.sampling_covariances(normal)[0]), plain.size
         # Where many units have no effect at all, a point finds them. It is drawn to 0.
         point = Part(normal.parts[0].mean, np.zeros((size, size)))
         found = plain.optimise(
@@ -40,7 +40,7 @@ class PatternProblem(TableProblem):
         fixed = pilots.log_likelihoods(around([], floor[:0]), pilots.sample.columns[0])
         pilot = pilots.pilot(fixed.T, regularised=True)
         fit = pilot.search()
-        self._patterns = around(fit.parts, pilot.doubts(fit))
+        self._patterns = around(fit.parts, pilot.sampling_covariances(fit))
         rows, prior = pilots.numbered, self._patterns.prior
         tables.require_room(len(rows.weights), prior.layout.num_cells)
         logs = pilots.log_likelihoods(self._patterns, rows.columns[0])

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from ptjax.checks import InputError
 from ptjax.empirical_bayes.plots.rows import Fit, spread_over, units_title
+from ptjax.numerics.indexing import evenly_spaced
 from ptjax.results.plotting import (
     BLUE,
     GREY,
@@ -81,7 +82,7 @@ def correlations(fit: Fit, level: float = 0.9, ax: Axes | None = None) -> Any:
 
 def _density(draws: Any, pair: list[int], axes: list[Any]) -> Any:
     """Up to a factor, (second, first). Kernels are blurred by a step, so that thin ones show."""
-    few = draws.take(np.arange(_DRAWS) * len(draws) // _DRAWS)
+    few = draws.take(evenly_spaced(len(draws), _DRAWS))
     origins, units = few.margins.origins[pair], few.margins.units[pair]
     steps = np.array([x[1] - x[0] for x in axes]) / units
     grid = (np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2) - origins) / units

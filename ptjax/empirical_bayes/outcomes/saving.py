@@ -5,7 +5,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ptjax.checks import InputError
 from ptjax.empirical_bayes.saving import known_classes, trusting
 from ptjax.likelihoods.multivariate import MultivariateNormalData
 from ptjax.populations.joint.draws import JointDraws
@@ -39,7 +38,6 @@ def read_fields(header: dict[str, Any], arrays: dict[str, NDArray], code: dict[s
     covariates, *precisions = fields["predictors"]
     if covariates is not None and "covariates" in code:
         covariates = trusting(covariates, code.pop("covariates"))
-    if code:
-        raise InputError(f"this fit does not need {', '.join(code)}: leave it out")
+    storage.refuse_unused(code)
     predictors = [Predictors(each, covariates) for each in precisions]
     return fields | {"data": data, "predictors": predictors}

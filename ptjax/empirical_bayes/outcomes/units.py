@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.empirical_bayes.conjugate_posterior import summarise_normals
-from ptjax.empirical_bayes.queries import Posterior, ask
+from ptjax.empirical_bayes.queries import Posterior, ask, point_masses
 from ptjax.likelihoods.multivariate import MultivariateNormalData
 from ptjax.numerics.padding import pad
 from ptjax.numerics.precision import full_precision
@@ -48,10 +48,11 @@ class JointUnits:
         """Arrays whose first two axes are (rows, outcomes). Exact outcomes are as good as known."""
         few, margins = self.draws.for_summaries(self.num_units), self.draws.margins
         origins, units = (x[list(outcomes), None] for x in (margins.origins, margins.units))
-        fitted = (self.data.frequencies > 0) & self.in_sample
+        # Made here, or each thread would make its own.
+        table, fitted = self._rows, (self.data.frequencies > 0) & self.in_sample
 
         def for_rows(chunk: NDArray) -> Posterior:
-            weights, means, sds = few.posteriors(self._rows.take(chunk), fitted[chunk])
+            weights, means, sds = few.posteriors(table.take(chunk), fitted[chunk])
             means, sds = origins + units * means[:, outcomes], units * sds[:, outcomes]
             size = len(weights) + -len(weights) % _NORMALS_PER_BLOCK
             weights = np.broadcast_to(pad(weights, size, 0)[:, None], (size, *means.shape[1:]))
@@ -69,9 +70,10 @@ class JointUnits:
             self.data.estimates[np.ix_(rows, outcomes)],
             self._exact[np.ix_(rows, outcomes)],
         )
-        found.mean[exact], found.sd[exact] = known[exact], 0
-        found.quantiles[exact] = column = known[exact][:, None]
-        found.below[exact], found.above[exact] = column < thresholds, column > thresholds
+        for own, certain in zip(
+            found, point_masses(known[exact], probabilities, thresholds), strict=True
+        ):
+            own[exact] = certain
         return found
 
     def sample(
@@ -83,11 +85,11 @@ class JointUnits:
     ) -> NDArray:
         """Values (draws, rows, outcomes), or what `reduce` makes of them, (any, rows, ...)."""
         seed_key(seed)  # It checks the seed.
-        margins = self.draws.margins
+        table, margins = self._rows, self.draws.margins
 
         def for_rows(places: NDArray) -> NDArray:
             chunk, rng = rows[places], np.random.default_rng([seed, places[0]])
-            own = self._rows.take(chunk)
+            own = table.take(chunk)
             values = np.concatenate([each.sample(own, rng) for each in blocks])
             values = margins.origins + margins.units * values
             values = np.where(self._exact[chunk], self.data.estimates[chunk], values)
@@ -100,9 +102,10 @@ class JointUnits:
     def conditional_means(self, rows: NDArray, draws: NDArray, outcome: int) -> NDArray:
         """E[θ | row, P], (draws, rows)."""
         blocks, frame = self._in_blocks(draws), self.draws.margins.frames[outcome]
+        table = self._rows
 
         def for_rows(chunk: NDArray) -> NDArray:
-            own = self._rows.take(chunk)
+            own = table.take(chunk)
             return np.concatenate([each.conditional_means(own, outcome) for each in blocks]).T
 
         with full_precision():

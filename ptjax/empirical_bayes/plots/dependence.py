@@ -148,7 +148,8 @@ def _outer_edges(
         errors = amounts
     else:
         scale = Support.REAL
-        errors = np.sqrt(middle * (1 - middle * (support == Support.UNIT)) / amounts)
+        variances = middle * (1 - middle * (support == Support.UNIT)) / amounts
+        errors = np.sqrt(variances + data.family.measured.overdispersion(data.columns) * middle**2)
     low, middle, high = (scale.to_link(x)[0] for x in (low, middle, high))
     pairs = (-1, middle - low), (1, high - middle)
     return [scale.from_link(middle + side * np.hypot(gap, z * errors)) for side, gap in pairs]

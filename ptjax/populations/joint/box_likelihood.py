@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from ptjax.numerics.matrices import times, whiten
-from ptjax.populations.joint.boxes import Grid, Placed
+from ptjax.populations.joint.boxes import KernelGrid, Placed
 from ptjax.populations.joint.margins import JointRows
 
 _LANES = 8
@@ -29,14 +29,14 @@ class BoxMixture(NamedTuple):
     coefficients: tuple[Any, ...]
 
 
-def likelihoods(grid: Grid, mixture: BoxMixture, rows: JointRows) -> Float[Array, " rows"]:
+def likelihoods(grid: KernelGrid, mixture: BoxMixture, rows: JointRows) -> Float[Array, " rows"]:
     quadratics = _quadratics(grid, mixture.placed, mixture.coefficients, rows)
     table = mixture.masses[..., None] * _table(grid, quadratics)
     return reduce(jnp.add, reduce(jnp.add, table.swapaxes(0, 1)))
 
 
 def block_with_gradient(
-    grid: Grid, mixture: BoxMixture, rows: tuple[JointRows, Array], weights: Array
+    grid: KernelGrid, mixture: BoxMixture, rows: tuple[JointRows, Array], weights: Array
 ) -> tuple[Array, BoxMixture]:
     """For rows and their wide terms. Autodiff through the table would take three times as long."""
     quadratics, pull_back = jax.vjp(partial(_quadratics, grid, rows=rows[0]), *mixture[1:])
@@ -58,18 +58,18 @@ def _pairs(size: int) -> list[tuple[int, int]]:
     return list(combinations_with_replacement(range(1 + size), 2))
 
 
-def _monomials(grid: Grid, dtype: Any) -> Float[Any, "boxes terms"]:
+def _monomials(grid: KernelGrid, dtype: Any) -> Float[Any, "boxes terms"]:
     extended = np.vstack([np.ones(len(grid.points)), grid.points.T])
     return np.array([extended[i] * extended[j] for i, j in _pairs(len(extended) - 1)], dtype).T
 
 
-def _table(grid: Grid, quadratics: list[Array]) -> Float[Array, "parts boxes rows"]:
+def _table(grid: KernelGrid, quadratics: list[Array]) -> Float[Array, "parts boxes rows"]:
     terms = zip(_monomials(grid, quadratics[0].dtype).T, quadratics, strict=True)
     return jnp.exp(sum(monomial[None, :, None] * x[:, None] for monomial, x in terms))
 
 
 def _quadratics(
-    grid: Grid, placed: Placed, coefficients: tuple[Any, ...], rows: JointRows
+    grid: KernelGrid, placed: Placed, coefficients: tuple[Any, ...], rows: JointRows
 ) -> list[Float[Array, "parts rows"]]:
     """The coefficients. An outcome that was not seen has a gap of 0 and a variance of 1."""
     seen, size = rows.seen.T, len(coefficients)

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from ptjax.numerics.matrices import times, whiten
 from ptjax.numerics.precision import AnyArray
 from ptjax.numerics.products import times_constant
+from ptjax.populations.parts import inverse_softplus, share_alphas
 from ptjax.populations.settings import Settings
-from ptjax.populations.shapes import inverse_softplus, logit_moments, share_alphas
+from ptjax.populations.shapes import logit_moments
 from ptjax.tree.beta import log_logit_density
 from ptjax.tree.layout import Unbalanced, path_matrix, signed
 
@@ -32,23 +33,23 @@ class Placed(NamedTuple):
     maps: Float[Any, "d d parts"]
 
 
-class Grid(NamedTuple):
+class KernelGrid(NamedTuple):
     """A part's boxes, in the order of its tree's cells.
 
     Attributes:
         paths: Ones where a box lies under a branch, (branches, boxes).
-        bends: Smooth functions of the boxes, by which the base may depart from a normal.
+        shape_terms: Smooth functions of the boxes, by which the base may depart from a normal.
     """
 
     points: Float[NDArray, "boxes d"]
     sd: float
     paths: NDArray
     levels: NDArray
-    bends: Float[NDArray, "bends boxes"]
+    shape_terms: Float[NDArray, "shape_terms boxes"]
 
 
 @cache
-def box_grid(size: int, is_alone: bool, settings: Settings) -> Grid:
+def box_grid(size: int, is_alone: bool, settings: Settings) -> KernelGrid:
     """The tree halves the axes in turn, until each box is one step wide."""
     (count, spacing), splits, boxes = GRIDS[size][not is_alone], [], {}
     pending = [("", [np.arange(count)] * size, 0)]
@@ -66,8 +67,10 @@ def box_grid(size: int, is_alone: bool, settings: Settings) -> Grid:
     # Hermite and Laguerre polynomials, made to grow no faster than a normal's log density.
     squares = np.vstack([np.sum(points**2, axis=1) - size - 2, points.T**2 - 3])
     skews = points.T * (points.T**2 - 3) / np.hypot(2, points.T)
-    bends = np.vstack([-np.hypot(1, squares / 2), skews / 2])
-    return Grid(points, settings.box_overlap * spacing, path_matrix(layout), layout.levels, bends)
+    shape_terms = np.vstack([-np.hypot(1, squares / 2), skews / 2])
+    return KernelGrid(
+        points, settings.box_overlap * spacing, path_matrix(layout), layout.levels, shape_terms
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -90,7 +93,7 @@ class Boxes:
     resolutions: Float[AnyArray, "parts d"]
 
     @property
-    def grid(self) -> Grid:
+    def grid(self) -> KernelGrid:
         return box_grid(self.anchors.shape[1], len(self.anchors) == 1, self.settings)
 
     @property
@@ -100,9 +103,9 @@ class Boxes:
 
     @property
     def _lengths(self) -> list[int]:
-        """Of a part's splits, bends, means, sds and partial correlations."""
+        """Of a part's splits, shape_terms, means, sds and partial correlations."""
         size, grid = self.anchors.shape[1], self.grid
-        return [len(grid.levels), len(grid.bends), size, size, size * (size - 1) // 2]
+        return [len(grid.levels), len(grid.shape_terms), size, size, size * (size - 1) // 2]
 
     def constrain(self, position: Array) -> tuple[Float[Array, "parts boxes"], Placed, Array]:
         """The masses, the places of the boxes, and the log prior density.
@@ -111,12 +114,11 @@ class Boxes:
         """
         settings, grid, count = self.settings, self.grid, len(self.anchors)
         score, choices, own = jnp.split(position, [1, count])
-        splits, bends, means, sds, partials = jnp.split(
+        splits, shape_terms, means, sds, partials = jnp.split(
             own.reshape(count, -1), np.cumsum(self._lengths[:-1]), axis=1
         )
-        # The prior has nothing out there, and at absurd alphas rounding would make false peaks.
-        log_c = settings.log_concentration[0] + settings.log_concentration[1] * score.clip(-8, 8)
-        inside, log_prior = _masses(splits, self._alphas(log_c[0], bends), grid.paths)
+        log_c = settings.log_concentration_at(score)
+        inside, log_prior = _masses(splits, self._alphas(log_c[0], shape_terms), grid.paths)
         shares = jnp.ones_like(self.shares)
         if count > 1:
             paths = path_matrix(_choice_of(count))
@@ -128,7 +130,7 @@ class Boxes:
             scales / settings.scale_sd / self.widths
         ) ** 2
         log_prior += log_uniform + jnp.sum(jax.nn.log_sigmoid(sds) - squares / 2)
-        log_prior -= (jnp.sum(bends**2) + score[0] ** 2) / 2
+        log_prior -= (jnp.sum(shape_terms**2) + score[0] ** 2) / 2
         drift = self.shares @ moves
         middles, whitening = self._standardising(inside)
         maps = times(scales.T[:, None] * root, whitening)
@@ -159,8 +161,8 @@ class Boxes:
         own = [
             (0 * seen, (1 + seen / prior) ** -0.5),
             (
-                np.zeros((count, len(grid.bends))),
-                np.tile(np.minimum(10 * errors, 0.7), len(grid.bends)),
+                np.zeros((count, len(grid.shape_terms))),
+                np.tile(np.minimum(10 * errors, 0.7), len(grid.shape_terms)),
             ),
             (0 * widths, errors * widths / self.widths),
             (
@@ -186,20 +188,20 @@ class Boxes:
         totals, parts = (x.reshape(-1, 2) for x in (paths @ self.shares, paths.sum(axis=1)))
         return share_alphas(totals, parts, self.settings)
 
-    def _alphas(self, log_c: Array, bends: Array) -> Float[Array, "parts splits 2"]:
+    def _alphas(self, log_c: Array, shape_terms: Array) -> Float[Array, "parts splits 2"]:
         """2 · c · level^exponent · G(child | parent), for a base G that is a bent normal."""
         settings, grid, size = self.settings, self.grid, self.anchors.shape[1]
-        kurtoses, skews = jnp.split(bends, [size + 1], axis=1)
+        kurtoses, skews = jnp.split(shape_terms, [size + 1], axis=1)
         kurtoses *= settings.bend_size * jnp.sqrt(1 + kurtoses**2)
         # Both are limited, since a heavier tail would pile the mass up at the grid's edge.
         kurtoses = (jax.nn.softplus(2 * kurtoses + float(np.log(np.e - 1))) - 1) / 2
         amounts = jnp.hstack([kurtoses, jnp.tanh(settings.bend_size * skews)])
-        normal = -np.sum(grid.points**2, axis=1, dtype=bends.dtype)[None] / 2
-        base = jax.nn.softmax(normal + times_constant(amounts, grid.bends), axis=1)
+        normal = -np.sum(grid.points**2, axis=1, dtype=shape_terms.dtype)[None] / 2
+        base = jax.nn.softmax(normal + times_constant(amounts, grid.shape_terms), axis=1)
         branches = times_constant(base + settings.least_box_mass, grid.paths.T).reshape(
             len(base), -1, 2
         )
-        totals = (2.0 * grid.levels**settings.exponent).astype(bends.dtype)[None, :, None]
+        totals = (2.0 * grid.levels**settings.exponent).astype(shape_terms.dtype)[None, :, None]
         shares = branches / (branches[..., :1] + branches[..., 1:])
         return jnp.exp(log_c) * totals * shares + 1
 

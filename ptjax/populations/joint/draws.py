@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxtyping import Float
 from numpy.typing import NDArray
 
+from ptjax.numerics.indexing import evenly_spaced
 from ptjax.numerics.padding import pad
 from ptjax.numerics.programs import program
 from ptjax.populations.joint.kernels import Conditioned, Group, condition_on_each, wide_component
@@ -104,7 +105,7 @@ class JointDraws:
         """Evenly spaced draws, in order of their total variance."""
         count = int(np.clip(_DRAWS_TIMES_UNITS / num_units, DRAWS_PER_BLOCK, _MOST_DRAWS))
         count = 2 ** int(np.log2(max(count, DRAWS_PER_BLOCK << 4 * self.is_shared)))
-        spaced = np.arange(count) * len(self) // count
+        spaced = evenly_spaced(len(self), count)
         return self.take(spaced[np.argsort(np.trace(self.covariances[spaced].T))])
 
     def posteriors(self, rows: JointRows, fitted: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -170,9 +171,9 @@ class JointDraws:
         means, variances = (np.sum(weights * x[:, :, outcome], axis=1) for x in found[1:])
         means = residuals.shifts[:, outcome] + residuals.scales[:, outcome] * means
         # A move of shared kernels reaches a unit as far as its own estimate leaves room.
-        heeded = residuals.seen[:, outcome] * variances / residuals.noise[:, outcome, outcome]
+        gain = residuals.seen[:, outcome] * variances / residuals.noise[:, outcome, outcome]
         moves = self.is_shared * (self.drift - self.drift.mean(axis=0))[:, [outcome]]
-        return means + moves * (1 - heeded)
+        return means + moves * (1 - gain)
 
     @property
     def _wide(self) -> tuple[NDArray, Group]:

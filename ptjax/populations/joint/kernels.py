@@ -68,6 +68,6 @@ def condition_on_each(groups: Group, rows: Residuals) -> Conditioned:
 
 def wide_component(size: int, settings: Settings) -> tuple[Any, Group]:
     """The masses and the kernels of a fixed, heavy-tailed component that takes in outliers."""
-    masses = settings.wide_share * _WIDE_SDS**-3 / np.sum(_WIDE_SDS**-3)
+    masses = settings.wide_masses(_WIDE_SDS)
     covariances = _WIDE_SDS[:, None, None] ** 2 * np.eye(size)
     return masses, Group.single(np.zeros((len(masses), size)), covariances)

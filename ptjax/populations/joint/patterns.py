@@ -50,13 +50,13 @@ class Patterns:
         centre: NDArray,
         floor: NDArray,
         parts: list[Part],
-        doubts: NDArray,
+        sampling_covariances: NDArray,
         rows: Residuals,
         weights: NDArray,
     ) -> "Patterns":
         """With radii that run from within the noise to what the farthest row needs.
 
-        `doubts` are added to the parts' covariances.
+        `sampling_covariances` are added to the parts' covariances.
         """
         size, gaps = len(centre), rows.values - rows.seen * centre[:, None]
         longest = [np.linalg.eigh(part.covariance)[1][:, -1] for part in parts]
@@ -75,7 +75,7 @@ class Patterns:
         shapes = [(centre, np.eye(size), sphere), *((*part, _RADII) for part in parts)]
         centres = np.repeat([mean for mean, *_ in shapes], len(_RADII), axis=0)
         covariances = np.concatenate([sds[:, None, None] ** 2 * x for _, x, sds in shapes])
-        floors = np.array([np.diag(floor), *doubts]).repeat(len(_RADII), axis=0)
+        floors = np.array([np.diag(floor), *sampling_covariances]).repeat(len(_RADII), axis=0)
         ellipsoids = Group.single(centres, covariances + floors)
         return cls(centre, floor, directions, lengths**2, ellipsoids)
 

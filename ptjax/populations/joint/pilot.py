@@ -64,9 +64,11 @@ class JointPilot:
         fit = self.optimise(*self.first_guess())
         while len(fit.parts) < min(self._settings.most_parts, len(self.weights)):
             tried = thread_map(lambda x: self.optimise(*x, _SCREENING_STEPS), self._grown(fit))
-            best = max(tried, key=self._merit)
-            best = self.optimise(best.parts, best.shares, _MOST_STEPS, self._merit(fit))
-            if self._merit(best) < self._merit(fit):
+            best = max(tried, key=self._penalised_evidence)
+            best = self.optimise(
+                best.parts, best.shares, _MOST_STEPS, self._penalised_evidence(fit)
+            )
+            if self._penalised_evidence(best) < self._penalised_evidence(fit):
                 break
             fit = best
         return fit
@@ -94,7 +96,9 @@ class JointPilot:
             trial = self._assess(moved, fit.shares)
             gain = self.weights @ (trial.log_likelihoods - fit.log_likelihoods)
             fit, length = (trial, min(1.5 * length, 1)) if gain > 0 else (fit, length / 3)
-            is_hopeless = self._merit(fit) + gain * (num_steps - step) < needed and gain > 0
+            is_hopeless = (
+                self._penalised_evidence(fit) + gain * (num_steps - step) < needed and gain > 0
+            )
             if abs(gain) < _TOLERANCE * self.size or length < 0.02 or is_hopeless:
                 break
         return fit
@@ -108,7 +112,7 @@ class JointPilot:
         members = fit.memberships[len(self._fixed) :] * self.weights + 1e-12
         return np.array([*map(_typical_total, fit.parts, fit.solved, members)])
 
-    def doubts(self, fit: Fitted) -> NDArray:
+    def sampling_covariances(self, fit: Fitted) -> NDArray:
         """What a part that is held fixed must add to its covariance, (parts, d, d).
 
         It is the error of its mean as its other units know it, and an allowance for that of its
@@ -137,12 +141,16 @@ class JointPilot:
         """The step is exact if all units are equally noisy."""
         (_, slopes, precisions), count = solved, members.sum()
         total, weights = _typical_total(part, solved, members), members / count
-        mean = part.mean + total @ (pull := slopes @ weights)
-        surprise = (slopes * weights) @ slopes.T - np.outer(pull, pull) - precisions @ weights
+        mean = part.mean + total @ (mean_score := slopes @ weights)
+        covariance_score = (
+            (slopes * weights) @ slopes.T - np.outer(mean_score, mean_score) - precisions @ weights
+        )
         # In units of the noise, a variance of the estimates below 1 means none of the values.
         variances, axes = np.linalg.eigh(total - part.covariance)
         root = axes * np.sqrt(np.maximum(variances, 1e-12 * np.trace(total)))
-        whitened = np.linalg.solve(root, np.linalg.solve(root, total + total @ surprise @ total).T)
+        whitened = np.linalg.solve(
+            root, np.linalg.solve(root, total + total @ covariance_score @ total).T
+        )
         if self._regularised:
             distance = count * mean @ np.linalg.solve(total, mean)
             mean = mean * max(1 - self.size / max(distance, 1e-300), 0)
@@ -152,12 +160,10 @@ class JointPilot:
         covariance = (root @ axes * np.maximum(variances - 1, 0)) @ (root @ axes).T
         return Part(*(x + length * (y - x) for x, y in zip(part, (mean, covariance), strict=True)))
 
-    def _merit(self, fit: Fitted) -> float:
-        """As in one dimension, each pair of parts also pays for the smaller one's units."""
+    def _penalised_evidence(self, fit: Fitted) -> float:
         counts, total = self.counts(fit), self.weights.sum()
         each = self._settings.part_penalty + np.log(total) + self.size * (self.size + 3) / 4
-        pairs = np.triu(np.minimum.outer(counts, counts), 1).sum()
-        penalty = each * len(counts) + self._settings.least_gain * pairs
+        penalty = each * len(counts) + self._settings.pair_penalty(counts)
         return self.weights @ fit.log_likelihoods - penalty
 
     def _grown(self, fit: Fitted) -> Iterator[tuple[list[Part], NDArray]]:

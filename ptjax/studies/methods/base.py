@@ -91,7 +91,10 @@ class on_host:
 
 
 class Driven(on_host):
-    """One of ptjax's own drivers. Unlike a user's function, it is known to be safe on threads."""
+    """One of ptjax's own drivers. Unlike a user's function, it is known to be safe on threads.
+
+    It runs on the CPU's cores: one fit is a long chain of small steps, which cannot fill a GPU.
+    """
 
 
 def normal_interval(mean: Array, sd: Array, task: Task) -> dict[str, Array]:

@@ -50,7 +50,7 @@ class Oracle(Method, frozen=True, kw_only=True):
 
 def _tabulate(population: Population) -> Table:
     below, quantiles = expit(_LOGITS), []
-    for _, part in population.spread:
+    for _, part in population.non_atoms:
         try:
             bases.require_usable(part)
         except InputError:
@@ -60,7 +60,7 @@ def _tabulate(population: Population) -> Table:
     atoms = np.reshape(sorted(population.atoms, key=lambda atom: atom[1]), (-1, 2))
     points = np.unique(quantiles) if quantiles else np.repeat(atoms[0, 1], 2)
     cumulative = np.zeros_like(points)
-    for (share, _), own in zip(population.spread, quantiles, strict=True):
+    for (share, _), own in zip(population.non_atoms, quantiles, strict=True):
         cumulative += share * np.interp(points, own, below)
     return Table(*map(jnp.asarray, (atoms[:, 1], atoms[:, 0], points, cumulative)))
 

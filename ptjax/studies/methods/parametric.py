@@ -1,4 +1,4 @@
-"""Parametric rivals: conjugate empirical Bayes, and the normal hierarchical model."""
+"""Parametric methods: conjugate empirical Bayes, and the normal hierarchical model."""
 
 from collections.abc import Callable
 from functools import partial

@@ -11,7 +11,7 @@ from jax import Array
 
 from ptjax.checks import InputError, read_support
 from ptjax.empirical_bayes.assumptions import Assumptions
-from ptjax.empirical_bayes.driver import fit_units
+from ptjax.empirical_bayes.driver import fit_units, require_joint_options
 from ptjax.empirical_bayes.inference import Run, choose_sampler
 from ptjax.empirical_bayes.on_device import shrink_kernel
 from ptjax.empirical_bayes.tables import Choice, choose_tree, read_null
@@ -43,6 +43,8 @@ class Shrinking(Sampled, frozen=True, kw_only=True):
     def _driven(self, task: Task, assumed: Assumptions) -> Driven:
         """The very fit that `shrink` gives, in its default precision."""
         assumed = replace(assumed, by_precision=self.by_precision, null=self.null)
+        if task.kind == "outcomes":
+            require_joint_options(assumed, Run())
 
         def fit(seed: int, units: Any, covariates: Any = None) -> dict[str, Any]:
             run = Run("auto", self.num_chains, self.num_warmup, self.num_samples, seed)

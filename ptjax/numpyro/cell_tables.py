@@ -15,8 +15,8 @@ from jaxtyping import Float
 from ptjax.checks import require_rows
 from ptjax.empirical_bayes import tables
 from ptjax.likelihoods.base import Columns, Likelihood
-from ptjax.likelihoods.compression import distinct
 from ptjax.likelihoods.data import UnitData
+from ptjax.numerics.indexing import distinct, sum_segments
 from ptjax.numerics.programs import program
 from ptjax.tree import PolyaTree, RandomMeasure, marginals
 from ptjax.tree.arguments import visible
@@ -126,8 +126,8 @@ class ShiftedRows:
         _, cells, log_terms = marginals.posterior_nodes(*self._arguments)
         log_masses = self._arguments[1]
         log_total = jax.nn.logsumexp(log_terms, axis=0)
-        count = partial(jnp.bincount, length=log_masses.shape[-1])
-        shares = jax.vmap(count, 1)(cells, jnp.exp(log_terms - log_total[None]))
+        count = partial(sum_segments, count=log_masses.shape[-1])
+        shares = jax.vmap(count, 1)(jnp.exp(log_terms - log_total[None]), cells)
         ratios = jnp.where(shares > 0, shares * jnp.exp(-log_masses), 0)
         ratios = jnp.where(self._known[..., None], ratios.reshape(*self._known.shape, -1), 1)
         log_unit = log_total.reshape(self._known.shape) + self._log_unit
