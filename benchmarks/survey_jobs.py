@@ -148,7 +148,7 @@ def outcomes_command(rng, size):
     return command(columns, "shrink", *options.split())
 
 
-@job("decisions on a fit, driver", 50, 10**4, 10**5)
+@job("decisions on a fit, driver", 50, 2000, 20_000)
 def decisions(rng, size):
     data = ptjax.NormalData(*units(rng, size).values())
     fit = ptjax.shrink(data)

@@ -28,6 +28,11 @@ settings.register_profile("quick", max_examples=20, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_itemcollected(item):
+    if (mark := item.get_closest_marker("slow_except")) and item.callspec.id not in mark.args:
+        item.add_marker("slow")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):
     """The workers of one run share what they compile."""

@@ -8,7 +8,10 @@ from docs import build_api
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SLOW = ("numpyro.md", "regression.md", "many-tests.md", "several-outcomes.md")
+SLOW = (
+    *("bayes-linear.md", "decisions.md", "densities.md", "many-tests.md", "numpyro.md"),
+    *("regression.md", "selected-results.md", "several-outcomes.md"),
+)
 EXAMPLES = {
     page.name: blocks
     for page in PAGES

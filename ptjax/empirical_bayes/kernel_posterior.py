@@ -22,7 +22,7 @@ from ptjax.populations.mixtures import Normals
 
 # A value is drawn from this many steps, evenly spaced in asinh of its rough z-score.
 _STEPS, _REACH = 40, 3.6
-_BLOCK, ROWS_PER_CHUNK = 8, 32
+_BLOCK, ROWS_PER_CHUNK, _DRAWS_IN_CACHE = 8, 32, 4
 
 
 @jax.tree_util.register_static
@@ -118,7 +118,9 @@ def draw_units(
         table = rows.curves.average(means - across(rows.centres, means), sds**2)
         table = jnp.where(uninformative[None], 1, jnp.vstack([table, rows.atom]))
         table = table.at[-1].multiply(null_odds(linear.T))
-        running = jnp.cumsum(jnp.append(weights, mixture.atom)[:, None] * table, axis=0)
+        table *= jnp.append(weights, mixture.atom)[:, None]
+        # On a CPU, `cumsum` takes several times as long.
+        running = jax.lax.scan(lambda total, x: (total + x,) * 2, 0 * table[0], table)[1]
         chosen = jnp.sum(running < (uniforms[:, 0] * running[-1])[None], axis=0)
         mean, sd = (jnp.take_along_axis(x, chosen[None], 0, mode="clip")[0] for x in (means, sds))
         mean, sd = frame.origin + frame.unit * mean, frame.unit * sd
@@ -130,7 +132,9 @@ def draw_units(
     def row_uniforms(label: Array) -> Array:
         return jnp.stack(uniform_pair(subkey(key, label), 0, mixtures.atom.shape, float), axis=-1)
 
-    return jax.vmap(one_draw, (0, 1, 1), 1)(mixtures, linear, jax.vmap(row_uniforms)(labels))
+    # A few draws at a time, whose tables fit in the cache.
+    by_draw = mixtures, linear.swapaxes(0, 1), jax.vmap(row_uniforms, out_axes=1)(labels)
+    return jax.lax.map(lambda own: one_draw(*own), by_draw, batch_size=_DRAWS_IN_CACHE).T
 
 
 def _draw_value(family: Likelihood, row: Columns, mean: Array, sd: Array, uniform: Array) -> Array:

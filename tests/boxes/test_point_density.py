@@ -126,6 +126,7 @@ def test_five_dimensions_give_a_normals_marginal_and_conditional():
     assert "column 0 given column 4 = 5, column 2 = 3" in repr(given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_awkward_tables_give_a_density_that_follows_their_units(seed):
     rng = np.random.default_rng(seed)

@@ -30,6 +30,7 @@ def test_the_result_is_the_functions_beside_the_input(capsys):
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(out)), pd.read_csv(LOTS).join(expected))
 
 
+@pytest.mark.slow
 def test_the_papers_prior(capsys):
     out = shrink(
         capsys, LOTS, *BINOMIAL, "--base", "uniform", 0, 1, "--depth", 1, "--sampler", "gibbs"
@@ -98,6 +99,7 @@ def test_bad_input_exits_2_with_one_message(capsys, arguments, message):
     assert (status, out) == (2, "") and message in err and err.count("\n") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "columns"),
     [
@@ -119,6 +121,7 @@ def test_help_does_not_import_jax():
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_decisions_are_the_same_from_a_fresh_fit_and_from_saved_groups(
     capsys, tmp_path, monkeypatch
 ):

@@ -77,6 +77,7 @@ def test_killed_at_random_moments_it_resumes_to_the_same_rows(
     assert plt.imread(tmp_path / "summary.png").std() > 0
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_same_rows(unbroken, launch, tmp_path):
     assert launch(devices=4).wait(300) == 0
     study = load_study(tmp_path)

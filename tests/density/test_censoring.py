@@ -112,6 +112,7 @@ def test_times_tied_with_an_intervals_end_agree_with_turnbull():
     assert fit.survival(6) < 1 / 111  # Laplace's rule of succession.
 
 
+@pytest.mark.slow
 def test_the_stated_error_of_the_evidence_is_its_spread_over_seeds():
     fits = [fit_small(LOWER, UPPER, shift=False, seed=seed) for seed in range(12)]
     exact = np.log(enumerate_cells(16, 0)[0])
@@ -127,6 +128,7 @@ def test_a_narrow_interval_has_the_evidence_of_a_value_times_its_width(width):
     assert fit_small(x, upper).log_evidence == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_censoring_that_ties_with_rounded_values_agrees_with_kaplan_meier(side):
     rng, ends = np.random.default_rng(0), np.arange(1, 9) / 16
@@ -161,6 +163,7 @@ def test_chains_that_have_not_converged_say_so():
     assert "NOT converged" in repr(fit)
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(st.permutations(range(LOWER.size)), st.integers(1, LOWER.size - 1), st.integers(-30, 30))
 def test_order_batches_and_units_do_not_matter(order, cut, power):

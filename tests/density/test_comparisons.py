@@ -114,6 +114,7 @@ def test_nearly_whole_weights_give_nearly_the_same_answer():
     assert abs(ptjax.two_sample(x, y, x_weights=1e-9).log_bayes_factor) < 1e-4
 
 
+@pytest.mark.slow
 def test_more_power_than_kolmogorov_smirnov():
     rng = np.random.default_rng(1)
     x, y = rng.normal(size=(2, SIZE))
@@ -125,6 +126,7 @@ def test_more_power_than_kolmogorov_smirnov():
         assert ours > ks or name.startswith("shift")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-9, 1.0])
 def test_equal_samples_favour_same_more_as_they_grow(unit):
     rng = np.random.default_rng(2)
@@ -145,6 +147,7 @@ def test_ties_neither_hide_a_difference_nor_count_as_agreement():
 samples = st.lists(st.integers(-20, 20), min_size=1, max_size=40).map(np.array)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(samples, samples)
 def test_two_sample_depends_only_on_ranks_and_counts(x, y):
@@ -224,6 +227,7 @@ def test_a_family_of_ones_own_agrees_with_the_named_one():
     np.testing.assert_allclose(own.log_bayes_factors, named.log_bayes_factors, atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "family", "differs"),
     [

@@ -44,6 +44,7 @@ def test_a_row_that_says_nothing_gets_the_predictive_and_moves_nobody(clean, est
     assert ("missing value: 1" in repr(fit)) == (error != np.inf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [ptjax.BinomialData, ptjax.PoissonData])
 def test_counts_that_say_nothing(make):
     table = ptjax.shrink(
@@ -97,6 +98,7 @@ def test_impossible_input_is_named(make, message):
         make()
 
 
+@pytest.mark.slow_except("one", "identical", "no events", "no successes", "all successes")
 @pytest.mark.parametrize(
     "data",
     [
@@ -135,6 +137,7 @@ def test_shifted_estimates_give_the_same_chains(clean):
     np.testing.assert_allclose(means - 100, clean.summary()["mean"], rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow_except("20", "1000.0")
 @pytest.mark.parametrize("distance", [20, 1e3, -1e6])
 def test_an_outlier_stays_put_and_moves_nobody(clean, distance):
     table, before = with_row(distance, 1).summary(), clean.summary()
@@ -167,6 +170,7 @@ def test_rare_events_in_a_billion_trials():
     assert np.mean((table["mean"] - rates) ** 2) < np.mean((table["raw"] - rates) ** 2)
 
 
+@pytest.mark.slow
 def test_counts_from_zero_to_ten_million():
     rates = np.geomspace(0.1, 1e7, 100)
     table = ptjax.shrink(ptjax.PoissonData(np.random.default_rng(0).poisson(rates))).summary()

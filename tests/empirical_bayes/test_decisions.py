@@ -60,6 +60,7 @@ def test_top_counts_the_places_in_joint_draws(fit, largest):
     assert set(table.index[table["selected"]]) == set(best)
 
 
+@pytest.mark.slow
 def test_a_frequency_tables_rows_count_as_their_units(lots):
     assert lots.top(3)["probability"] @ [4, 1, 2, 1] == pytest.approx(3)
     assert lots.top(8)["probability"].tolist() == [1] * 4
@@ -68,6 +69,7 @@ def test_a_frequency_tables_rows_count_as_their_units(lots):
     assert 1.8 * sds[0] < lots.total([0])["sd"] < 3 * sds[0]
 
 
+@pytest.mark.slow_except("60-True")
 @pytest.mark.parametrize(("k", "largest"), [(1, True), (60, True), (700, True), (10, False)])
 def test_top_of_many_agrees_with_joint_draws(many, k, largest):
     found, draws = many.top(k, largest)["probability"], draws_of(many.thinned(2000))
@@ -104,6 +106,7 @@ def test_totals_take_labels_masks_and_weights(fit):
     assert fit.total(np.zeros(40, bool)).tolist() == [0] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signs", [1, (-1) ** np.arange(1200)])
 def test_the_total_of_many_keeps_the_doubt_that_they_share(many, signs, monkeypatch):
     monkeypatch.setattr(decisions, "UNITS_DRAWN_JOINTLY", 20)
@@ -112,6 +115,7 @@ def test_the_total_of_many_keeps_the_doubt_that_they_share(many, signs, monkeypa
     assert many.total(weights=weights)["sd"] == pytest.approx(sums.std(), rel=4 * 0.028)
 
 
+@pytest.mark.slow
 def test_a_stated_trees_total_of_many_agrees_with_its_draws(lots, monkeypatch):
     exact = lots.total()
     monkeypatch.setattr(decisions, "UNITS_DRAWN_JOINTLY", 0)
@@ -170,6 +174,7 @@ def test_forecasts_integrate_the_units_posteriors(fit):
     np.testing.assert_allclose(below, 0.05, atol=4 * 0.22 / 1000**0.5)
 
 
+@pytest.mark.slow
 def test_forecasts_of_counts_sum_to_one(lots):
     theta, masses = by_cells(lots, np.linspace(0, 1, 1025))
     found = np.exp([lots.log_forecast(ptjax.BinomialData(y, 3)) for y in range(4)])
@@ -178,6 +183,7 @@ def test_forecasts_of_counts_sum_to_one(lots):
     assert lots.log_forecast(ptjax.BinomialData(0, [0, 3, 3, 3]))[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fit", "lots", "many"])
 def test_the_populations_numbers_are_those_of_its_cdf(name, request):
     fit = request.getfixturevalue(name).thinned(400)
@@ -199,6 +205,7 @@ def test_a_share_leaves_out_an_atom_at_its_end(many):
     assert sides == pytest.approx(1 - many.hyperparameters["null_share"].mean(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_i_squared_compares_the_spread_with_the_typical_error(many):
     weights = many.data.columns[1] ** -2
     typical = 1199 * weights.sum() / (weights.sum() ** 2 - weights @ weights)
@@ -217,6 +224,7 @@ def test_the_pooled_effect_is_near_remls(data_dir, name):
     assert abs(found - means[best]) < 0.5 * weights[best].sum() ** -0.5
 
 
+@pytest.mark.slow
 def test_groups_get_their_own_fits_and_keep_the_rows_order(sites):
     data, by = sites, pd.Series(["b", "a", None, "a"] * 10, NAMES)
     fits = ptjax.shrink_groups(data, by[::-1], seed=3)
@@ -234,6 +242,7 @@ def texts(figure):
     return [x.get_text() for x in figure.findobj(plt.Text) if x.get_visible() and x.get_text()]
 
 
+@pytest.mark.slow
 def test_plots_name_their_rows_and_say_when_they_leave_some_out(fit, many):
     found = texts(fit.plot("forest"))
     assert {r"site \$39\$", "Pooled effect", "New unit", "40 units"} <= set(found)
@@ -256,6 +265,7 @@ def test_the_check_by_precision_exposes_a_fit_that_ignores_it():
     assert outside[0] >= 5 and outside[1] <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [x for x in plots.KINDS if x != "covariate"])
 def test_tick_labels_of_tiny_values_do_not_collide(tiny, kind):
     figure = tiny.plot(kind)

@@ -47,6 +47,7 @@ def by_importance():
     return np.column_stack([mean, np.sqrt(square - mean**2), below])
 
 
+@pytest.mark.slow_except("auto")
 @pytest.mark.parametrize("sampler", ["auto", "gibbs", "collapsed"])
 def test_every_sampler_has_the_documented_posterior(by_importance, sampler):
     data = ptjax.NormalData(Y, ERRORS)
@@ -65,6 +66,7 @@ def trend(request):
     return case, ptjax.shrink(case.data)
 
 
+@pytest.mark.slow_except("normal")
 def test_a_trend_with_precision_is_followed_and_said(trend):
     (data, truth, oracle), fit = trend
     table, noisiest = fit.summary(), np.argsort(data.family.log_precision(data.columns))[:100]
@@ -74,6 +76,7 @@ def test_a_trend_with_precision_is_followed_and_said(trend):
     assert fit.coefficients().loc["log precision", "lower"] > 0
 
 
+@pytest.mark.slow_except("normal")
 def test_summaries_agree_with_joint_draws(trend):
     fit, rows = trend[1], np.arange(0, 500, 20)
     table, draws = fit.summary(rows=rows), np.concatenate(fit.sample_units(rows))
@@ -85,6 +88,7 @@ def test_summaries_agree_with_joint_draws(trend):
         assert share == pytest.approx(level, abs=4 * (0.05 / draws.size) ** 0.5 + 0.001)
 
 
+@pytest.mark.slow
 def test_the_population_is_the_tables_mixture_and_can_be_asked_about_one_kind_of_row(trend):
     (data, truth, _), fit = trend
     few, grid = fit.thinned(256), np.quantile(truth, [0.1, 0.5, 0.9])
@@ -125,6 +129,7 @@ def test_errors_computed_from_the_estimates_are_not_taken_for_signal(kind):
     assert rmse(table["mean"], truth) < 1.02 * rmse(plain["mean"], truth)
 
 
+@pytest.mark.slow_except("20")
 @pytest.mark.parametrize("gap", [20, 1e4])
 def test_far_groups_are_fitted_as_if_alone(gap):
     data = cases.two_groups(np.random.default_rng(4), gap, 250).data
@@ -136,6 +141,7 @@ def test_far_groups_are_fitted_as_if_alone(gap):
     assert gaps.mean() < 0.05 and gaps.max() < 0.5
 
 
+@pytest.mark.slow
 def test_rare_rates_leave_room_below():
     simulated = [cases.rare_rates(np.random.default_rng(seed)) for seed in range(6)]
     tables = [ptjax.shrink(case.data, by_precision=False).summary() for case in simulated]
@@ -156,6 +162,7 @@ def test_with_no_heterogeneity_the_population_may_be_as_narrow_as_under_a_flat_p
     np.testing.assert_allclose(found, exact, rtol=0.3, atol=0.002)
 
 
+@pytest.mark.slow
 def test_a_smooth_population_is_drawn_smooth():
     rng = np.random.default_rng(5)
     fit = ptjax.shrink(ptjax.PoissonData(rng.poisson(rng.gamma(16, size=3000))))
@@ -182,6 +189,7 @@ def test_a_frequency_table_with_a_null_follows_precision_as_its_rows_do():
     assert table["lfdr"][0] > 0.9 and table["lfdr"][2] < 0.05
 
 
+@pytest.mark.slow
 def test_ones_own_tree_follows_precision_only_if_asked():
     data, _, oracle = cases.dependent(np.random.default_rng(6), "normal", -1.2, 0, size=120)
     tree = ptjax.PolyaTree(dist.Normal(0.0, 1.0), depth=4)

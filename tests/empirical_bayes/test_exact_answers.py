@@ -28,6 +28,7 @@ def lot_summaries(fit):
     return np.concatenate([lots["mean"], lots["sd"], new_lot])
 
 
+@pytest.mark.slow_except("float32-4")
 @pytest.mark.parametrize("depth", EXAMPLE_2)
 def test_example_2_by_blocked_gibbs(depth, precision):
     fit = run(LOTS, ptjax.PolyaTree(dist.Uniform(0.0, 1.0), depth), sampler="gibbs")
@@ -35,12 +36,14 @@ def test_example_2_by_blocked_gibbs(depth, precision):
     assert_within_error(fit, lot_summaries, EXAMPLE_2[depth])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sampler", "depth"), [("collapsed", 1), ("collapsed", 8), ("hmc", 2)])
 def test_example_2_by_the_other_samplers(sampler, depth):
     fit = run(LOTS, ptjax.PolyaTree(dist.Uniform(0.0, 1.0), depth), sampler=sampler)
     assert_within_error(fit, lot_summaries, EXAMPLE_2[depth])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sampler", "mass", "x64", "means"),
     [
@@ -102,6 +105,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow_except("normal")
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_data_meets_enumeration(kind):
     data, (make_base, base), likelihoods = KINDS[kind]
@@ -122,6 +126,7 @@ def with_atom():
     return fit, ExactPosterior(base, likelihoods, null=0.0)
 
 
+@pytest.mark.slow
 def test_false_discovery_and_false_sign_rates(with_atom):
     fit, exact = with_atom
     lfdr, at_most_null = exact.expect(lambda t: t == 0), exact.expect(up_to=0)
@@ -144,6 +149,7 @@ def test_intervals_cut_off_the_right_mass(with_atom):
                 assert abs(exact.expect(up_to=value)[row] - level) < 1e-3
 
 
+@pytest.mark.slow
 def test_joint_draws_have_the_exact_moments(with_atom):
     fit, exact = with_atom
     theta = fit.sample_units()
@@ -154,6 +160,7 @@ def test_joint_draws_have_the_exact_moments(with_atom):
     assert stats.ttest_1samp(by_chain, np.array([expected])).pvalue.min() > 1e-4
 
 
+@pytest.mark.slow
 def test_leaving_out_and_predicting_give_the_ratio_of_evidences(with_atom):
     fit, exact = with_atom
     data, (make_base, base), likelihoods = KINDS["normal"]
@@ -167,6 +174,7 @@ def test_leaving_out_and_predicting_give_the_ratio_of_evidences(with_atom):
     )
 
 
+@pytest.mark.slow
 def test_a_unit_far_from_the_base_is_integrated_where_the_two_meet():
     # One unit under a centred tree has the base's own posterior: N(25, 1/2) here.
     fit = run(
@@ -176,6 +184,7 @@ def test_a_unit_far_from_the_base_is_integrated_where_the_two_meet():
     np.testing.assert_allclose(fit.summary().iloc[0, 1:], expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_leaving_out_a_lone_outlier_matches_a_fit_without_it():
     tree = ptjax.PolyaTree(dist.Normal(0.0, 2.0), 2, concentration=0.05)
     data = ptjax.NormalData([-3, -2.5, -2, -1.8, -1.4, 4], 0.5)

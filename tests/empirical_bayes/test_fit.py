@@ -41,6 +41,7 @@ def test_the_population_density_integrates_to_its_cdf(fit):
     )
 
 
+@pytest.mark.slow
 def test_the_population_under_a_users_tree_is_the_trees_own_measure():
     tree = ptjax.PolyaTree(dist.Normal(0.0, 2.0), 2)
     fit, grid = (
@@ -98,6 +99,7 @@ def test_a_saved_fit_loads_whole(fit, tmp_path):
         ptjax.load(tmp_path / "fit.npz", base=dist.Normal())
 
 
+@pytest.mark.slow
 def test_a_built_in_base_loads_as_data_and_users_code_is_asked_for(tmp_path):
     def log_likelihood(theta, x):
         return -((x - theta) ** 2) / 2
@@ -152,6 +154,7 @@ def test_plots_draw_and_keep_dollar_signs_as_text(fit, kind):
     plt.close(figure)
 
 
+@pytest.mark.slow
 def test_the_gibbs_kernel_maps_over_chains_and_data_sets():
     tree = ptjax.PolyaTree(dist.Uniform(0.0, 1.0), 2)
     tables = ([0, 0, 1], [4, 5, 5])
@@ -172,6 +175,7 @@ def test_the_gibbs_kernel_maps_over_chains_and_data_sets():
     assert counts[0, :, :2].mean() > 1.4 and counts[1, :, 2:].mean() > 1.4
 
 
+@pytest.mark.slow
 def test_the_gibbs_kernel_reports_an_impossible_unit_as_nan():
     model = ptjax.make_model(
         ptjax.BinomialData([0, 5], 5), ptjax.PolyaTree(dist.Uniform(0.0, 1.0), 2)

@@ -66,6 +66,7 @@ def test_discoveries_keep_their_rate_under_the_oracles_posterior(summary):
     assert surest["s_value"].iloc[-1] == pytest.approx(surest["lfsr"].mean())
 
 
+@pytest.mark.slow
 def test_the_null_share_follows_the_covariate_everywhere_it_is_used(fit, summary):
     assert fit.coefficients(of="null").at["x", "upper"] < 0
     assert fit.hyperparameters["null_share"].mean() == pytest.approx(1 - SHARES.mean(), abs=0.04)
@@ -126,6 +127,7 @@ def test_an_empirical_null_finds_the_nulls_among_effects(centre, width):
     assert family.width == pytest.approx(width, rel=0.03)
 
 
+@pytest.mark.slow
 def test_overdispersed_nulls_are_not_discoveries():
     z = 1.5 * special.ndtri((np.arange(1000) + 0.5) / 1000) + 0.3
     data = ptjax.NormalData(np.append(z, np.linspace(7, 12, 20)), 1)

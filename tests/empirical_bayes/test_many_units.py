@@ -98,11 +98,13 @@ def test_a_bin_with_a_jump_is_not_interpolated():
     np.testing.assert_allclose(found, jumps(DATA.columns)[0], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rat_tumours", "pumps", "eight_schools"])
 def test_real_tables_converge(name, data_dir):
     assert ptjax.shrink(read_units(data_dir / f"{name}.csv")).diagnostics.converged
 
 
+@pytest.mark.slow
 def test_surgical_nodes_agree_with_efrons_fit(data_dir):
     fit = ptjax.shrink(read_units(data_dir / "surgical_nodes.csv"))
     cdf = fit.population_cdf([0.05, 0.2, 0.5]).mean(axis=(0, 1))

@@ -82,6 +82,7 @@ def test_the_jumps_add_up_to_each_steps_chance(tenths, two_sided):
     np.testing.assert_allclose(jumps[0] + beyond @ jumps[1:], expected)
 
 
+@pytest.mark.slow
 def test_a_stated_support_matches_the_oracle_and_is_saved(tmp_path):
     rng = np.random.default_rng(2)
     y = rng.normal(3 - rng.exponential(size=150))

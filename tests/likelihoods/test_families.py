@@ -68,6 +68,7 @@ def test_a_curves_average_is_the_integral(name, distance, log_sd):
     np.testing.assert_allclose(found, exact, rtol=0.05 if sd > 0.3 else 0.003)
 
 
+@pytest.mark.slow_except("normal", "student", "binomial")
 @pytest.mark.parametrize(
     ("data", "theta", "exact"),
     [
@@ -95,6 +96,7 @@ def test_outcomes_are_drawn_from_the_likelihood(x64, data, theta, exact):
     assert np.abs(stats.ecdf(drawn).cdf.evaluate(points) - exact(points)).max() < 1.95 / 4000**0.5
 
 
+@pytest.mark.slow
 def test_walds_zeros_are_refused_unless_they_are_said_to_be_exact():
     y = np.array([0, 0, 0, 0.1, 0.2, 0.4])
     errors = np.sqrt(y * (1 - y) / 10)

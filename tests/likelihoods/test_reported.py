@@ -57,6 +57,7 @@ def test_lopsided_limits_can_be_accepted():
     assert data.columns[1] == pytest.approx(0.355 / 3.92, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_ratios_are_fitted_as_logs_and_reported_as_ratios_with_their_labels(tmp_path):
     rng = np.random.default_rng(0)
     errors = rng.uniform(0.15, 0.4, 20)

@@ -51,6 +51,7 @@ def test_poisson_gamma_gives_exact_credibility():
     assert_within_error(rule.risk, 1 / 4, rule.risk_se)
 
 
+@pytest.mark.slow
 def test_simulating_a_tree_gives_its_exact_rule():
     tree = ptjax.PolyaTree(dist.Uniform(0.0, 1.0), 3).update([0.05, 0.1, 0.3, 0.95])
     prior = ptjax.SimulatedPrior(tree, num_samples=20_000)

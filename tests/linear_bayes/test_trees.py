@@ -60,6 +60,7 @@ def oracle_at_1000():
     return {n: oracles.power_sum_rule(moments, 1, 10, n) for n in (1, 1000)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 1000])
 def test_degree_ten_far_from_zero_matches_high_precision(precision, oracle_at_1000, n):
     rule = ptjax.bayes_polynomial(ptjax.PolyaTree(dist.Normal(1000.0, 1.0), DEPTH), 1, 10, n)
@@ -69,6 +70,7 @@ def test_degree_ten_far_from_zero_matches_high_precision(precision, oracle_at_10
     assert rule.risk == pytest.approx(risk, rel=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seen", [0, 10**6])
 def test_lognormal_base_matches_high_precision(x64, seen):
     tree = ptjax.PolyaTree(dist.LogNormal(), cut_points=[0.5, 1, 2])
@@ -99,6 +101,7 @@ def gompertz_moment(k):
     return float(mpmath.quad(lambda x: x**k * mpmath.exp(x - mpmath.expm1(x) / 2) / 2, range(8)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("base", "second", "sixth"),
     [

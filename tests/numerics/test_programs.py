@@ -66,6 +66,7 @@ def afresh(*arguments):
     return float(program(log_dirichlet_evidence.__wrapped__)(*arguments or ARGUMENTS))
 
 
+@pytest.mark.slow
 def test_other_sizes_levels_and_grids_compile_nothing_here_or_in_another_process(compilations):
     rng = np.random.default_rng(0)
 

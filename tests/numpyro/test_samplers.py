@@ -113,6 +113,7 @@ def test_example_2_by_nuts_on_the_summed_out_form(nuts_draws):
     assert_example_2(nuts_draws["P_masses"])
 
 
+@pytest.mark.slow
 def test_example_2_by_latent_effects(nuts_draws):
     assert_example_2(nuts_draws["Q_masses"])
     for rate, mean, sd in zip(nuts_draws["rate"].T[[0, 1, 4]], MEANS, SDS, strict=False):
@@ -120,10 +121,12 @@ def test_example_2_by_latent_effects(nuts_draws):
         assert_mean((rate - mean) ** 2, sd**2)
 
 
+@pytest.mark.slow
 def test_the_evidence_gives_the_concentrations_posterior(nuts_draws):
     assert_mean(nuts_draws["log_c"], exact_log_concentration())
 
 
+@pytest.mark.slow
 def test_example_2_by_the_kernel(gibbs):
     masses = np.asarray(gibbs.get_samples(group_by_chain=True)["P_masses"])
     assert not np.allclose(masses[0], masses[1])
@@ -133,6 +136,7 @@ def test_example_2_by_the_kernel(gibbs):
     np.testing.assert_allclose(fit.summary()["sd"][[0, 1, 4]], SDS, atol=0.003)
 
 
+@pytest.mark.slow
 def test_the_other_chain_methods_agree():
     script = """
 import jax, numpy as np, numpyro, numpyro.distributions as dist, ptjax
@@ -160,6 +164,7 @@ for method in ("parallel", "sequential", jax.vmap):
     np.testing.assert_allclose(draws[1:], [draws[0]] * 2, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_conjugate_step_with_a_latent_concentration():
     def model():
         c = jnp.exp(numpyro.sample("log_c", dist.Normal()))
@@ -173,6 +178,7 @@ def test_the_conjugate_step_with_a_latent_concentration():
     assert_mean(draws["log_c"], exact_log_concentration())
 
 
+@pytest.mark.slow
 def test_the_conjugate_step_pools_mirrored_points():
     def model():
         numpyro.sample("x", polya_tree("P", TREE, symmetric=True), obs=POINTS)
@@ -190,6 +196,7 @@ def test_the_conjugate_step_pools_mirrored_points():
     assert stats.kstest(draws, stats.beta(4 + 7, 4 + 1).cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_svi_with_an_optax_optimiser_approaches_the_evidence():
     guide = AutoNormal(summed_out)
     svi = SVI(summed_out, guide, optax.adam(0.01), Trace_ELBO(8))
@@ -198,6 +205,7 @@ def test_svi_with_an_optax_optimiser_approaches_the_evidence():
     assert 0 < np.mean(losses[500:]) - 10.112892 < 0.1
 
 
+@pytest.mark.slow
 def test_predictive_and_log_likelihood(gibbs):
     draws = gibbs.get_samples()
     masses, edges = np.asarray(draws["P_masses"]), np.linspace(0, 1, 5)
@@ -211,6 +219,7 @@ def test_predictive_and_log_likelihood(gibbs):
     assert stats.chisquare(np.bincount(new[:, 0]), pmf.sum(axis=0), sum_check=False).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_arviz_reads_a_run(gibbs):
     arviz = pytest.importorskip("arviz")
     found = arviz.from_numpyro(gibbs, log_likelihood=True)
@@ -219,6 +228,7 @@ def test_arviz_reads_a_run(gibbs):
     assert float(arviz.rhat(found)["P"].max()) < 1.01
 
 
+@pytest.mark.slow
 def test_a_plate_gives_each_member_a_population_of_its_own():
     def model():
         with numpyro.plate("sites", 2, dim=-2):

@@ -66,6 +66,7 @@ def test_the_population_has_the_true_correlation_and_coefficients(fit):
     assert fit.to_dataset()["correlation"].mean() == pytest.approx(found["mean"])
 
 
+@pytest.mark.slow
 def test_joint_draws_and_probabilities_agree_with_the_summary_and_the_oracle(fit, summary):
     draws = np.concatenate(fit.sample_units(np.arange(10, 42))).reshape(-1, 64)
     own = summary[20:84]
@@ -77,6 +78,7 @@ def test_joint_draws_and_probabilities_agree_with_the_summary_and_the_oracle(fit
     assert np.abs(fit.probability(above={"sales": 0, "speed": 1000}) - exact).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_decisions_on_one_outcome_use_the_other(fit, summary):
     means = summary["mean"].unstack(sort=False)
     best = fit.top(10)
@@ -89,6 +91,7 @@ def test_decisions_on_one_outcome_use_the_other(fit, summary):
     assert total["sd"] == pytest.approx(np.sqrt(oracle()[1][:40, 1, 1].sum()), rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_saved_fit_gives_the_same_answers_from_the_command_line(fit, summary, tmp_path, capsys):
     fit.save(saved := tmp_path / "fit.npz")
     pd.testing.assert_frame_equal(ptjax.load(saved).summary(), summary)

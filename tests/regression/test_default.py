@@ -76,6 +76,7 @@ def test_the_draws_agree_with_importance_sampling(fit):
     assert np.all(np.abs(weights @ standard**2 - 1) < 4 * np.sqrt(2) * error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", AWKWARD[:-1])  # The last is often too slight to detect.
 def test_awkward_tables_give_the_medians_slope(case):
     x, y, slope = case(np.random.default_rng(0), 400)
@@ -102,6 +103,7 @@ def test_predictions_follow_each_rows_spread(unlike, tmp_path):
     assert spread["upper"][0] < 1 < spread["lower"][1] and "times as spread" in repr(loaded)
 
 
+@pytest.mark.slow_except("10")
 @pytest.mark.parametrize("value", [0, 10, 99])
 def test_a_pile_is_predicted_as_a_pile(value):
     rng = np.random.default_rng(5)
@@ -209,6 +211,7 @@ def test_predictions_agree_with_one_another_and_with_the_truth(fit):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("factor", "shift"), [(1e-9, 0), (1e9, 0), (1, 1e9)])
 def test_the_answer_follows_the_responses_units(fit, factor, shift):
     compiled = len(chains._advance._ready)
@@ -223,6 +226,7 @@ def test_a_wild_response_moves_nothing(fit):
     assert_same_answer(ptjax.regress("y ~ .", wild).summary(), fit.summary(), sds=0.5)
 
 
+@pytest.mark.slow
 def test_censored_responses_are_not_taken_at_face_value():
     limits = np.random.default_rng(1).normal(2, 1.5, 400)
     frame = FRAME.assign(y=np.minimum(FRAME["y"], limits), seen=FRAME["y"] < limits)
@@ -233,6 +237,7 @@ def test_censored_responses_are_not_taken_at_face_value():
     assert summary["sd"].max() < 0.1
 
 
+@pytest.mark.slow
 def test_rounded_responses_make_no_spikes():
     rng = np.random.default_rng(2)
     frame = FRAME.assign(y=np.rint(0.15 * FRAME["x0"] + rng.normal(size=400)))

@@ -58,6 +58,7 @@ def test_one_coefficient(tmp_path):
     assert np.ptp(difference) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_dirichlet_process_gives_the_product_over_distinct_values():
     cuts = np.linspace(-8, 8, 2**DEPTH - 1)
     tree = ptjax.PolyaTree(

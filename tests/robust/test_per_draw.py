@@ -47,6 +47,7 @@ def test_probabilities_match_the_programme(shape, seed):
     assert_within_range(bounds(masses), exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "mode", "num_cells"),
     [("nonincreasing", 0, 9), ("nondecreasing", 4, 4), ("unimodal", 1.7, 6), ("unimodal", None, 4)],

@@ -35,6 +35,7 @@ def test_importance_sampling_agrees_with_rejection(edges, alpha, shape, mode):
     assert np.all(np.abs(first[0] - second[0]) < 4 * np.hypot(first[1], second[1]) + 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["rejection", "importance"])
 def test_errors_match_the_spread_over_seeds(example, sampler):
     options, seeds = {"sampler": sampler, "num_samples": 1000}, range(60)

@@ -86,6 +86,7 @@ def test_the_oracle_with_an_atom_and_with_very_precise_units():
     np.testing.assert_allclose((found[:, 4] - x[4]) / 1e-5, [0, -1.645, 1.645], atol=0.01)
 
 
+@pytest.mark.slow_except("normal")
 @pytest.mark.parametrize("kind", ["normal", "binomial", "poisson"])
 def test_parametric_fits_maximise_the_marginal_likelihood(kind):
     def normal(mean, sd):
@@ -143,6 +144,7 @@ def test_a_dirichlet_process_on_a_sample_has_beta_marginals():
     np.testing.assert_allclose(exact.cdf(found[1:]), ENDS, atol=4 * (0.05 / 1000) ** 0.5)
 
 
+@pytest.mark.slow
 def test_density_agrees_with_fit_density():
     found = fit("density", "sample", estimand=CDF, base="Uniform(0, 1)", depth=4)
     band = ptjax.fit_density(SAMPLE, base=dist.Uniform(0, 1), depth=4).band("cdf", CDF.at)

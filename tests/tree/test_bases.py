@@ -30,6 +30,7 @@ MORE_BASES = {
 }
 
 
+@pytest.mark.slow_except("float32-normal")
 @pytest.mark.parametrize("name", BASES)
 def test_a_prior_tree_predicts_its_base(name, precision):
     make, oracle = BASES[name]
@@ -47,6 +48,7 @@ def test_a_prior_tree_predicts_its_base(name, precision):
     assert tree.alpha.dtype == tree.icdf(q).dtype == precision
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BASES | MORE_BASES)
 def test_far_upper_tails_keep_their_precision(name, x64):
     make, oracle = (BASES | MORE_BASES)[name]
@@ -55,6 +57,7 @@ def test_far_upper_tails_keep_their_precision(name, x64):
     np.testing.assert_allclose(oracle.sf(found), above, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_moments_that_the_base_lacks_are_not_finite():
     predictive = ptjax.PolyaTree(dist.StudentT(2.0), depth=2).predictive
     assert abs(predictive.mean) < 1e-4

@@ -93,12 +93,14 @@ def test_degenerate_splits_give_no_mass_to_empty_cells():
     np.testing.assert_allclose(masses.sum(axis=1), 1, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_variance_of_the_random_mean_is_the_known_value(precision):
     means = np.asarray(uniform_tree(8).sample_measures(KEY, (20_000,)).mean)
     squares = (means - 0.5) ** 2
     assert abs(squares.mean() - 0.0220731824) < 4 * squares.std() / np.sqrt(squares.size)
 
 
+@pytest.mark.slow
 def test_each_random_measure_is_a_consistent_distribution():
     measures = ptjax.PolyaTree(dist.Normal(1.0, 2.0), depth=3).sample_measures(KEY, (2,))
     grid = np.linspace(-14, 16, 60_001)
@@ -112,6 +114,7 @@ def test_each_random_measure_is_a_consistent_distribution():
     np.testing.assert_allclose(measures.cdf(measures.icdf(0.3)), 0.3, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [(1e-6, 3.0), (0.5, 0.5), (7.9, 8.1), (1e4, 1e4)])
 @pytest.mark.parametrize("counts", [(0, 0), (1, 0), (3, 40), (500_400, 499_600)])
 def test_split_evidence_does_not_cancel(alpha, counts, precision):
@@ -127,6 +130,7 @@ def test_split_evidence_does_not_cancel(alpha, counts, precision):
     assert abs(found - exact) < tolerance
 
 
+@pytest.mark.slow
 def test_trees_work_under_jit_vmap_and_grad(x64):
     x = jnp.array([0.1, 0.15, 0.2, 0.9])
 

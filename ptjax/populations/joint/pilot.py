@@ -15,7 +15,8 @@ from ptjax.populations.joint.margins import Residuals
 from ptjax.populations.settings import Settings
 from ptjax.sampling.threads import thread_map
 
-_ENTRIES_AT_ONCE, _SCREENING_STEPS, _MOST_STEPS, _TOLERANCE = 2**12, 4, 40, 0.05
+_ENTRIES_AT_ONCE, _SCREENING_STEPS, _MOST_STEPS, _TOLERANCE = 2**15, 4, 40, 0.05
+_ROWS_AT_ONCE = (64, 1024)
 
 
 class Part(NamedTuple):
@@ -53,7 +54,8 @@ class JointPilot:
     ) -> None:
         self.rows, self.weights, self.size = rows, weights, len(rows.values)
         self._wide, self._fixed, self._settings = wide, fixed, settings
-        self._regularised, step = regularised, max(_ENTRIES_AT_ONCE // self.size**2, 64)
+        self._regularised = regularised
+        step = int(np.clip(_ENTRIES_AT_ONCE // self.size**2, *_ROWS_AT_ONCE))
         self._chunks = [
             jax.device_put(jax.tree.map(lambda x, i=i: pad(x.T[i : i + step], step).T, rows))
             for i in range(0, len(weights), step)
