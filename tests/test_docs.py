@@ -9,7 +9,8 @@ from docs import build_api
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SLOW = (
-    *("bayes-linear.md", "decisions.md", "densities.md", "many-tests.md", "numpyro.md"),
+    *("bayes-linear.md", "decisions.md", "densities.md", "empirical-bayes.md"),
+    *("many-tests.md", "numpyro.md"),
     *("regression.md", "selected-results.md", "several-outcomes.md"),
 )
 EXAMPLES = {

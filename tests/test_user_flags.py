@@ -17,7 +17,8 @@ FITS = (
 )
 
 
-@pytest.mark.parametrize("tests", [KERNELS, pytest.param(FITS, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("tests", [KERNELS, FITS])
 def test_results_hold_under_the_compilers_defaults(tests):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}

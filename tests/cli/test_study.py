@@ -52,6 +52,7 @@ def launch(config, tmp_path):
         process.communicate()
 
 
+@pytest.mark.slow
 def test_killed_at_random_moments_it_resumes_to_the_same_rows(
     config, unbroken, launch, tmp_path, capsys
 ):

@@ -98,7 +98,7 @@ def test_impossible_input_is_named(make, message):
         make()
 
 
-@pytest.mark.slow_except("one", "identical", "no events", "no successes", "all successes")
+@pytest.mark.slow_except("one", "identical")
 @pytest.mark.parametrize(
     "data",
     [
@@ -117,6 +117,7 @@ def test_degenerate_tables_give_finite_intervals_of_some_width(data):
     assert (np.abs(table["mean"] - table["raw"]) < 2 * table["sd"]).all()
 
 
+@pytest.mark.slow
 def test_eight_schools_get_intervals_as_wide_as_a_hierarchical_models():
     # Rubin (1981). The normal hierarchical model's posterior sds are from 6.2 to 8.3.
     data = ptjax.NormalData([28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18])

@@ -154,6 +154,7 @@ def test_the_command_line(fit, tmp_path, monkeypatch, capsys):
     np.testing.assert_allclose(pd.read_csv(io.StringIO(capsys.readouterr().out))["mean"], expected)
 
 
+@pytest.mark.slow
 def test_a_meta_regression_agrees_with_reml(data_dir):
     table = pd.read_csv(data_dir / "meta_bcg.csv")
     data = ptjax.NormalData(table["estimate"], table["se"])

@@ -62,6 +62,7 @@ def test_a_spike_and_its_slab_each_get_a_part_of_the_base():
     assert len(fit.prior.shape.anchors) == 2
 
 
+@pytest.mark.slow
 def test_compression_is_within_tolerance_of_every_row(fit):
     def log_likelihoods(first):
         draws = (np.concatenate(x[first::2]) for x in (fit.masses, fit.hyper))

@@ -109,6 +109,7 @@ def gibbs():
     return run(BlockedGibbs(summed_out), 2000, num_chains=2, chain_method="vectorized")
 
 
+@pytest.mark.slow
 def test_example_2_by_nuts_on_the_summed_out_form(nuts_draws):
     assert_example_2(nuts_draws["P_masses"])
 

@@ -178,6 +178,7 @@ def test_a_shift_multiplies_rates():
     assert np.all(np.abs(gaps) < 4 * stats.sem(draws))
 
 
+@pytest.mark.slow
 def test_a_fit_with_a_shift_mixes_each_draws_posterior(tmp_path):
     rng, frequencies = np.random.default_rng(0), np.array([1, 1, 0, 1, 1])
     masses = np.tile(rng.dirichlet([2] * 4, 2), (64, 1))

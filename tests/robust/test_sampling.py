@@ -55,6 +55,7 @@ def exchangeable():
 SORTED_MEANS = np.cumsum(1 / np.arange(64, 0, -1))[::-1] / 64
 
 
+@pytest.mark.slow
 def test_64_monotone_cells(exchangeable):
     bounds = ptjax.robust_bounds(exchangeable, ptjax.Mean(), "nonincreasing", num_samples=5000)
     assert bounds.sampler == "importance"

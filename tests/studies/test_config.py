@@ -89,6 +89,7 @@ def test_the_shipped_configs_are_valid(name, count, x64):
     assert len(cases) == count and all(set(case.usage.methods or ()) <= names for case in cases)
 
 
+@pytest.mark.slow
 def test_the_default_method_gives_every_score(small):
     config = small | {"replicates": 2, "methods": {"shrink": {"null": 0}}}
     rows = ptjax.run_study(config).rows
