@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _AXIS = "replicates"
-# A CPU is fastest on a batch that stays in its cache. It takes a larger one in such pieces.
+# A CPU simulates fastest on a batch that stays in its cache, and takes a larger one in pieces.
 _CPU_UNITS, _CPU_BATCH = 2048, 16
 
 
@@ -51,7 +51,9 @@ class Program:
         self.stages = [simulate.trace(*self._inputs(np.zeros(1)))]
         if not isinstance(self.method, on_host):
             simulated = jax.tree.map(self._abstract, self.stages[0].out_info[0])
-            fit = _batched(_fit_and_score, (self.method, job.scorer), mesh, at_once)
+            # One fit's draws fill a CPU's cache, and its units fill the vector lanes.
+            together = None if on_cpu() else per_device
+            fit = _batched(_fit_and_score, (self.method, job.scorer), mesh, together)
             self.stages.append(fit.trace(*simulated))
 
     @cached_property
@@ -142,8 +144,8 @@ def _in_cache(job: Job) -> int:
 
 
 @lru_cache(maxsize=256)
-def _batched(function: Callable, static: tuple, mesh: Mesh, at_once: int) -> Any:
-    """`function(*static, ...)`, mapped over the first axis of its other arguments."""
+def _batched(function: Callable, static: tuple, mesh: Mesh, at_once: int | None) -> Any:
+    """`function(*static, ...)`, mapped over its other arguments, `at_once` rows or else one."""
 
     def mapped(*arguments: Any) -> Any:
         return jax.lax.map(lambda own: function(*static, *own), arguments, batch_size=at_once)

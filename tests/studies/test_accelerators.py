@@ -45,7 +45,8 @@ def test_a_traced_loop_is_found():
 
 
 @pytest.mark.parametrize("name", sorted(set(METHODS) - {"shrink"}))
-def test_a_batch_stays_on_the_device(name, x64):
+def test_a_batch_stays_on_the_device(name, x64, monkeypatch):
+    monkeypatch.setattr("ptjax.studies.programs.on_cpu", lambda: False)
     scenario, settings = BATCHED[name]
     config = {"replicates": 2, "scenarios": {"a": scenario | {"size": 20}}}
     (job,) = make_plan(config | {"methods": {name: settings}}, {}, {}, {}).jobs
