@@ -73,7 +73,7 @@ CASES = {
     "density: draws": (2**16, lambda n: ptjax.fit_density(RNG.normal(size=999)).draws(n)),
     "density: censored values": (10**5, censored),
     "regress: terms": (100, lambda n: regression(2000, n, num_samples=10)),
-    "regress: rows": (2**18, lambda n: regression(n, 2)),
+    "regress: rows": (2**21, lambda n: regression(n, 2)),
     "bounds: stated quantiles": (1024, lambda n: ptjax.robust_bounds(stated(n), ptjax.Mean())),
     "bounds: cuts under a shape": (
         255,
