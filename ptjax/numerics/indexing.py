@@ -64,10 +64,10 @@ def segmented_sum(values: Array, owners: Array, count: int) -> Array:
 
 def distinct(columns: tuple[NDArray, ...]) -> tuple[tuple[NDArray, ...], NDArray[np.intp]]:
     """The different rows in sorted order, and the place of each given row among them."""
+    # Sorting by every column takes far longer, and is needed only if the first has ties or NaN.
     order = np.argsort(columns[0])
-    if not (
-        (first := columns[0][order])[1:] > first[:-1]
-    ).all():  # Sorting by every column takes far longer.
+    first = columns[0][order]
+    if not (first[1:] > first[:-1]).all():
         order = np.lexsort(columns[::-1])
     is_new = np.zeros(len(order), bool)
     is_new[:1] = True
