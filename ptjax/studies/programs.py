@@ -5,7 +5,6 @@ all scenarios of one shape share a method's fit. The data between them stay on t
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +18,8 @@ from numpy.typing import NDArray
 from ptjax.checks import InputError
 from ptjax.numerics.padding import bucket
 from ptjax.numerics.streams import subkey
-from ptjax.sampling.threads import on_cpu, using_cpu
-from ptjax.studies.methods.base import Driven, Estimates, Fit, Method, on_host
+from ptjax.sampling.threads import on_cpu
+from ptjax.studies.methods.base import Driven, Estimates, Fit, Method, device_for, on_host
 from ptjax.studies.plan import Job
 from ptjax.studies.scenarios import Simulate
 from ptjax.studies.scores import STATUSES, Scorer
@@ -107,7 +106,7 @@ class Program:
     def _on_host(self, method: on_host, simulated: Any, index: int) -> dict[str, Any]:
         key_words, truth, data = jax.tree.map(lambda x: x[index], simulated)
         try:
-            with using_cpu() if isinstance(method, Driven) else nullcontext():
+            with device_for(method):
                 estimates = method.function(int(key_words[0]), data)
         except Exception as error:
             message = f"{type(error).__name__}: {error}"

@@ -5,9 +5,9 @@ import tempfile
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptjax.checks import ConvergenceWarning, InputError, require_count
-from ptjax.sampling.threads import num_workers, on_cpu, using_cpu
+from ptjax.sampling.threads import num_workers, on_cpu
 from ptjax.studies.config import MAX_ROWS, choose, naming
 from ptjax.studies.folder import Folder
 from ptjax.studies.hosts import Stop, exchange, on_leader
-from ptjax.studies.methods.base import Driven, Fit, Method, on_host
+from ptjax.studies.methods.base import Driven, Fit, Method, device_for, on_host
 from ptjax.studies.plan import Job, Source, make_plan, read_cases, read_source
 from ptjax.studies.programs import Program, simulate_one, sized_program
 from ptjax.studies.progress import Tracker
@@ -168,7 +168,7 @@ def _num_threads(fit: Fit | on_host) -> int:
     """XLA keeps a loop of small operations on one core, so threads fill the cores left over."""
     if jax.process_count() > 1 or (isinstance(fit, on_host) and not isinstance(fit, Driven)):
         return 1
-    with using_cpu() if isinstance(fit, Driven) else nullcontext():
+    with device_for(fit):
         return max(1, num_workers() // jax.device_count())
 
 
@@ -176,41 +176,55 @@ def _run_job(
     job: Job, indices: NDArray, resources: _Resources, folder: Folder, tracker: Tracker, stop: Stop
 ) -> None:
     """Batched replicates that do not converge are set aside, and then run together for longer."""
+    method: Method | Fit | on_host | None = job.variant.method
+    while method is not None and len(indices):
+        # A driver has already run for as long as it would for a user.
+        is_batched = isinstance(method, Method) and not isinstance(job.fit(method), on_host)
+        longer, set_aside = cast(Method, method).longer() if is_batched else None, list[int]()
+        batches = _growing_batches(job, method, indices, resources, folder.save_every, stop)
+        with closing(batches):
+            for rows, seconds, stopping in batches:
+                again = (rows["status"] == "not converged") & (longer is not None)
+                set_aside += rows["replicate"][again].tolist()
+                on_leader(folder.add, *_names(job), rows[~again])
+                tracker.advance(job, int((~again).sum()), seconds)
+                if stopping:
+                    stop.now()
+        method, indices = longer, np.array(set_aside)
+
+
+def _growing_batches(
+    job: Job,
+    method: Method | Fit | on_host,
+    indices: NDArray,
+    resources: _Resources,
+    save_every: float,
+    stop: Stop,
+) -> Generator[tuple["pd.DataFrame", float, bool]]:
+    """Each batch's rows from all the processes, its seconds, and whether any was asked to stop."""
     import pandas as pd
 
-    first = resources.batch_size or (None if on_cpu() else _FIRST_BATCH)
-    queue = deque([(job.variant.method, indices, first)])
-    while queue:
-        method, indices, size = queue.popleft()
+    size = resources.batch_size or (None if on_cpu() else _FIRST_BATCH)
+    while True:
         program, threads = resources.program(job, method, size)
         may_grow = resources.batch_size is None and size in (None, program.per_device)
-        # A driver has already run for as long as it would for a user.
-        is_batched = isinstance(method, Method) and not isinstance(program.method, on_host)
-        longer, set_aside = cast(Method, method).longer() if is_batched else None, list[int]()
         last, spent = time.monotonic(), 0.0
         for count, own_rows in enumerate(_run_batches(program, indices, threads), 1):
             shared = exchange((own_rows, time.monotonic() - last, stop.is_asked))
             by_process, seconds, stopping = zip(*shared, strict=True)
             last, spent = time.monotonic(), spent + max(seconds)
             rows = pd.concat(x for x in map(pd.DataFrame, by_process) if len(x))
-            if longer is not None:
-                again = rows["status"] == "not converged"
-                set_aside += rows["replicate"][again].tolist()
-                rows = rows[~again]
-            on_leader(folder.add, *_names(job), rows)
-            tracker.advance(job, len(rows), max(seconds))
-            if any(stopping):
-                stop.now()
+            yield rows, max(seconds), any(stopping)
             if may_grow and count == _TIMED_BATCHES * threads:
                 rest = indices[count * program.batch_size :]
                 left = len(rest) / program.batch_size / threads
-                growth = batch_growth(spent / _TIMED_BATCHES, left, folder.save_every)
-                larger = min(program.per_device * growth, _LARGEST_BATCH)
-                if larger >= _LEAST_GROWTH * program.per_device:
-                    queue.appendleft((method, rest, larger))
+                growth = batch_growth(spent / _TIMED_BATCHES, left, save_every)
+                size = min(program.per_device * growth, _LARGEST_BATCH)
+                if size >= _LEAST_GROWTH * program.per_device:
+                    indices = rest
                     break
-        if longer is not None and set_aside:
-            queue.append((longer, np.array(set_aside), first))
+        else:
+            return
 
 
 def batch_growth(per_call: float, calls_left: float, save_every: float) -> int:

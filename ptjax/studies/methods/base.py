@@ -1,6 +1,7 @@
 """What a method is: a function from one replicate's data to estimates of its true values."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -13,6 +14,7 @@ from ptjax.checks import interval_probabilities
 from ptjax.configs import Section
 from ptjax.sampling.chains import MAX_CHAINS, MAX_STEPS
 from ptjax.sampling.diagnostics import TARGET_ESS, TARGET_R_HAT
+from ptjax.sampling.threads import using_cpu
 from ptjax.studies.populations import Population
 from ptjax.studies.scenarios import Estimand
 
@@ -91,10 +93,12 @@ class on_host:
 
 
 class Driven(on_host):
-    """One of ptjax's own drivers. Unlike a user's function, it is known to be safe on threads.
+    """One of ptjax's own drivers. Unlike a user's function, it is known to be safe on threads."""
 
-    It runs on the CPU's cores: one fit is a long chain of small steps, which cannot fill a GPU.
-    """
+
+def device_for(fit: Fit | on_host) -> AbstractContextManager:
+    """A driver runs on the CPU: one fit is a long chain of small steps, which cannot fill a GPU."""
+    return using_cpu() if isinstance(fit, Driven) else nullcontext()
 
 
 def normal_interval(mean: Array, sd: Array, task: Task) -> dict[str, Array]:
