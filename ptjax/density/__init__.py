@@ -1,7 +1,8 @@
 """Densities, censoring, Bayesian tests, and the guarantees of Lavine's sections 2 and 3."""
 
 from ptjax.density.comparison import Comparison
-from ptjax.density.fit import DensityFit, fit_density
+from ptjax.density.driver import fit_density
+from ptjax.density.fit import DensityFit
 from ptjax.density.goodness import goodness_of_fit
 from ptjax.density.guarantees import concentrated_tree, depth_for_accuracy, truncation_bound
 from ptjax.density.infinite import InfiniteTree

@@ -1,4 +1,4 @@
-"""`fit_density`, and the fit that it returns."""
+"""The result of `fit_density` for values on a line."""
 
 import os
 from dataclasses import dataclass, field
@@ -6,18 +6,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from numpyro.distributions import Distribution
 
 from ptjax.checks import (
-    InputError,
     as_floats,
-    column_or_points,
     interval_probabilities,
-    read_support,
     require_count,
     require_one_of,
 )
-from ptjax.density.model import Model, Prior, read_model
+from ptjax.density.model import Model
 from ptjax.density.observations import Observations, observe
 from ptjax.density.posterior import Posterior, draw_exactly, infer
 from ptjax.density.records import write_fit
@@ -28,7 +24,6 @@ from ptjax.recording.intervals import between_intervals, coarsest_intervals
 from ptjax.results.draws import as_dataset
 from ptjax.sampling.chains import warn_if_poor
 from ptjax.sampling.diagnostics import Diagnostics
-from ptjax.tree import PolyaTree
 from ptjax.tree.arguments import MAX_DRAWN_MASSES
 from ptjax.tree.cells import BaseCells
 from ptjax.tree.distributions import Distributions
@@ -39,77 +34,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from ptjax.boxes import PointDensity
 
 CURVES = ("pdf", "cdf", "survival", "hazard", "quantile")
 NUM_DRAWS = 1000
 _HIDDEN_MASS = 0.01
 _SUMMARY_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-
-
-def fit_density(
-    x: ArrayLike | CensoredData,
-    *,
-    weights: ArrayLike | None = None,
-    support: tuple[float | None, float | None] | None = None,
-    rounding: float | None = None,
-    prior: Prior | None = None,
-    base: Distribution | None = None,
-    depth: int | None = None,
-    shift: bool | None = None,
-    num_samples: int | None = None,
-    seed: int = 0,
-    progress: bool | None = None,
-) -> "DensityFit | PointDensity":
-    """Estimate a density, with its uncertainty, from exact, rounded or censored values.
-
-    The default is the average of 2,048 adaptive Pólya trees, one for each shift of a fine grid,
-    centred on a simple distribution fitted to the data. It is exact, with no sampling, unless some
-    values are censored. Then it is the average of 16 shifted trees, each sampled by Gibbs.
-    A value that repeats far more than rounding explains becomes an atom.
-
-    Points in 2 to 5 dimensions give a `PointDensity`. They take `weights`, `rounding` (one unit, or
-    one for each column), `prior`, `depth` (14 by default, and at most 16) and `seed`.
-
-    Args:
-        x: The values, (n,); `CensoredData`; or points, (n, dimensions).
-        weights: How many times each row occurred. An uncensored row's may be fractional.
-        support: The lowest and highest possible value, such as ``(0, None)``.
-        rounding: The finest unit that the values were rounded to, or 0 to take each as exact, with
-            no atoms. By default it is read from the ties, unless the prior is a `PolyaTree`.
-        prior: `AdaptiveTree` (the default), `OptionalTree`, `PlainTree`, or a `PolyaTree`.
-        base: A NumPyro distribution to centre on. Its quantiles become the cells.
-        depth: The number of levels, at most 13. The default is 11, or 8 for censored data.
-        shift: Whether to average over shifted partitions, as by default. False gives one tree.
-        num_samples: For censored data, the draws to keep from each of 4 chains, rounded up to a
-            multiple of 16. By default the chains run until they converge.
-        seed: Fixes the posterior draws, and so the bands.
-        progress: Whether a long run shows a bar. By default it does on a terminal.
-
-    >>> import numpy as np, ptjax
-    >>> fit = ptjax.fit_density(np.random.default_rng(0).normal(size=2000))
-    >>> print(f"{fit.pdf(0.0):.1f} {fit.cdf(0.0):.1f}")
-    0.4 0.5
-    """
-    require_count("seed", seed, 0, 2**64 - 1)
-    x, has_columns = column_or_points("x", x)
-    if has_columns:
-        from ptjax.boxes.driver import fit_points, refuse_options
-
-        refuse_options(support, base, shift, num_samples, progress)
-        return fit_points(x, weights, rounding, prior, depth, seed)
-    model = read_model(prior, base, depth, shift)
-    if model.cells is not None:
-        if support is not None:
-            raise InputError("the base sets the support: leave support out, or truncate the base")
-        support = model.cells.edges[0], model.cells.edges[-1]
-    if num_samples is not None and not isinstance(x, CensoredData):
-        raise InputError("num_samples is for censored data: use fit.draws(number) instead")
-    rounding = 0 if rounding is None and isinstance(prior, PolyaTree) else rounding
-    batch = observe(x, weights, read_support(support), rounding)
-    fit = _fit(model, batch, 0.0, num_samples, seed, progress)
-    warn_if_poor(fit.diagnostics)
-    return fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,7 +104,9 @@ class DensityFit(Distributions):
         log_base = 0.0
         if self.data.knots.size:
             log_base = self.log_base_density - _log_base_density(self.model, self.data)
-        fit = _fit(self.model, self.data.merged(batch), log_base, self.num_samples, self.seed, None)
+        fit = fit_observations(
+            self.model, self.data.merged(batch), log_base, self.num_samples, self.seed, None
+        )
         warn_if_poor(fit.diagnostics)
         return fit
 
@@ -340,7 +271,7 @@ class DensityFit(Distributions):
         return "\n".join(lines)
 
 
-def _fit(
+def fit_observations(
     model: Model,
     data: Observations,
     log_base: float,
