@@ -18,15 +18,15 @@ from ptjax.tree.error_trees import ErrorTree
 _TRIES_AT_A_POSITION = 3
 
 
-def log_base_likelihood(tree: ErrorTree, residuals: Rows, offset: Array | float) -> Array:
-    """log ∏ᵢ g(εᵢ) under the base alone, less `offset` for each row.
+def log_base_likelihoods(tree: ErrorTree, residuals: Rows, offset: Array | float) -> Array:
+    """Each row's log g(εᵢ) under the base alone, less `offset`; or 0 if it is absent.
 
-    An offset near a row's mean log density keeps the sum small, and so exact enough in float32.
+    An offset near a row's mean log density keeps their sum small, and so exact enough in float32.
     """
     terms, _, mass = _under_base(tree, residuals)
     if mass is not None:
         terms = jnp.where(residuals.widths > 0, jnp.log(jnp.maximum(mass, tree.least_mass)), terms)
-    return jnp.sum(jnp.where(residuals.present, terms - offset, 0))
+    return jnp.where(residuals.present, terms - offset, 0)
 
 
 def log_tree_factor(

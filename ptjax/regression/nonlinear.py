@@ -11,7 +11,7 @@ from numpyro.distributions import biject_to
 
 from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey
-from ptjax.regression.evidence import log_base_likelihood
+from ptjax.regression.evidence import log_base_likelihoods
 from ptjax.regression.learning import Guess, learn
 from ptjax.regression.linear import NormalStart
 from ptjax.regression.model import Model, StatedPrior, split_into
@@ -103,7 +103,7 @@ class Search(NamedTuple):
         bases = RowBases(StudentMixture(one, 0 * one, one), zeros + point[-1], zeros)
         tree = HalvedTree(bases, one[0])
         log_prior = PriorStart(self.regression, self.guess).log_density(point)
-        total = log_prior + log_base_likelihood(tree, residuals, 0.0)
+        total = log_prior + jnp.sum(log_base_likelihoods(tree, residuals, 0.0))
         return jnp.where(jnp.isfinite(total), total, -jnp.inf), None
 
     def refresh(

@@ -14,7 +14,7 @@ from ptjax.numerics.precision import AnyArray
 from ptjax.numerics.programs import program
 from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.regression.errors import Errors, LearnedErrors
-from ptjax.regression.evidence import log_base_likelihood, log_tree_factor, redraw_positions
+from ptjax.regression.evidence import log_base_likelihoods, log_tree_factor, redraw_positions
 from ptjax.regression.rows import Rows
 from ptjax.sampling.threads import map_chunks
 from ptjax.tree.error_trees import ErrorTree
@@ -88,52 +88,64 @@ class Posterior(NamedTuple):
 
     def smooth_log_density(self, point: Array) -> Array:
         """The log posterior if P were its base."""
-        free, hyper, log_prior = self._constrain(point)
-        return log_prior + self._under_base(free, hyper)
+        free, hyper, log_prior = self.constrain(point)
+        log_prior += self.log_prior(free, hyper)
+        return log_prior + jnp.sum(self.log_base_likelihoods(free, hyper))
 
     def log_remainder(self, point: Array, positions: Array | None) -> tuple[Array, Array]:
         """What the tree adds to that, and the counts."""
-        return log_tree_factor(*self._at(*self._constrain(point)[:2]), positions)
+        return log_tree_factor(*self._at(*self.constrain(point)[:2]), positions)
 
     def log_density(self, point: Array, positions: Array | None) -> tuple[Array, Array]:
-        free, hyper, log_prior = self._constrain(point)
+        free, hyper, log_prior = self.constrain(point)
         return self.log_density_at(free, hyper, positions, log_prior)
 
     def log_density_at(
         self, free: Array, hyper: Array, positions: Array | None, log_prior: Array | float = 0.0
     ) -> tuple[Array, Array]:
         """The log posterior up to a constant, or -inf where it is undefined; and the counts."""
-        factor, counts = log_tree_factor(*self._at(free, hyper), positions)
-        total = log_prior + self._under_base(free, hyper) + factor
+        log_likelihood, counts = self.log_likelihood(free, hyper, positions)
+        total = log_prior + self.log_prior(free, hyper) + log_likelihood
         return jnp.where(jnp.isfinite(total), total, -jnp.inf), counts
 
     def refresh(
         self, key: Array, point: Array, positions: Array | None, counts: Array
     ) -> tuple[Array | None, Draw]:
         """Draw P given the counts, and then the positions given P."""
-        free, hyper, _ = self._constrain(point)
+        free, hyper, _ = self.constrain(point)
         tree, residuals = self._at(free, hyper)
         masses = tree.draw_masses(subkey(key, 0), counts)
         if positions is not None:
             positions = redraw_positions(subkey(key, 1), tree, residuals, positions, masses)
         return positions, Draw(free, hyper, masses)
 
-    def _constrain(self, point: Array) -> tuple[Array, Array, Array | float]:
+    def constrain(self, point: Array) -> tuple[Array, Array, Array | float]:
+        """The regression's coordinates, the hyperparameters, and what `log_prior` leaves out."""
         free, position = jnp.split(point, [len(point) - self.errors.size])
         hyper, log_prior = self.errors.constrain(position)
         if self.shear is not None and isinstance(self.errors, LearnedErrors):
             free += self.shear.at(self.errors, hyper)
         return free, hyper, log_prior
 
+    def log_prior(self, free: Array, hyper: Array) -> Array:
+        log_density = self.errors.log_prior(hyper, self.regression.fitted(free))
+        return self.regression.log_prior(free) + log_density
+
+    def log_likelihood(
+        self, free: Array, hyper: Array, positions: Array | None
+    ) -> tuple[Array, Array]:
+        """With P integrated out; and the counts."""
+        tree, residuals = self._at(free, hyper)
+        factor, counts = log_tree_factor(tree, residuals, positions)
+        return jnp.sum(log_base_likelihoods(tree, residuals, self.offset)) + factor, counts
+
+    def log_base_likelihoods(self, free: Array, hyper: Array) -> Float[Array, " rows"]:
+        return log_base_likelihoods(*self._at(free, hyper), self.offset)
+
     def _at(self, free: Array, hyper: Array) -> tuple[ErrorTree, Rows]:
         """The tree and the residuals."""
         tree = self.errors.tree(self.regression.beta(free), hyper, self.features)
         return tree, self.rows.standardised(self.regression.fitted(free))
-
-    def _under_base(self, free: Array, hyper: Array) -> Array:
-        log_prior = self.errors.log_prior(hyper, self.regression.fitted(free))
-        log_likelihood = log_base_likelihood(*self._at(free, hyper), self.offset)
-        return self.regression.log_prior(free) + log_prior + log_likelihood
 
 
 def log_posteriors(posterior: Posterior, positions: NDArray, *parts: NDArray) -> NDArray:

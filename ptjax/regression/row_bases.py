@@ -35,8 +35,8 @@ class RowBases(NamedTuple):
         (density, below, above), tilt = self.mixture.curves(e), self._tilt()
         softened = _softened(below - above)
         log_density = jnp.log(density * (1 + tilt * (below - above) / softened)) - self.log_scale
-        lean = 2 * tilt / (_END + softened)
-        return log_density, below * (1 - lean * above), above * (1 + lean * below)
+        transfer = 2 * tilt / (_END + softened)
+        return log_density, below * (1 - transfer * above), above * (1 + transfer * below)
 
     def _tilt(self) -> Array:
         gap = 2 * self.mixture.curves(self.shift)[1] - 1

@@ -1,7 +1,7 @@
 """Runs warm-up and the chains from the host, in short compiled stages, so that Ctrl-C works."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,11 +13,13 @@ from ptjax.numerics.streams import subkey
 from ptjax.regression.errors import HYPERPARAMETERS, Errors
 from ptjax.regression.learning import Guess
 from ptjax.regression.posterior import Draw, Posterior
+from ptjax.regression.subsample import subsample
 from ptjax.sampling import metropolis, tempering
-from ptjax.sampling.adaptation import SCHEDULE, HMCRun, delayed_transition
+from ptjax.sampling.adaptation import SCHEDULE, HMCRun, Remainder, delayed_transition
 from ptjax.sampling.chains import Chains, Lengths
 from ptjax.sampling.diagnostics import Diagnostics
 from ptjax.sampling.progress import Progress
+from ptjax.tree.error_trees import HalvedTree
 
 
 class Samples(NamedTuple):
@@ -41,19 +43,19 @@ class Run(NamedTuple):
 
     def by_gradients(self, posterior: Posterior, guess: Guess) -> Samples:
         """HMC, from around the guess."""
-        upper, errors = posterior.rows.upper, posterior.errors
+        errors, dtype = posterior.errors, guess.centre.dtype
         rng = np.random.default_rng(np.asarray(jax.random.key_data(self.key)))
-        positions = None if upper is None else rng.uniform(size=len(upper)).astype(upper.dtype)
+        latent: Any = Remainder(np.array(-np.inf, dtype), np.zeros(HalvedTree.num_cells, dtype))
+        if posterior.rows.upper is not None:
+            latent = rng.uniform(size=posterior.num_rows).astype(dtype)
+        steered = subsample(posterior, guess, rng)
+        target = steered or posterior
         chains = HMCRun(
-            self.key,
-            posterior,
-            *guess,
-            self.num_chains,
-            self.progress,
-            delayed_transition,
-            positions,
+            self.key, target, *guess, self.num_chains, self.progress, delayed_transition, latent
         )
-        chains.warm_up(SCHEDULE.num_warmup + self.num_warmup)
+        chains.warm_up(
+            SCHEDULE.num_warmup + self.num_warmup, steered.anchored_at if steered else None
+        )
         draws, diagnostics = chains.sample(lambda x: self._monitored(errors, x), self.num_samples)
         return Samples(*self._read(errors, draws), diagnostics)
 

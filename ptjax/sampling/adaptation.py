@@ -1,6 +1,7 @@
 """Runs HMC chains from the host: starts them apart, tunes them, and samples until they agree."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from ptjax.numerics.streams import subkey, uniform_pair
 from ptjax.sampling import hmc
 from ptjax.sampling.chains import Chains, Lengths, Monitor, Step, advance
 from ptjax.sampling.diagnostics import Diagnostics
+from ptjax.sampling.metropolis import choose
 from ptjax.sampling.progress import Progress
 
 
@@ -58,6 +60,13 @@ class Record(NamedTuple):
     info: hmc.Info
 
 
+class Remainder(NamedTuple):
+    """What `log_remainder` gave. A chain with no latent variables may keep it in their place."""
+
+    log_factor: Any
+    statistics: Any
+
+
 def transition(key: Array, state: hmc.State, context: tuple[Any, hmc.Tuning]) -> tuple[Any, Record]:
     """A step for `Chains`. The target is a pytree with two methods that take a position.
 
@@ -80,12 +89,25 @@ def delayed_transition(
     """
     target, tuning = context
     moved, info = hmc.step(key, state, target.smooth_log_density, tuning)
-    points = jnp.stack([state.position, moved.position])
-    logs, statistics = lax.map(lambda point: target.log_remainder(point, state.latent), points)
-    log_uniform = jnp.log(uniform_pair(key, 2, (), points.dtype)[0])
-    kept = (log_uniform < logs[1] - logs[0]).astype(int)
-    latent, draw = target.refresh(subkey(key, 0), points[kept], state.latent, statistics[kept])
-    return hmc.State(points[kept], moved.step_size, latent), Record(draw, moved.position, info)
+    remembers = isinstance(state.latent, Remainder)
+    latent = None if remembers else state.latent
+
+    def remainder(point: Array) -> Remainder:
+        return Remainder(*target.log_remainder(point, latent))
+
+    if remembers:
+        old, new = state.latent, remainder(moved.position)
+    else:
+        both = lax.map(remainder, jnp.stack([state.position, moved.position]))
+        old, new = (Remainder(*(x[index] for x in both)) for index in (0, 1))
+    log_uniform = jnp.log(uniform_pair(key, 2, (), moved.position.dtype)[0])
+    # Far from the posterior the factor is rough, and would trap a chain. The last window tests.
+    early = (tuning.adaptation > SCHEDULE.rates[-1]) & jnp.isfinite(new.log_factor)
+    accept = early | (log_uniform < new.log_factor - old.log_factor)
+    point, kept = choose(accept, (moved.position, new), (state.position, old))
+    latent, draw = target.refresh(subkey(key, 0), point, latent, kept.statistics)
+    state = hmc.State(point, moved.step_size, kept if remembers else latent)
+    return state, Record(draw, moved.position, info)
 
 
 class HMCRun:
@@ -106,7 +128,7 @@ class HMCRun:
         num_chains: int,
         progress: Progress,
         step: Step = transition,
-        latent: NDArray | None = None,
+        latent: Any = None,
     ) -> None:
         self.target, self._dtype, self._step = target, centre.dtype, step
         self._factor, self._length = np.diag(spreads.astype(float)), SCHEDULE.length
@@ -114,18 +136,22 @@ class HMCRun:
         self._step_size, self._retunings = SCHEDULE.first_step_size, 0
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         offsets = SCHEDULE.dispersion * spreads * rng.uniform(-1, 1, (num_chains, len(centre)))
-        latent = None if latent is None else np.tile(latent, (num_chains, 1))
+        latent = jax.tree.map(lambda x: np.broadcast_to(x, (num_chains, *x.shape)), latent)
         positions = (centre + offsets).astype(self._dtype)
         states = hmc.State(positions, self._step_sizes(num_chains), latent)
         self._chains = Chains(key, states, progress)
 
-    def warm_up(self, num_steps: int) -> None:
+    def warm_up(self, num_steps: int, follow: Callable[[NDArray], Any] | None = None) -> None:
+        """`follow` gives the next window's target, from the chains' mean position in the last."""
         lengths = np.diff(np.rint(np.cumsum([0, *SCHEDULE.windows]) * num_steps).astype(int))
         for window in np.flatnonzero(lengths):
             records = self._adapt(lengths[window], SCHEDULE.rates[window])
             if window < len(lengths) - 1:
                 # The first steps of a window are still on their way from the last.
-                self._fit_metric(jax.tree.map(lambda x: x[:, x.shape[1] // 4 :], records))
+                records = jax.tree.map(lambda x: x[:, x.shape[1] // 4 :], records)
+                self._fit_metric(records)
+                if follow is not None:
+                    self.target = follow(records.position.mean(axis=(0, 1)))
 
     def draw(self, num_draws: int) -> Any:
         return self._chains.run(self._step, self._context(), num_draws).draw

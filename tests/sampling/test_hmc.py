@@ -3,10 +3,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ptjax.sampling.adaptation import HMCRun, delayed_transition, fit_factor
+from ptjax.sampling.adaptation import HMCRun, Remainder, delayed_transition, fit_factor
 from ptjax.sampling.chains import seed_key
 from ptjax.sampling.progress import Progress
 
@@ -60,10 +61,11 @@ class Stepped(NamedTuple):
         return None, positive
 
 
-def test_delayed_acceptance_brings_in_a_jump():
+@pytest.mark.parametrize("latent", [None, Remainder(np.float32(-np.inf), np.False_)])
+def test_delayed_acceptance_brings_in_a_jump(latent):
     zeros = np.zeros(2, np.float32)
     run = HMCRun(
-        seed_key(0), Stepped(4.0), zeros, zeros + 1, 4, Progress(False), delayed_transition
+        seed_key(0), Stepped(4.0), zeros, zeros + 1, 4, Progress(False), delayed_transition, latent
     )
     run.warm_up(150)
     draws, diagnostics = run.sample(lambda x: {"positive": x}, 2000)
