@@ -22,7 +22,7 @@ from ptjax.numerics.signatures import Unnamed, describe, read_structure, write_s
 # Loops are long runs of exponentials, which take half as long on 512-bit vectors. A processor that
 # has none ignores the preference. Drivers give each core a call of its own, and the arrays are
 # small, so handing one operation to a library or to other threads only costs time.
-_COMPILER_OPTIONS = {
+CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
@@ -97,7 +97,7 @@ class Program:
         settings: tuple,
         device: Any,
     ) -> Callable[[tuple, list], Any]:
-        jitted = self._jit(keep_unused=True, compiler_options=_COMPILER_OPTIONS)
+        jitted = self._jit(keep_unused=True, compiler_options=CPU_OPTIONS)
         context = [(x.shape, x.dtype.name, x.weak_type) for x in types], [*map(str, settings)]
         try:
             path = program_cache.path(

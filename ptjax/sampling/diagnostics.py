@@ -94,9 +94,9 @@ def ranked_figures(values: Any) -> tuple[Any, Any, Any]:
     It takes JAX arrays under `jit` as well as NumPy's.
     """
     xp = values.__array_namespace__()
-    scores = _normal_scores(values)
+    scores, medians = _scores_and_medians(values)
     r_hat, ess = split_r_hat_and_ess(scores)
-    folded = _normal_scores(abs(values - xp.median(values, axis=(0, 1), keepdims=True)))
+    folded = _scores_and_medians(abs(values - medians[None, None]))[0]
     tails = xp.concat(
         [scores < normal.quantile(0.05), scores > normal.quantile(0.95)], axis=-1
     ).astype(scores.dtype)
@@ -156,22 +156,31 @@ def _scores_by_rank(count: int) -> NDArray:
     return normal.quantile((np.arange(2 * count) / 2 + 1 / 2 - 3 / 8) / (count + 1 / 4))
 
 
-def _normal_scores(values: Any) -> Any:
-    """Normal quantiles of the mid-ranks. scipy.stats has ranks, but takes 0.5 s to import."""
-    columns, table = values.reshape(-1, values.shape[-1]).T, _scores_by_rank(values[..., 0].size)
-    xp = values.__array_namespace__()
+def _scores_and_medians(values: Any) -> tuple[Any, Any]:
+    """Normal quantiles of the mid-ranks, and each quantity's median, from one sort.
 
-    def doubled_ranks(column: Any) -> Any:
-        # Searching for values in their order takes a third of the time.
-        order = xp.argsort(column)
+    scipy.stats has ranks, but takes 0.5 s to import.
+    """
+    xp, count = values.__array_namespace__(), values[..., 0].size
+    columns, places = values.reshape(count, -1).T, xp.arange(count)
+
+    def rank(column: Any) -> tuple[Any, Any]:
+        order = xp.argsort(column, stable=False)
         ordered = column[order]
-        found = xp.searchsorted(ordered, ordered) + xp.searchsorted(ordered, ordered, side="right")
+        median = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
+        # A run of ties has twice its mid-rank in the sum of its start and its stop.
+        is_first = xp.concat([xp.ones(1, bool), ordered[1:] != ordered[:-1]])
+        starts = xp.maximum.accumulate(xp.where(is_first, places, 0))
+        stops = xp.where(xp.roll(is_first, -1), places + 1, count)
+        doubled = starts + xp.minimum.accumulate(stops[::-1])[::-1]
         if xp is not np:
-            return found.at[order].set(found)
-        found[order] = found.copy()
-        return found
+            return doubled.at[order].set(doubled), median
+        doubled[order] = doubled.copy()
+        return doubled, median
 
-    ranks = (
-        np.array([*map(doubled_ranks, columns)]) if xp is np else jax.vmap(doubled_ranks)(columns)
+    ranks, medians = (
+        map(np.array, zip(*map(rank, columns), strict=True))
+        if xp is np
+        else jax.vmap(rank)(columns)
     )
-    return xp.asarray(table)[ranks].T.reshape(values.shape)
+    return xp.asarray(_scores_by_rank(count))[ranks].T.reshape(values.shape), medians

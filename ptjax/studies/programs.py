@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from ptjax.checks import InputError
 from ptjax.numerics.padding import bucket
+from ptjax.numerics.programs import CPU_OPTIONS
 from ptjax.numerics.streams import subkey
 from ptjax.sampling.threads import on_cpu
 from ptjax.studies.methods.base import Driven, Estimates, Fit, Method, device_for, on_host
@@ -152,9 +153,7 @@ def _batched(function: Callable, static: tuple, mesh: Mesh, at_once: int | None)
     # Under a plain sharded jit, each turn of a mapped while loop would wait for every device.
     spec = PartitionSpec(_AXIS)
     sharded = jax.shard_map(mapped, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
-    # Every core has a batch of its own, so no operation should spread itself over the others.
-    options = {"xla_cpu_multi_thread_eigen": False} if on_cpu() else None
-    return jax.jit(sharded, compiler_options=options)
+    return jax.jit(sharded, compiler_options=CPU_OPTIONS if on_cpu() else None)
 
 
 def simulate_one(simulate: Simulate, key: Array, index: Array | int) -> tuple[Array, Array, Any]:

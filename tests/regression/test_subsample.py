@@ -44,7 +44,7 @@ def test_the_answer_is_that_from_all_the_rows(monkeypatch, censored):
     assert np.sum(steered.weights == 1) >= rare.sum()
     point, positions = guess.centre + guess.sds, steered.whole.first_latent(jax.random.key(0))
     parts = steered.smooth_log_density(point) + steered.log_remainder(point, positions)[0]
-    assert parts == pytest.approx(steered.whole.log_density(point, positions)[0], abs=0.02)
+    assert abs(parts - steered.whole.log_density(point, positions)[0]) < 0.02
 
     expected = fit(lambda *_: None)
     # Four standard errors of the gap between two means that have an ESS of 400.
