@@ -129,7 +129,7 @@ def outcomes(rng, size, count):
     return rng.normal(shared + rng.laplace(size=errors.shape) / 2, errors), errors
 
 
-@job("shrink, 2 outcomes, driver", 50, 1000, 10_000)
+@job("shrink, 2 outcomes, driver", 50, 200, 2000)
 def two_outcomes(rng, size):
     columns = outcomes(rng, size, 2)
     return lambda: finish(ptjax.shrink(ptjax.MultivariateNormalData(*columns)))
@@ -141,7 +141,7 @@ def ten_outcomes(rng, size):
     return lambda: finish(ptjax.shrink(ptjax.MultivariateNormalData(*columns)))
 
 
-@job("shrink, 2 outcomes, command", 50, 1000, 10_000)
+@job("shrink, 2 outcomes, command", 50, 200, 2000)
 def outcomes_command(rng, size):
     columns = dict(zip("abst", np.hstack(outcomes(rng, size, 2)).T, strict=True))
     options = "--normal a s --normal b t --out out.csv"
