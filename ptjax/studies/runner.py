@@ -205,6 +205,8 @@ def _growing_batches(
     import pandas as pd
 
     size = resources.batch_size or (None if on_cpu() else _FIRST_BATCH)
+    if on_cpu() and method is not job.variant.method:
+        size = 1  # Reruns are few and long, and a CPU pays in full for a batch's padding.
     while True:
         program, threads = resources.program(job, method, size)
         may_grow = resources.batch_size is None and size in (None, program.per_device)
