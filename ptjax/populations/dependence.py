@@ -130,6 +130,8 @@ class Dependence:
         # Beyond this the curve is a straight line, and its own formula would overflow.
         straight = (6 - jnp.log(ratio)) / self.rate
         held = jnp.clip(free, -straight, straight)
+        # Not just free - held, beside which a narrow spike's value and gradient would round away.
+        beyond = jnp.where(free == held, 0, free - held)
         return self.steepest * (
-            jnp.arcsinh(ratio * jnp.sinh(self.rate * held)) / self.rate + free - held
+            jnp.arcsinh(ratio * jnp.sinh(self.rate * held)) / self.rate + beyond
         )

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import special, stats
 
 from ptjax.populations.dependence import Dependence
@@ -75,3 +77,15 @@ def test_new_logits_leave_the_hyperparameters_as_they_were(x64):
     moved = jax.jit(lambda x, y: PARTS.constrain(PARTS.with_logits(x, y)))(position, logits)
     np.testing.assert_allclose(moved[0], logits, atol=1e-9)
     np.testing.assert_allclose(moved[1], jax.jit(PARTS.constrain)(position)[1], atol=1e-9)
+
+
+@given(st.floats(-14, -1), st.floats(-4, 4))
+def test_float32_holds_the_prior_of_a_spike_far_inside_the_standard_error(log_spike, score):
+    def single(*shape, value=0.0):
+        return jnp.full(shape, value, jnp.float32)
+
+    spike, none = single(1, 1, value=10**log_spike), single(1, 0)
+    narrow = Dependence(spike, none, single(0, 0), none, none, 0.5, single(1, 1, value=1e4))
+    value, slope = jax.value_and_grad(lambda x: narrow.constrain(x)[1])(single(1, value=score))
+    # So far inside, the sampler's coordinate is the standard normal score itself.
+    np.testing.assert_allclose([value, slope[0]], [-(score**2) / 2, -score], atol=1e-4)

@@ -311,3 +311,13 @@ def test_datasets_and_plots(fit):
     np.testing.assert_array_equal(dataset["coefficients"].sel(term="x1"), thin.coefficients[..., 2])
     assert [len(thin.plot(kind).axes) for kind in ("overview", "coefficients")] == [2, 3]
     plt.close("all")
+
+
+@pytest.mark.slow
+def test_many_terms_converge_in_float32():
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=(1000, 30))
+    frame = {f"x{k}": column for k, column in enumerate(x.T)}
+    y = x.sum(axis=1) + np.exp(0.3 * x[:, 0]) * rng.standard_t(3, len(x))
+    slopes = ptjax.regress("y ~ .", frame | {"y": y}).summary()[1:]
+    assert np.all(np.abs(slopes["mean"] - 1) < 4 * slopes["sd"])
